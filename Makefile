@@ -1,0 +1,69 @@
+# make                    build/hboned, optimised and hardened
+# make BORINGSSL=PREFIX   the same, on the BoringSSL installed under PREFIX
+# make SANITIZE=address,undefined   an instrumented build, in a folder of its own
+
+VERSION := 0.1.0
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+
+ifdef BORINGSSL
+TLS_INCLUDE := $(BORINGSSL)/include
+TLS_LIBRARY := $(firstword $(dir $(wildcard $(BORINGSSL)/lib*/libssl.*)))
+TLS_RUNTIME := -Wl,--as-needed -lstdc++
+else
+TLS_INCLUDE := /usr/include/android
+TLS_LIBRARY := /usr/lib/$(shell $(CC) -print-multiarch)/android
+endif
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes
+ifdef SANITIZE
+MODE := -O1 -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+else
+MODE := -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
+endif
+PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' -Idaemon \
+	-isystem $(BUILD)/generated -isystem $(TLS_INCLUDE) $(CPPFLAGS)
+# libev's macros cast between watcher types, hence no strict aliasing.
+COMPILE := $(CC) $(PREPROCESS) -g -fPIE -fno-strict-aliasing -pthread $(WARNINGS) $(MODE) $(CFLAGS)
+LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS) $(LDFLAGS)
+LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
+	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lz -lm
+
+SCHEMAS := $(wildcard daemon/*/*.proto)
+GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
+SOURCES := $(wildcard daemon/*/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
+
+.PHONY: all clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+all: $(BUILD)/hboned
+
+$(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a
+	$(LINK) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/libhboned.a: $(OBJECTS)
+	$(RM) $@ && $(AR) qcsD $@ $^
+
+$(BUILD)/generated/%.pb-c.c: daemon/%.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=daemon --c_out=$(BUILD)/generated $<
+
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c $(BUILD)/flags | $(GENERATED)
+	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
+	@mkdir -p $(@D)
+	$(COMPILE) -MD -MP -c -o $@ $<
+
+# Rewritten only when the flags change, so that switching BoringSSL rebuilds everything.
+$(BUILD)/flags: FORCE
+	@mkdir -p $(@D)
+	@echo '$(COMPILE) $(LIBRARIES)' | cmp -s - $@ || echo '$(COMPILE) $(LIBRARIES)' >$@
+FORCE:
+
+clean:
+	$(RM) -r build
+
+include tests/tests.mk
+-include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)

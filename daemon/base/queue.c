@@ -1,0 +1,144 @@
+#include "base/queue.h"
+
+#include "base/macros.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_BYTES = 17 * 1024 - 32, /* holds any TLS 1.3 record */
+    STOCK_MOST_BLOCKS = 128,
+};
+
+struct queue_block {
+    struct queue_block *next;
+    uint32_t start;
+    uint32_t end;
+    uint8_t bytes[BLOCK_BYTES];
+};
+
+static _Thread_local struct queue_block *stock;
+static _Thread_local size_t stock_count;
+/* Written only beside malloc and free, so that steady traffic shares no cache line. */
+static atomic_size_t block_count;
+
+static struct queue_block *borrow_block(void)
+{
+    struct queue_block *block = stock;
+    if (block) {
+        stock = block->next;
+        stock_count--;
+    } else {
+        block = malloc(sizeof *block);
+        if (!block)
+            return NULL;
+        atomic_fetch_add_explicit(&block_count, 1, memory_order_relaxed);
+    }
+    block->next = NULL;
+    block->start = block->end = 0;
+    return block;
+}
+
+static void free_block(struct queue_block *block)
+{
+    free(block);
+    atomic_fetch_sub_explicit(&block_count, 1, memory_order_relaxed);
+}
+
+static void return_block(struct queue_block *block)
+{
+    if (stock_count == STOCK_MOST_BLOCKS) {
+        free_block(block);
+        return;
+    }
+    block->next = stock;
+    stock = block;
+    stock_count++;
+}
+
+bool queue_append(struct queue *queue, const void *bytes, size_t length)
+{
+    const uint8_t *next = bytes;
+    while (length > 0) {
+        if (!queue->last || queue->last->end == BLOCK_BYTES) {
+            struct queue_block *block = borrow_block();
+            if (!block)
+                return false;
+            *(queue->last ? &queue->last->next : &queue->first) = block;
+            queue->last = block;
+        }
+        size_t part = MIN(length, BLOCK_BYTES - queue->last->end);
+        memcpy(queue->last->bytes + queue->last->end, next, part);
+        queue->last->end += part;
+        queue->length += part;
+        next += part;
+        length -= part;
+    }
+    return true;
+}
+
+int queue_view(const struct queue *queue, struct iovec *vectors, int most)
+{
+    int count = 0;
+    for (struct queue_block *block = queue->first; block && count < most; block = block->next)
+        vectors[count++] = (struct iovec){block->bytes + block->start, block->end - block->start};
+    return count;
+}
+
+size_t queue_copy(const struct queue *queue, void *out, size_t most)
+{
+    size_t copied = 0;
+    for (struct queue_block *block = queue->first; block && copied < most; block = block->next) {
+        size_t part = MIN(most - copied, block->end - block->start);
+        memcpy((uint8_t *)out + copied, block->bytes + block->start, part);
+        copied += part;
+    }
+    return copied;
+}
+
+void queue_drop(struct queue *queue, size_t length)
+{
+    while (length > 0 && queue->first) {
+        struct queue_block *block = queue->first;
+        size_t part = MIN(length, block->end - block->start);
+        block->start += part;
+        queue->length -= part;
+        length -= part;
+        if (block->start == block->end) {
+            queue->first = block->next;
+            return_block(block);
+        }
+    }
+    if (!queue->first)
+        queue->last = NULL;
+}
+
+size_t queue_take(struct queue *queue, void *out, size_t most)
+{
+    size_t copied = queue_copy(queue, out, most);
+    queue_drop(queue, copied);
+    return copied;
+}
+
+void queue_clear(struct queue *queue)
+{
+    queue_drop(queue, queue->length);
+}
+
+size_t queue_total_bytes(void)
+{
+    return atomic_load_explicit(&block_count, memory_order_relaxed) * sizeof(struct queue_block);
+}
+
+bool queue_release_stock(void)
+{
+    bool had_stock = stock != NULL;
+    while (stock) {
+        struct queue_block *block = stock;
+        stock = block->next;
+        free_block(block);
+    }
+    stock_count = 0;
+    return had_stock;
+}

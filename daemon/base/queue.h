@@ -1,0 +1,31 @@
+/* Bytes waiting their turn, in blocks that each thread lends from its own stock.
+ * Zeroed, a queue is empty; an empty queue owns nothing. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+struct queue {
+    struct queue_block *first;
+    struct queue_block *last;
+    size_t length;
+};
+
+/* False when out of memory; a part of the bytes may then have been added. */
+bool queue_append(struct queue *queue, const void *bytes, size_t length);
+/* Points up to `most` vectors at the first bytes, and returns how many it used. */
+int queue_view(const struct queue *queue, struct iovec *vectors, int most);
+/* Copies up to `most` of the first bytes, and returns how many. They stay in the queue. */
+size_t queue_copy(const struct queue *queue, void *out, size_t most);
+/* Removes the first `length` bytes. */
+void queue_drop(struct queue *queue, size_t length);
+/* queue_copy, then queue_drop. */
+size_t queue_take(struct queue *queue, void *out, size_t most);
+void queue_clear(struct queue *queue);
+
+/* Memory in all threads' blocks, lent or in stock. */
+size_t queue_total_bytes(void);
+/* Frees this thread's stock. False if it had none. */
+bool queue_release_stock(void);

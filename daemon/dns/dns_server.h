@@ -1,0 +1,11 @@
+/* A pod's DNS proxy. It runs on the pod's home worker. */
+#pragma once
+
+#include "pod/pod.h"
+
+struct dns_server;
+
+/* Answers on the pod's DNS listeners, which stay the pod's. NULL when out of memory. */
+struct dns_server *dns_server_start(struct pod *pod);
+/* Stops using the listeners at once. Queries under way may still be answered. Takes NULL. */
+void dns_server_stop(struct dns_server *server);

@@ -1,0 +1,55 @@
+/* Sockets, in the daemon's network namespace or another. All are non-blocking. */
+#pragma once
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/queue.h"
+
+#include <sys/types.h>
+
+/* Where a socket is made. */
+struct place {
+    int namespace_fd; /* -1 for the daemon's own namespace */
+    uint32_t mark;    /* SO_MARK; 0 sets none */
+};
+#define PLACE_OWN ((struct place){.namespace_fd = -1})
+
+/* Call once, before threads start, if pods' namespaces will be entered. Checks that the daemon may
+ * do so and may set marks; the error names the missing capability. */
+bool socket_prepare_namespaces(struct error *error);
+
+/* The one function that makes sockets. It always returns to the daemon's namespace.
+ * -1 with errno on failure, as for all that return a descriptor. */
+int socket_open(const struct place *place, int family, int type);
+
+enum socket_flag {
+    SOCKET_REUSE_PORT = 1,
+    SOCKET_TRANSPARENT = 2,
+    SOCKET_APPLICATION = 4, /* closing it sends a reset, unless by socket_close_cleanly */
+};
+
+/* Binds a SOCK_STREAM or SOCK_DGRAM socket; the former listens. The IPv6 wildcard takes both
+ * families, or IPv4 alone on a kernel without IPv6. Accepted sockets inherit all options. */
+int socket_listen(const struct place *place, const struct address *address, int type,
+                  unsigned flags);
+int socket_accept(int listener, struct address *peer);
+/* Starts a TCP connection, from `source` (any host's address) if that is not NULL. When the socket
+ * turns writable, socket_error tells the outcome. */
+int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
+                unsigned flags);
+/* Takes the pending errno value; 0 if none. */
+int socket_error(int fd);
+
+bool socket_local_address(int fd, struct address *out);
+/* What the client dialled, before any redirection. */
+bool socket_original_destination(int fd, bool v4, struct address *out);
+
+/* As send(2), but a full socket gives 0. */
+ssize_t socket_send(int fd, const void *bytes, size_t length);
+/* Sends from the front of `queue` and drops what went. Returns as socket_send does. */
+ssize_t socket_send_queue(int fd, struct queue *queue);
+/* Bytes written that the other end has not yet acknowledged. */
+size_t socket_unacknowledged(int fd);
+/* The kernel's estimate; 0 if it has none. */
+uint32_t socket_round_trip_us(int fd);
+void socket_close_cleanly(int fd);

@@ -1,0 +1,83 @@
+/* Where a connection goes. Pure functions of the mesh. */
+#pragma once
+
+#include "base/error.h"
+#include "base/reason.h"
+#include "mesh/mesh.h"
+
+enum {
+    PORT_OUTBOUND = 15001,
+    PORT_PLAINTEXT = 15006,
+    PORT_HBONE = 15008,
+    PORT_SOCKS5 = 15080,
+    ROUTE_MOST_CANDIDATES = 4,
+    HOSTNAME_SIZE = 256,
+};
+
+enum route_protocol {
+    ROUTE_TCP,
+    ROUTE_HBONE,
+    ROUTE_DOUBLE_HBONE
+};
+
+/* Who may answer: the hop's own identity (NULL if there is none to expect) and the subject
+ * alternative names of the service that it was picked from. All are names. */
+struct expected_peer {
+    const char *identity;
+    const char *const *alternatives;
+    size_t alternative_count;
+};
+
+/* One way to reach the destination. Its pointers last as long as its plan. */
+struct route {
+    enum route_protocol protocol;
+    struct address next_hop;
+    const char *resolve; /* if not NULL, next_hop.ip and authority.ip come from this hostname */
+    struct address authority;        /* of the CONNECT */
+    const char *authority_hostname;  /* double HBONE: stands in place of authority.ip */
+    struct expected_peer peer;       /* at the next hop */
+    struct expected_peer inner_peer; /* double HBONE: at the far end of the inner tunnel */
+    const struct workload *workload; /* the destination for telemetry; may be NULL */
+};
+
+struct route_plan {
+    struct route candidates[ROUTE_MOST_CANDIDATES]; /* best first, all within the locality rules */
+    size_t count;
+    const struct service *service;  /* the service addressed, or NULL. Set on failure too */
+    char wanted[2 * HOSTNAME_SIZE]; /* the first lookup that missed, for mesh_demand; or "" */
+};
+
+struct outbound_query {
+    const struct workload *source;
+    struct ip source_ip;
+    struct address destination;
+    uint64_t dice; /* seeds every random choice */
+};
+
+/* Fills `plan`, which holds references and outlives the lock. Release it whatever the result. */
+enum reason route_outbound(const struct mesh *mesh, const struct outbound_query *query,
+                           struct route_plan *plan, struct error *error);
+void route_plan_release(struct route_plan *plan);
+
+struct inbound_query {
+    const struct workload *local;
+    struct ip local_ip;         /* at which the tunnel arrived */
+    const char *authority;      /* as the peer sent it */
+    const char *forwarded_host; /* the service that the client says it addressed, or NULL */
+};
+
+struct inbound_route {
+    struct address target; /* local_ip and the final port: what is authorized */
+    bool proxy_protocol;   /* write a PROXY header that names `addressed` */
+    struct address addressed;
+    const struct service *service; /* for telemetry, or NULL. Lasts until the mesh is unlocked */
+};
+
+/* For a CONNECT. Fails with REASON_BAD_REQUEST (400) or REASON_NO_ROUTE (503). */
+enum reason route_inbound(const struct mesh *mesh, const struct inbound_query *query,
+                          struct inbound_route *out, struct error *error);
+/* The service of `local` that a plaintext connection to `port` was most likely for, or NULL. */
+const struct service *route_guess_service(const struct mesh *mesh, const struct workload *local,
+                                          uint16_t port);
+/* The proxy's own ports, which would make a loop. */
+bool route_port_is_illegal(uint16_t port);

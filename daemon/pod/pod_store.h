@@ -1,0 +1,24 @@
+/* The pods that this daemon serves. For the control thread only. */
+#pragma once
+
+#include "pod/pod.h"
+
+struct pod_observer {
+    void (*on_added)(struct pod *pod);
+    /* Must close the pod's listeners before it returns. */
+    void (*on_removed)(struct pod *pod);
+};
+void pod_store_observe(const struct pod_observer *observer);
+
+/* Serves the pod. A known uid that matches changes nothing; one that does not is replaced. */
+bool pod_store_enrol(const struct pod_spec *spec, struct error *error);
+/* Serves a pod from pod_new in place of any with its uid, and takes over the caller's reference.
+ * It cannot fail, so a reload can open every pod first and then commit. */
+void pod_store_add(struct pod *pod);
+/* Closes the pod's listeners at once, and its flows after a flush. An unknown uid is harmless. */
+void pod_store_remove(const char *uid);
+
+struct pod *pod_store_find(const char *uid);
+/* The first pod if `pod` is NULL, else the one after it; NULL at the end. */
+struct pod *pod_store_next(const struct pod *pod);
+size_t pod_store_count(void);

@@ -1,0 +1,18 @@
+/* The data path, as the control thread sees it. */
+#pragma once
+
+#include "pod/pod.h"
+#include "telemetry/flow_facts.h"
+
+/* From now on, serves the pods in the pod store and follows the mesh and the certificate store.
+ * Call after workers_start and before the first pod is added. */
+void proxy_start(void);
+
+/* Closes all listeners and sends GOAWAY. Flows run until they end or `deadline_ms` has passed, and
+ * are then reset. `on_drained` runs on the control thread when none is left. */
+void proxy_drain(int64_t deadline_ms, void (*on_drained)(void));
+
+typedef void proxy_flow_visitor(void *context, const struct pod *pod,
+                                const struct flow_facts *facts, const struct byte_counts *bytes);
+/* Calls `visit` for each flow, on the flow's worker, one worker at a time. Returns when done. */
+void proxy_visit_flows(proxy_flow_visitor *visit, void *context);

@@ -1,0 +1,3 @@
+#include "telemetry/counters.h"
+
+_Thread_local int64_t counters[COUNTER_COUNT];

@@ -1,0 +1,27 @@
+/* What is known about a flow: the input of the access log, the metrics and the flow listings. */
+#pragma once
+
+#include "mesh/route.h"
+
+/* The flow owns the references. Any pointer may be NULL, and a port of 0 marks an unknown address.
+ */
+struct flow_facts {
+    bool inbound;
+    enum route_protocol protocol; /* anything but ROUTE_TCP is mutual TLS */
+    struct address source;
+    struct address original;  /* what the client dialled */
+    struct address actual;    /* outbound: the next hop. Inbound: the address that it arrived at */
+    struct address authority; /* of the CONNECT */
+    const char *authority_hostname; /* a name; stands in place of authority.ip */
+    const struct workload *source_workload;
+    const struct workload *destination_workload;
+    const struct service *service;
+    const char *peer_identity; /* a name: the other end of the tunnel, as verified or expected */
+    int64_t start_ms;          /* by the monotonic clock */
+};
+
+/* From the local pod's view. */
+struct byte_counts {
+    uint64_t sent;
+    uint64_t received;
+};
