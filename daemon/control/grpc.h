@@ -1,0 +1,69 @@
+/* A gRPC client for istiod: HTTP/2 over TLS, with a token on each call. For the control thread.
+ *
+ * A channel connects when a call needs it. Each call re-reads the token and the root file; new
+ * roots bring a new connection, and a file that turns unreadable leaves the old ones in use.
+ * Nothing is retried here. Callbacks never run inside a function of this header, and may call any
+ * of them. */
+#pragma once
+
+#include "base/error.h"
+
+#include <protobuf-c/protobuf-c.h>
+
+/* Selects the address, roots, alternative name and extra headers among the settings. */
+enum grpc_server {
+    GRPC_SERVER_XDS,
+    GRPC_SERVER_CA
+};
+
+/* The codes that we raise or tell apart. A server may send any other. */
+enum grpc_code {
+    GRPC_OK = 0,
+    GRPC_CANCELLED = 1,
+    GRPC_UNKNOWN = 2,
+    GRPC_DEADLINE_EXCEEDED = 4,
+    GRPC_RESOURCE_EXHAUSTED = 8,
+    GRPC_INTERNAL = 13,
+    GRPC_UNAVAILABLE = 14,
+};
+
+struct grpc_status {
+    enum grpc_code code;
+    bool connected;     /* false if the call never reached a server */
+    struct error error; /* unless GRPC_OK: the code's name and the cause */
+};
+
+struct grpc_channel;
+struct grpc_call;
+
+/* NULL if the settings are wrong. A channel lasts as long as the process. */
+struct grpc_channel *grpc_channel_new(enum grpc_server server, struct error *error);
+
+/* `response` is NULL unless the code is GRPC_OK, and is freed on return. The call is gone. */
+typedef void grpc_unary_done(void *context, const struct grpc_status *status,
+                             const ProtobufCMessage *response);
+
+/* Calls `method`, such as "/package.Service/Method" (constant text). `request` is packed at once.
+ * `done` runs once, within `timeout_ms`, unless the call is cancelled. NULL when out of memory. */
+struct grpc_call *grpc_unary(struct grpc_channel *channel, const char *method,
+                             const ProtobufCMessage *request,
+                             const ProtobufCMessageDescriptor *response_type, int64_t timeout_ms,
+                             grpc_unary_done *done, void *context);
+
+struct grpc_stream_handler {
+    /* The next bytes of a message, as they arrive, so that a large one need never be held whole.
+     * Returning false ends the call with GRPC_INTERNAL and `error`. */
+    bool (*on_piece)(void *context, const uint8_t *bytes, size_t length, bool ends_message,
+                     struct error *error);
+    /* Runs once, unless the call is cancelled. The call is gone. */
+    void (*on_end)(void *context, const struct grpc_status *status);
+};
+
+/* Opens a two-way stream with no deadline. NULL when out of memory. */
+struct grpc_call *grpc_stream(struct grpc_channel *channel, const char *method,
+                              const struct grpc_stream_handler *handler, void *context);
+/* Queues a message, also before the stream has connected. If it cannot, the call soon ends. */
+void grpc_send(struct grpc_call *call, const ProtobufCMessage *message);
+
+/* Ends the call with no further callback. Takes NULL. */
+void grpc_cancel(struct grpc_call *call);
