@@ -2,15 +2,9 @@
 #pragma once
 
 #include "base/error.h"
+#include "tls/credential.h"
 
 #include <stdint.h>
-
-/* A key, its chain and the roots that peers are verified against. Immutable, reference-counted. */
-struct credential;
-const struct credential *credential_ref(const struct credential *credential);
-void credential_unref(const struct credential *credential);
-/* When the first certificate of the chain runs out, by the wall clock. */
-int64_t credential_expiry_ms(const struct credential *credential);
 
 enum cert_state {
     CERT_AVAILABLE,
@@ -26,3 +20,37 @@ enum cert_state cert_store_get(const char *key, int64_t wall_ms, const struct cr
 void cert_store_observe(void (*on_change)(void));
 /* Grows whenever the revocation lists change. From any thread. */
 uint64_t cert_store_revocation_generation(void);
+
+/* Writing, from the control thread. Keys are copied. */
+
+/* Takes its own reference. False when out of memory, which only a new key can cause. */
+bool cert_store_put(const char *key, const struct credential *credential);
+/* An unknown key is harmless. */
+void cert_store_remove(const char *key);
+/* Marks an unknown key as being fetched. False when out of memory. */
+bool cert_store_set_pending(const char *key);
+/* Records why a fetch for a known key failed. A credential that it has stays in use. */
+void cert_store_set_failed(const char *key, const char *cause);
+/* `fetch` runs on the asking thread, unlocked, when a connection begins to wait for `key`: once
+ * for each spell of CERT_PENDING. It returns false if it cannot take the request. Set it before
+ * any pod is served. */
+void cert_store_set_source(bool (*fetch)(const char *key));
+
+/* Replaces the revocation lists with those in `text`: one in DER, or any number in PEM. Blank text
+ * revokes nothing. On failure the old lists stay. */
+bool cert_store_set_revocations(const struct pem_text *text, struct error *error);
+
+/* Listing, from any thread. */
+
+struct cert_listing {
+    const char *key;
+    enum cert_state state;
+    const char *cause;                   /* why it is CERT_UNAVAILABLE; otherwise NULL */
+    const struct credential *credential; /* NULL if there never was one; may be expired */
+};
+
+/* Calls `visit` for each key, in order, with the store unlocked. False if memory ran out or
+ * `visit` said so. */
+bool cert_store_list(int64_t wall_ms,
+                     bool (*visit)(const struct cert_listing *listing, void *argument),
+                     void *argument);
