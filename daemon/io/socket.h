@@ -52,4 +52,6 @@ ssize_t socket_send_queue(int fd, struct queue *queue);
 size_t socket_unacknowledged(int fd);
 /* The kernel's estimate; 0 if it has none. */
 uint32_t socket_round_trip_us(int fd);
+/* Whether the other end has sent its FIN or a reset, even if bytes before that are unread. */
+bool socket_peer_finished(int fd);
 void socket_close_cleanly(int fd);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <ev.h>
+#include <stdint.h>
 
 enum {
     WORKERS_MOST = 256
@@ -22,6 +23,7 @@ struct task {
 bool workers_start(unsigned count, struct error *error);
 unsigned workers_count(void);
 struct worker *worker_at(unsigned index);
+unsigned worker_index(const struct worker *worker);
 struct worker *worker_control(void);
 
 /* The calling thread's. Modules keep their per-worker state in _Thread_local variables. */
@@ -32,10 +34,21 @@ int64_t worker_now_ms(void);
 
 /* From any thread: runs `task` on `worker`. Tasks from one thread run in order. */
 void worker_post(struct worker *worker, struct task *task);
-/* From the control thread: runs `function` on each worker in turn, and waits for it. */
+/* From the control thread: runs `function` on one worker, or on each in turn, and waits for it. */
+void worker_call(struct worker *worker, void (*function)(void *argument), void *argument);
 void workers_call(void (*function)(void *argument), void *argument);
 /* Runs `task` on this thread once the present events are handled, before the loop sleeps. */
 void worker_defer(struct task *task);
+
+/* Starts or restarts a one-shot timer on this thread's loop. */
+void worker_start_timer(ev_timer *timer, int64_t delay_ms);
+/* Makes `watcher` wait for exactly `events` on this thread's loop; 0 stops it. */
+void worker_watch(ev_io *watcher, int events);
+
+static inline int worker_watched(const ev_io *watcher)
+{
+    return ev_is_active(watcher) ? watcher->events & (EV_READ | EV_WRITE) : 0;
+}
 
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);

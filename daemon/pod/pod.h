@@ -48,6 +48,8 @@ struct pod {
     struct worker *home;           /* accepts for the pod */
     atomic_bool removed;
     atomic_uint references;
+    TAILQ_ENTRY(pod) stored;          /* the pod store's */
+    struct site *sites[WORKERS_MOST]; /* the proxy's: each worker uses its own element */
 };
 
 /* Opens the pod's listeners. NULL, with the port and the cause, if one cannot be opened. */

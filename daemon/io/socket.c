@@ -1,0 +1,233 @@
+#include "io/socket.h"
+
+#include "base/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+    /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
+    OPTION_ORIGINAL_DESTINATION = 80,
+    LISTEN_BACKLOG = 4096,
+    /* A short kernel queue keeps small flows from waiting behind bulk ones, and makes a reader
+     * that has stalled visible early. */
+    MOST_UNSENT_BYTES = 64 * 1024,
+    SEND_MOST_VECTORS = 32,
+};
+
+static int own_namespace_fd = -1;
+
+static bool set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof value) == 0;
+}
+
+static bool set_reset_on_close(int fd, bool reset)
+{
+    struct linger linger = {.l_onoff = reset};
+    return setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger) == 0;
+}
+
+static int close_and_fail(int fd)
+{
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+bool socket_prepare_namespaces(struct error *error)
+{
+    own_namespace_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    if (own_namespace_fd < 0 || setns(own_namespace_fd, CLONE_NEWNET) != 0)
+        return error_set(error,
+                         "cannot enter network namespaces: %s. Run as root, or grant the "
+                         "SYS_ADMIN capability",
+                         strerror(errno));
+    int fd = socket_open(&(struct place){-1, settings.packet_mark}, AF_INET, SOCK_STREAM);
+    if (fd < 0)
+        return error_set(error,
+                         "cannot mark sockets: %s. Run as root, or grant the NET_ADMIN capability",
+                         strerror(errno));
+    close(fd);
+    return true;
+}
+
+int socket_open(const struct place *place, int family, int type)
+{
+    bool elsewhere = place->namespace_fd >= 0;
+    if (elsewhere && setns(place->namespace_fd, CLONE_NEWNET) != 0)
+        return -1;
+    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int cause = errno;
+    /* A thread stuck in a pod's namespace would send others' traffic through that pod. */
+    if (elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0)
+        abort();
+    errno = cause;
+    if (fd >= 0 && place->mark != 0 && !set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
+        return close_and_fail(fd);
+    return fd;
+}
+
+static int keepalive_seconds(int64_t duration_ms)
+{
+    return (int)MIN(MAX(duration_ms / 1000, 1), INT16_MAX);
+}
+
+static bool set_keepalive(int fd)
+{
+    int idle_s = keepalive_seconds(settings.keepalive_time_ms);
+    int interval_s = keepalive_seconds(settings.keepalive_interval_ms);
+    int retries = (int)MIN(MAX(settings.keepalive_retries, 1), INT8_MAX);
+    int64_t total_ms = 1000 * (idle_s + (int64_t)retries * interval_s);
+    if (settings.user_timeout_enabled &&
+        !set_option(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)MIN(total_ms, INT32_MAX)))
+        return false;
+    return !settings.keepalive_enabled || (set_option(fd, SOL_TCP, TCP_KEEPIDLE, idle_s) &&
+                                           set_option(fd, SOL_TCP, TCP_KEEPINTVL, interval_s) &&
+                                           set_option(fd, SOL_TCP, TCP_KEEPCNT, retries) &&
+                                           set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
+}
+
+static bool set_stream_options(int fd, unsigned flags)
+{
+    return set_option(fd, SOL_TCP, TCP_NODELAY, 1) &&
+           set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) && set_keepalive(fd) &&
+           (!(flags & SOCKET_APPLICATION) || set_reset_on_close(fd, true));
+}
+
+int socket_listen(const struct place *place, const struct address *address, int type,
+                  unsigned flags)
+{
+    union socket_address name;
+    socklen_t name_length = address_to_socket(address, &name);
+    struct ip any = ip_wildcard(false);
+    bool dual_stack = ip_equal(&address->ip, &any);
+    int fd = socket_open(place, name.any.sa_family, type);
+    if (fd < 0 && errno == EAFNOSUPPORT && dual_stack) {
+        dual_stack = false;
+        name_length = address_to_socket(&(struct address){ip_wildcard(true), address->port}, &name);
+        fd = socket_open(place, AF_INET, type);
+    }
+    if (fd < 0)
+        return -1;
+    bool stream = type == SOCK_STREAM;
+    if ((dual_stack && !set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0)) ||
+        (flags & SOCKET_REUSE_PORT && !set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+        (flags & SOCKET_TRANSPARENT && !set_option(fd, SOL_IP, IP_TRANSPARENT, 1)) ||
+        (stream &&
+         !(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) && set_stream_options(fd, flags))) ||
+        bind(fd, &name.any, name_length) != 0 || (stream && listen(fd, LISTEN_BACKLOG) != 0))
+        return close_and_fail(fd);
+    return fd;
+}
+
+int socket_accept(int listener, struct address *peer)
+{
+    union socket_address name = {0};
+    socklen_t length = sizeof name;
+    int fd = accept4(listener, &name.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        *peer = address_from_socket(&name);
+    return fd;
+}
+
+static bool bind_foreign_source(int fd, const struct ip *source)
+{
+    union socket_address name;
+    socklen_t length = address_to_socket(&(struct address){.ip = *source}, &name);
+    /* Leaving the port to connect() lets one client address use a port for several targets. */
+    return set_option(fd, SOL_IP, IP_TRANSPARENT, 1) &&
+           set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1) && bind(fd, &name.any, length) == 0;
+}
+
+int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
+                unsigned flags)
+{
+    union socket_address name;
+    socklen_t length = address_to_socket(target, &name);
+    int fd = socket_open(place, name.any.sa_family, SOCK_STREAM);
+    if (fd < 0)
+        return -1;
+    if (!set_stream_options(fd, flags) || (source && !bind_foreign_source(fd, source)) ||
+        (connect(fd, &name.any, length) != 0 && errno != EINPROGRESS))
+        return close_and_fail(fd);
+    return fd;
+}
+
+int socket_error(int fd)
+{
+    int error = 0;
+    socklen_t length = sizeof error;
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
+}
+
+bool socket_local_address(int fd, struct address *out)
+{
+    union socket_address name = {0};
+    socklen_t length = sizeof name;
+    if (getsockname(fd, &name.any, &length) != 0)
+        return false;
+    *out = address_from_socket(&name);
+    return true;
+}
+
+bool socket_original_destination(int fd, bool v4, struct address *out)
+{
+    union socket_address name = {0};
+    socklen_t length = sizeof name;
+    if (getsockopt(fd, v4 ? SOL_IP : SOL_IPV6, OPTION_ORIGINAL_DESTINATION, &name, &length) != 0)
+        return socket_local_address(fd, out);
+    *out = address_from_socket(&name);
+    return true;
+}
+
+ssize_t socket_send(int fd, const void *bytes, size_t length)
+{
+    ssize_t sent = send(fd, bytes, length, MSG_NOSIGNAL);
+    return sent < 0 && errno == EAGAIN ? 0 : sent;
+}
+
+ssize_t socket_send_queue(int fd, struct queue *queue)
+{
+    struct iovec vectors[SEND_MOST_VECTORS];
+    struct msghdr message = {.msg_iov = vectors};
+    message.msg_iovlen = (size_t)queue_view(queue, vectors, SEND_MOST_VECTORS);
+    ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EAGAIN ? 0 : -1;
+    queue_drop(queue, (size_t)sent);
+    return sent;
+}
+
+size_t socket_unacknowledged(int fd)
+{
+    int count = 0;
+    return ioctl(fd, SIOCOUTQ, &count) == 0 ? (size_t)count : 0;
+}
+
+uint32_t socket_round_trip_us(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    return getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 ? info.tcpi_rtt : 0;
+}
+
+bool socket_peer_finished(int fd)
+{
+    struct pollfd probe = {.fd = fd, .events = POLLRDHUP};
+    return poll(&probe, 1, 0) == 1 && probe.revents & POLLRDHUP;
+}
+
+void socket_close_cleanly(int fd)
+{
+    set_reset_on_close(fd, false);
+    close(fd);
+}

@@ -1,0 +1,277 @@
+#include "io/worker.h"
+
+#include "base/clock.h"
+#include "base/queue.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LOAD_PERIOD_US = 50000,
+    TRIM_DELAY_MS = 2000,
+    TRIM_MOST_LOAD = 10,
+    CACHE_LINE = 64,
+};
+
+struct task_list {
+    struct task *first;
+    struct task *last;
+};
+
+struct worker {
+    /* The thread's own. */
+    _Alignas(CACHE_LINE) struct ev_loop *loop;
+    ev_prepare before_sleep;
+    ev_timer trim;
+    struct task_list deferred;
+    int64_t awake_since_us;
+    int64_t period_start_us;
+    int64_t period_awake_us;
+    bool just_trimmed;
+
+    /* Shared with other threads. */
+    _Alignas(CACHE_LINE) pthread_mutex_t mailbox_lock;
+    struct task_list mailbox;
+    ev_async doorbell;
+    atomic_uint load;
+    _Atomic int64_t load_measured_us;
+};
+
+static struct worker control;
+static struct worker *workers;
+static unsigned worker_count;
+static _Thread_local struct worker *self;
+
+static void task_list_push(struct task_list *list, struct task *task)
+{
+    task->next = NULL;
+    *(list->last ? &list->last->next : &list->first) = task;
+    list->last = task;
+}
+
+static void run_tasks(struct task *task)
+{
+    while (task) {
+        struct task *next = task->next; /* running a task may free it */
+        task->run(task);
+        task = next;
+    }
+}
+
+static void on_doorbell(UNUSED struct ev_loop *loop, UNUSED ev_async *watcher, UNUSED int events)
+{
+    pthread_mutex_lock(&self->mailbox_lock);
+    struct task *first = self->mailbox.first;
+    self->mailbox = (struct task_list){0};
+    pthread_mutex_unlock(&self->mailbox_lock);
+    run_tasks(first);
+}
+
+static void on_before_sleep(struct ev_loop *loop, UNUSED ev_prepare *watcher, UNUSED int events)
+{
+    while (self->deferred.first) {
+        struct task *first = self->deferred.first;
+        self->deferred = (struct task_list){0};
+        run_tasks(first);
+    }
+    /* Any work but the trim itself earns another trim, so an idle thread sleeps for good. */
+    if (!ev_is_active(&self->trim) && !self->just_trimmed) {
+        ev_timer_set(&self->trim, clock_seconds(TRIM_DELAY_MS), 0);
+        ev_timer_start(loop, &self->trim);
+    }
+    self->just_trimmed = false;
+}
+
+/* Gives back what a burst left behind. */
+static void on_trim(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)
+{
+    if (worker_load(self) > TRIM_MOST_LOAD)
+        return;
+    queue_release_stock();
+    malloc_trim(0);
+    self->just_trimmed = true;
+}
+
+static void on_sleep(UNUSED struct ev_loop *loop)
+{
+    int64_t now_us = clock_read_us(CLOCK_MONOTONIC);
+    self->period_awake_us += now_us - self->awake_since_us;
+    int64_t period_us = now_us - self->period_start_us;
+    if (period_us < LOAD_PERIOD_US)
+        return;
+    atomic_store(&self->load, (unsigned)(100 * self->period_awake_us / period_us));
+    atomic_store(&self->load_measured_us, now_us);
+    self->period_start_us = now_us;
+    self->period_awake_us = 0;
+}
+
+static void on_wake(UNUSED struct ev_loop *loop)
+{
+    self->awake_since_us = clock_read_us(CLOCK_MONOTONIC);
+}
+
+static bool prepare_worker(struct worker *worker, struct ev_loop *loop, struct error *error)
+{
+    if (!loop)
+        return error_set(error, "cannot make an event loop: %s", strerror(errno));
+    memset(worker, 0, sizeof *worker);
+    worker->loop = loop;
+    worker->awake_since_us = worker->period_start_us = clock_read_us(CLOCK_MONOTONIC);
+    pthread_mutex_init(&worker->mailbox_lock, NULL);
+    ev_async_init(&worker->doorbell, on_doorbell);
+    ev_async_start(loop, &worker->doorbell);
+    ev_prepare_init(&worker->before_sleep, on_before_sleep);
+    ev_prepare_start(loop, &worker->before_sleep);
+    ev_init(&worker->trim, on_trim);
+    ev_set_loop_release_cb(loop, on_sleep, on_wake);
+    return true;
+}
+
+static void *run_worker(void *argument)
+{
+    self = argument;
+    char name[16];
+    snprintf(name, sizeof name, "worker-%u", (uint8_t)(self - workers));
+    pthread_setname_np(pthread_self(), name);
+    ev_run(self->loop, 0);
+    return NULL;
+}
+
+bool workers_start(unsigned count, struct error *error)
+{
+    const unsigned flags = EVBACKEND_EPOLL | EVFLAG_NOENV;
+    self = &control;
+    if (!prepare_worker(&control, ev_default_loop(flags), error))
+        return false;
+    workers = aligned_alloc(CACHE_LINE, (count + 1) * sizeof *workers);
+    if (!workers)
+        return error_set(error, "out of memory for %u workers", count);
+
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (; worker_count < count; worker_count++) {
+        struct worker *worker = &workers[worker_count];
+        if (!prepare_worker(worker, ev_loop_new(flags), error))
+            break;
+        pthread_t thread;
+        int failure = pthread_create(&thread, NULL, run_worker, worker);
+        if (failure != 0) {
+            error_set(error, "cannot start a worker: %s", strerror(failure));
+            break;
+        }
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return worker_count == count;
+}
+
+unsigned workers_count(void)
+{
+    return worker_count;
+}
+
+struct worker *worker_at(unsigned index)
+{
+    return &workers[index];
+}
+
+unsigned worker_index(const struct worker *worker)
+{
+    return (unsigned)(worker - workers);
+}
+
+struct worker *worker_control(void)
+{
+    return &control;
+}
+
+struct worker *worker_self(void)
+{
+    return self;
+}
+
+struct ev_loop *worker_loop(void)
+{
+    return self->loop;
+}
+
+int64_t worker_now_ms(void)
+{
+    return self->awake_since_us / 1000;
+}
+
+void worker_post(struct worker *worker, struct task *task)
+{
+    pthread_mutex_lock(&worker->mailbox_lock);
+    task_list_push(&worker->mailbox, task);
+    pthread_mutex_unlock(&worker->mailbox_lock);
+    ev_async_send(worker->loop, &worker->doorbell);
+}
+
+struct call {
+    struct task task;
+    void (*function)(void *argument);
+    void *argument;
+    sem_t done;
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    call->function(call->argument);
+    sem_post(&call->done);
+}
+
+void worker_call(struct worker *worker, void (*function)(void *argument), void *argument)
+{
+    struct call call = {.task.run = run_call, .function = function, .argument = argument};
+    sem_init(&call.done, 0, 0);
+    worker_post(worker, &call.task);
+    while (sem_wait(&call.done) != 0)
+        continue; /* a signal */
+    sem_destroy(&call.done);
+}
+
+void workers_call(void (*function)(void *argument), void *argument)
+{
+    for (unsigned i = 0; i < worker_count; i++)
+        worker_call(&workers[i], function, argument);
+}
+
+void worker_defer(struct task *task)
+{
+    task_list_push(&self->deferred, task);
+}
+
+void worker_start_timer(ev_timer *timer, int64_t delay_ms)
+{
+    ev_timer_stop(self->loop, timer);
+    ev_timer_set(timer, clock_seconds(delay_ms), 0);
+    ev_timer_start(self->loop, timer);
+}
+
+void worker_watch(ev_io *watcher, int events)
+{
+    if (worker_watched(watcher) == events)
+        return;
+    /* Stopping forgets an event that has yet to be delivered, but epoll will report it again. */
+    ev_io_stop(self->loop, watcher);
+    ev_io_modify(watcher, events);
+    if (events != 0)
+        ev_io_start(self->loop, watcher);
+}
+
+unsigned worker_load(const struct worker *worker)
+{
+    int64_t age_us = clock_read_us(CLOCK_MONOTONIC) - atomic_load(&worker->load_measured_us);
+    return age_us > 4 * (int64_t)LOAD_PERIOD_US ? 0 : atomic_load(&worker->load);
+}

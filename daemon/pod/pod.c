@@ -1,0 +1,177 @@
+#include "pod/pod.h"
+
+#include "base/name.h"
+#include "base/settings.h"
+#include "mesh/route.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool listen_on(struct pod *pod, enum pod_listener which, struct address address, int type,
+                      unsigned flags, struct error *error)
+{
+    bool captured = pod->place.namespace_fd >= 0;
+    /* Without a namespace of its own, the rules that surround the pod expect marks on dials only.
+     */
+    struct place place = captured ? pod->place : PLACE_OWN;
+    if (captured && settings.port_reuse)
+        flags |= SOCKET_REUSE_PORT;
+    pod->listeners[which] = socket_listen(&place, &address, type, flags);
+    if (pod->listeners[which] >= 0)
+        return true;
+    int cause = errno;
+    error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
+              cause == EADDRINUSE ? ". Another program in the pod uses this port"
+              : cause == EINVAL   ? ". Is the pod's namespace a network namespace?"
+                                  : "");
+    errno = cause;
+    return false;
+}
+
+static bool open_proxy_listeners(struct pod *pod, struct error *error)
+{
+    struct address any = {ip_wildcard(!settings.ipv6_enabled), PORT_HBONE};
+    pod->keeps_source = !pod->is_self && settings.original_source != TRISTATE_OFF;
+    unsigned flags = pod->keeps_source ? SOCKET_TRANSPARENT : 0;
+    if (!listen_on(pod, LISTENER_HBONE, any, SOCK_STREAM, flags, error)) {
+        if (errno != EPERM || settings.original_source != TRISTATE_AUTO)
+            return false;
+        pod->keeps_source = false;
+        flags = 0;
+        if (!listen_on(pod, LISTENER_HBONE, any, SOCK_STREAM, flags, error))
+            return false;
+    }
+    if (pod->is_self)
+        return true;
+    flags |= SOCKET_APPLICATION;
+    return listen_on(pod, LISTENER_OUTBOUND, (struct address){any.ip, PORT_OUTBOUND}, SOCK_STREAM,
+                     flags, error) &&
+           listen_on(pod, LISTENER_PLAINTEXT, (struct address){any.ip, PORT_PLAINTEXT}, SOCK_STREAM,
+                     flags, error) &&
+           (!settings.socks5_enabled ||
+            listen_on(pod, LISTENER_SOCKS5, (struct address){ip_loopback(true), PORT_SOCKS5},
+                      SOCK_STREAM, flags, error));
+}
+
+static bool open_dns_pair(struct pod *pod, struct address address, struct error *error)
+{
+    bool v4 = ip_is_v4(&address.ip);
+    return listen_on(pod, v4 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6, address, SOCK_DGRAM, 0,
+                     error) &&
+           listen_on(pod, v4 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6, address, SOCK_STREAM, 0,
+                     error);
+}
+
+static bool open_dns_listeners(struct pod *pod, struct error *error)
+{
+    struct address address;
+    if (address_parse(settings.dns_address, &address))
+        return open_dns_pair(pod, address, error);
+    char host[sizeof "localhost"];
+    if (!address_split(settings.dns_address, host, sizeof host, &address.port) ||
+        strcmp(host, "localhost") != 0)
+        return error_set(error, "the DNS proxy's address must be localhost:PORT or IP:PORT");
+    if (!open_dns_pair(pod, (struct address){ip_loopback(true), address.port}, error))
+        return false;
+    /* A pod may have IPv6 switched off. */
+    return !settings.ipv6_enabled ||
+           open_dns_pair(pod, (struct address){ip_loopback(false), address.port}, error) ||
+           errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
+}
+
+static bool take_spec(struct pod *pod, const struct pod_spec *spec, struct error *error)
+{
+    pod->uid = name_intern(spec->uid);
+    pod->name = name_intern(spec->name);
+    pod->namespace = name_intern(spec->namespace);
+    pod->service_account = name_intern(spec->service_account);
+    pod->certificate_key = spec->certificate_key ? name_intern(spec->certificate_key) : NULL;
+    if (!pod->uid || !pod->name || !pod->namespace || !pod->service_account ||
+        (spec->certificate_key && !pod->certificate_key))
+        return error_set(error, "out of memory");
+    pod->is_self = spec->is_self;
+    pod->place.mark = spec->is_self ? 0 : settings.packet_mark;
+    if (spec->namespace_fd < 0)
+        return true;
+    struct stat status;
+    pod->place.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0);
+    if (pod->place.namespace_fd < 0 || fstat(pod->place.namespace_fd, &status) != 0)
+        return error_set(error, "cannot keep the pod's namespace: %s", strerror(errno));
+    pod->namespace_device = status.st_dev;
+    pod->namespace_inode = status.st_ino;
+    return true;
+}
+
+struct pod *pod_new(const struct pod_spec *spec, struct error *error)
+{
+    static unsigned next_home;
+    struct pod *pod = calloc(1, sizeof *pod);
+    if (!pod) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    pod->references = 1;
+    pod->place = PLACE_OWN;
+    pod->home = worker_at(next_home++ % workers_count());
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        pod->listeners[i] = -1;
+    if (take_spec(pod, spec, error) &&
+        (!settings.proxy_enabled || open_proxy_listeners(pod, error)) &&
+        (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, error)))
+        return pod;
+    pod_unref(pod);
+    return NULL;
+}
+
+static bool same_namespace(const struct pod *pod, int namespace_fd)
+{
+    struct stat status;
+    if (namespace_fd < 0 || pod->place.namespace_fd < 0)
+        return namespace_fd == pod->place.namespace_fd;
+    return fstat(namespace_fd, &status) == 0 && status.st_dev == pod->namespace_device &&
+           status.st_ino == pod->namespace_inode;
+}
+
+bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
+{
+    bool same_key = pod->certificate_key && spec->certificate_key
+                        ? strcmp(pod->certificate_key, spec->certificate_key) == 0
+                        : pod->certificate_key == spec->certificate_key;
+    return same_key && strcmp(pod->uid, spec->uid) == 0 && strcmp(pod->name, spec->name) == 0 &&
+           strcmp(pod->namespace, spec->namespace) == 0 &&
+           strcmp(pod->service_account, spec->service_account) == 0 &&
+           pod->is_self == spec->is_self && same_namespace(pod, spec->namespace_fd);
+}
+
+void pod_close_listeners(struct pod *pod)
+{
+    for (size_t i = 0; i < LISTENER_COUNT; i++) {
+        if (pod->listeners[i] >= 0)
+            close(pod->listeners[i]);
+        pod->listeners[i] = -1;
+    }
+}
+
+struct pod *pod_ref(struct pod *pod)
+{
+    atomic_fetch_add(&pod->references, 1);
+    return pod;
+}
+
+void pod_unref(struct pod *pod)
+{
+    if (!pod || atomic_fetch_sub(&pod->references, 1) != 1)
+        return;
+    pod_close_listeners(pod);
+    if (pod->place.namespace_fd >= 0)
+        close(pod->place.namespace_fd);
+    name_unref(pod->uid);
+    name_unref(pod->name);
+    name_unref(pod->namespace);
+    name_unref(pod->service_account);
+    name_unref(pod->certificate_key);
+    free(pod);
+}
