@@ -88,5 +88,8 @@ bool log_start(const char *filter, bool json, struct error *error);
 void log_stop(void);
 /* Merges `filter` into the present one; `reset` first restores the one that log_start was given. */
 bool log_set_filter(const char *filter, bool reset, struct error *error);
+/* Takes the place of the present filter and of the one that log_start was given. */
+bool log_replace_filter(const char *filter, struct error *error);
+bool log_check_filter(const char *filter, struct error *error);
 void log_get_filter(char *out, size_t size);
 uint64_t log_dropped_lines(void);
