@@ -1,0 +1,43 @@
+"""The fixtures that every end-to-end test shares. See docs/testing.md."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+pytest.register_assert_rewrite("testbed")
+
+from testbed.grid import Grid  # noqa: E402
+
+
+@pytest.fixture
+def grid(request, tmp_path):
+    """An empty Grid. Its daemons take the settings of the test's `settings` marks."""
+    if os.geteuid() != 0:
+        pytest.fail("the end-to-end tests make network namespaces, so they need root", False)
+    made = request.node.grid = Grid(tmp_path)
+    for mark in reversed(list(request.node.iter_markers("settings"))):
+        made.settings.update(mark.kwargs)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def pair(grid):
+    """Two running nodes: `client` on n1, and `server` on n2 with an echo `app` on port 8080.
+
+    n1 also has `peer`, a workload with no daemon, from which a test can speak HBONE itself.
+    """
+    n1, n2 = grid.add_nodes(2)
+    client, server, peer = n1.add_pod("client"), n2.add_pod("server"), n1.add_peer("peer")
+    app = server.serve(8080)
+    grid.start()
+    return SimpleNamespace(n1=n1, n2=n2, client=client, server=server, peer=peer, app=app)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the end of each daemon's log beside a failure."""
+    report = (yield).get_result()
+    if report.failed and hasattr(item, "grid"):
+        report.sections += [(daemon.name, daemon.output()) for daemon in item.grid.daemons]

@@ -1,0 +1,141 @@
+"""One hboned process, with its log."""
+
+import itertools
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from .waiting import PATIENCE_S, wait_until
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+BINARY = Path(os.environ.get("HBONED", REPOSITORY / "build/address-undefined/hboned")).resolve()
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
+_numbers = itertools.count(1)
+
+
+def _matches(record, wanted):
+    """A wanted value is compared whole, unless it is a compiled pattern, which is searched for."""
+    return all(
+        key in record and value.search(str(record[key]))
+        if isinstance(value, re.Pattern)
+        else record.get(key) == value
+        for key, value in wanted.items()
+    )
+
+
+class Daemon:
+    """Runs in `namespace`, from `config` (the JSON file's content) or from `env` alone."""
+
+    def __init__(
+        self, namespace, folder, config=None, env=None, arguments=(), binary=BINARY, **options
+    ):
+        """`wrapper` is a command to run it under; other options go to Popen."""
+        self.name = f"{namespace.name}-{next(_numbers)}"
+        self.config_path = Path(folder, f"{self.name}.json")
+        self.log_path = self.config_path.with_suffix(".log")
+        self.stderr_path = self.config_path.with_suffix(".stderr")
+        self.expected_status = 0
+        self._records = []
+        self._offset = 0
+        if config is not None:
+            self.write_config(config)
+            arguments = ("--config", self.config_path, *arguments)
+        environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        if config is None:
+            environment["LOG_FORMAT"] = "json"
+        environment.update({name: str(value) for name, value in (env or {}).items()})
+        command = [*options.pop("wrapper", ()), binary, *arguments]
+        with self.log_path.open("wb") as log, self.stderr_path.open("wb") as stderr:
+            defaults = {"env": environment, "cwd": folder, "stdout": log, "stderr": stderr}
+            self.process = namespace.popen(*command, **{**defaults, **options})
+        self.pid = self.process.pid
+
+    def write_config(self, config):
+        self.config_path.write_text(json.dumps(config, indent=1, default=str))
+
+    @property
+    def log(self):
+        """Every line so far, as a dict. A line that is not JSON becomes {"message": line}."""
+        with self.log_path.open("rb") as file:
+            file.seek(self._offset)
+            fresh = file.read()
+        fresh = fresh[: fresh.rfind(b"\n") + 1]
+        self._offset += len(fresh)
+        for line in fresh.splitlines():
+            is_json = line.startswith(b"{")
+            self._records.append(json.loads(line) if is_json else {"message": line.decode()})
+        return self._records
+
+    def find(self, message=None, fields=None, since=0, **more):
+        """Log lines from number `since` on. `fields` is for keys such as "src.addr"."""
+        wanted = {**({"message": message} if message else {}), **(fields or {}), **more}
+        return [record for record in self.log[since:] if _matches(record, wanted)]
+
+    def wait_for(self, message=None, fields=None, count=1, timeout=PATIENCE_S, **more):
+        """Waits until find gives `count` lines, and returns the last of those."""
+        what = f"{self.name} to log {message!r} {fields or ''} {more or ''} {count} time(s)"
+
+        def found():
+            had_exited = self.process.poll() is not None
+            records = self.find(message, fields, **more)
+            if len(records) >= count:
+                return records[count - 1]
+            assert not had_exited, f"exit {self.process.returncode} while waiting for {what}"
+            return None
+
+        return wait_until(found, what, timeout)
+
+    def wait_ready(self):
+        self.wait_for("ready")
+        return self
+
+    def reload(self, config=None):
+        """Sends SIGHUP, and returns the log line that tells the outcome."""
+        if config is not None:
+            self.write_config(config)
+        since = len(self.log)
+        self.signal(signal.SIGHUP)
+        return self.wait_for(re.compile("reload"), since=since)
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def descriptor_count(self):
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+    def resident_bytes(self):
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
+    def wait_exit(self, status=0):
+        """Waits for the process to end by itself, with this status."""
+        self.expected_status = status
+        assert self.process.wait(PATIENCE_S) == status, self.output()
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        self.wait_exit()
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.wait_exit(-signal.SIGKILL)
+
+    def output(self, log_lines=60):
+        log = self.log_path.read_text(errors="replace").splitlines()[-log_lines:]
+        return "\n".join([*log, self.stderr_path.read_text(errors="replace")])
+
+    def check_end(self):
+        """After SIGTERM: fails on a hang, an unexpected status or a sanitizer's report."""
+        try:
+            status = self.process.wait(PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+            status = "a hang"
+        reported = SANITIZER_REPORT.search(self.stderr_path.read_text(errors="replace"))
+        clean = status == self.expected_status and not reported
+        assert clean, f"{self.name} ended with {status}:\n{self.output(10)}"
