@@ -1,0 +1,31 @@
+/* A set of pointers, found by a hash that the caller computes and whose matches it confirms. Many
+ * may share a hash. It is split into shards that grow apart, so that no insertion stalls: at a
+ * million entries the largest move is of a few thousand. It does no locking. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    HASH_INDEX_SHARDS = 256
+};
+
+/* Starts zeroed, and owns no memory while empty. */
+struct hash_index {
+    struct hash_shard *shards[HASH_INDEX_SHARDS];
+    size_t count;
+};
+
+/* Keyed at random for each process, so that peers cannot choose text that collides. */
+uint32_t hash_bytes(const void *bytes, size_t length);
+uint32_t hash_text(const char *text);
+
+/* False when out of memory. */
+bool hash_index_add(struct hash_index *index, uint32_t hash, const void *item);
+/* Removes one entry of `item`, if there is any. */
+void hash_index_remove(struct hash_index *index, uint32_t hash, const void *item);
+
+/* Both return NULL at the end. `*position` starts at 0, and any change to the index spoils it. */
+void *hash_index_find(const struct hash_index *index, uint32_t hash, size_t *position);
+void *hash_index_each(const struct hash_index *index, size_t *position);

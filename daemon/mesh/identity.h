@@ -1,0 +1,25 @@
+/* SPIFFE identities, in the one form that Istio gives them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define IDENTITY_SCHEME "spiffe://"
+
+enum {
+    IDENTITY_MOST_BYTES = 2048 /* SPIFFE's own limit */
+};
+
+/* The parts point into the URI and do not end in a NUL. */
+struct identity_parts {
+    const char *trust_domain;
+    size_t trust_domain_length;
+    const char *namespace;
+    size_t namespace_length;
+    const char *service_account;
+    size_t service_account_length;
+};
+
+/* Accepts exactly spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, with no part empty and only
+ * visible ASCII throughout. */
+bool identity_parse(const char *uri, size_t length, struct identity_parts *out);

@@ -1,0 +1,49 @@
+/* How sources write to the mesh: a change is gathered at leisure and then takes effect at once.
+ * Only the control thread calls these, with the mesh unlocked. */
+#pragma once
+
+#include "base/error.h"
+#include "mesh/mesh.h"
+
+struct record_list {
+    struct record **records;
+    size_t count;
+    size_t capacity;
+};
+
+/* Starts zeroed. */
+struct mesh_change {
+    struct record_list added;
+    struct record_list removed;
+    struct cidr *ranges; /* from malloc; only mesh_replace_local reads them */
+    size_t range_count;
+};
+
+/* Takes over the caller's reference, also on failure. The record will replace the one of the same
+ * kind, key and origin. False when out of memory, or if `record` is NULL. */
+bool mesh_change_add(struct mesh_change *change, struct record *record);
+/* Removals follow additions. A record that the mesh does not hold is harmless. */
+bool mesh_change_remove(struct mesh_change *change, struct record *record);
+/* Drops what was gathered and leaves `change` zeroed. */
+void mesh_change_discard(struct mesh_change *change);
+
+/* Applies all of `change` or, when out of memory, none, and discards it. Readers wait meanwhile, so
+ * keep it short. The observer does not run until mesh_announce. */
+bool mesh_commit(struct mesh_change *change, struct error *error);
+/* Runs the observer. */
+void mesh_announce(void);
+
+/* Makes the records and ranges of `change` the only ones from local files, all or nothing, then
+ * discards it and runs the observer. Unchanged records stay as they are, and so do those from xDS.
+ */
+bool mesh_replace_local(struct mesh_change *change, struct error *error);
+
+/* What control/ fills in, before any worker starts. Either may be NULL. */
+struct mesh_hooks {
+    /* Stands behind mesh_demand, so any thread calls it. Setting it turns on-demand lookups on. */
+    bool (*demand)(const char *resource);
+    /* A workload whose `node` is this node's name came (`before` is NULL), changed, or went
+     * (`after` is NULL). Runs after the commit, on the control thread, with the mesh unlocked. */
+    void (*on_node_workload)(const struct workload *before, const struct workload *after);
+};
+void mesh_set_hooks(const struct mesh_hooks *hooks);
