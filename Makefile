@@ -1,6 +1,14 @@
 # make                    build/hboned, optimised and hardened
 # make BORINGSSL=PREFIX   the same, on the BoringSSL installed under PREFIX
 # make SANITIZE=address,undefined   an instrumented build, in a folder of its own
+# sudo make deps          installs what every other goal needs, on Debian 12
+# sudo make demo          two nodes in network namespaces; KEEP=1 leaves them running
+# sudo make test          see docs/testing.md, also for `make lint` and `make bench`
+
+# The rest of this file asks the compiler questions, so it is read only once `deps` is done.
+ifneq ($(filter deps,$(MAKECMDGOALS)),)
+include deps.mk
+else
 
 VERSION := 0.1.0
 comma := ,
@@ -62,8 +70,20 @@ $(BUILD)/flags: FORCE
 	@echo '$(COMPILE) $(LIBRARIES)' | cmp -s - $@ || echo '$(COMPILE) $(LIBRARIES)' >$@
 FORCE:
 
+.PHONY: demo
+demo: optimised
+	HBONED=$(BUILD)/hboned demo/demo.sh
+
+# Goals that build on the way use every core, unless -j says otherwise.
+PARALLEL_MAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+.PHONY: optimised
+optimised:
+	+@$(PARALLEL_MAKE) -s all
+
 clean:
 	$(RM) -r build
 
-include tests/tests.mk
+include tests/tests.mk tests/lint/lint.mk
 -include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)
+
+endif

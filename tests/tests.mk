@@ -9,6 +9,30 @@ $(BUILD)/tests/unit/libsupport.a: $(UNIT_SUPPORT)
 $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/libsupport.a $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES) -lcmocka
 
-.PHONY: unit
+$(BUILD)/bench-load: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/load/*.c))
+	$(LINK) -o $@ $^
+
+PYTHON := /usr/bin/python3
+SANITIZED_MAKE = $(PARALLEL_MAKE) SANITIZE=address,undefined BUILD=$(BUILD)/address-undefined
+# The tests mostly wait for timers and for each other, so more of them run than there are cores.
+PYTEST_JOBS ?= $(shell expr $$(nproc) + 1)
+
+.PHONY: test test-e2e test-programs unit e2e bench
+test:
+	+@$(SANITIZED_MAKE) -s test-programs
+	+@$(SANITIZED_MAKE) -j1 --keep-going unit e2e
+
+test-e2e:
+	+@$(SANITIZED_MAKE) e2e
+
+test-programs: $(UNIT_TESTS) $(BUILD)/hboned
+
 unit: $(UNIT_TESTS)
 	@failed=0; for test in $^; do $$test || failed=1; done; exit $$failed
+
+e2e: $(BUILD)/hboned
+	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
+
+bench: optimised $(BUILD)/bench-load
+	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
+		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)

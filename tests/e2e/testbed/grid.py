@@ -60,7 +60,7 @@ def _answers(namespace, ip):
 
 
 class Pod(Namespace):
-    """`record` is its workload in the mesh and `credential` its certificate: tests may edit both."""
+    """Tests may edit `record`, its workload in the mesh, and replace `credential`."""
 
     def __init__(self, node, name, namespace, service_account, families, record):
         super().__init__()

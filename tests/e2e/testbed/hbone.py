@@ -175,7 +175,9 @@ class Tunnel:
 
     @property
     def peer_identity(self):
-        return next(name for kind, name in self.tls.getpeercert()["subjectAltName"] if kind == "URI")
+        return next(
+            name for kind, name in self.tls.getpeercert()["subjectAltName"] if kind == "URI"
+        )
 
     @contextlib.contextmanager
     def h2(self):
@@ -322,7 +324,9 @@ def accepting(application=echo):
 class HboneServer:
     """Plays the proxy of an uncaptured pod. `on_request` and `settings` may be changed later."""
 
-    def __init__(self, pod, on_request=None, credential=None, context=None, settings=None, port=PORT):
+    def __init__(
+        self, pod, on_request=None, credential=None, context=None, settings=None, port=PORT
+    ):
         self.on_request = on_request or accepting()
         self.settings = settings
         self.context = context or pod.node.grid.ca.tls_context(credential or pod.credential, True)

@@ -1,4 +1,4 @@
-"""Nameless network namespaces. Descriptors alone hold them, so they go when the test process does."""
+"""Nameless network namespaces. Only descriptors hold them, so they go with the test process."""
 
 import contextlib
 import ctypes
@@ -77,7 +77,7 @@ class Namespace:
         self.run("ip", "-batch", "-", input="\n".join(lines) + "\n")
 
     def popen(self, *command, **options):
-        """Starts a process that the caller must end. It dies with the calling thread at the latest."""
+        """Starts a process that the caller must end. At the latest it dies with this thread."""
         words = ["/usr/bin/setpriv", "--pdeathsig", "KILL", *map(str, command)]
         with self.entered():
             return subprocess.Popen(words, **{"stdin": subprocess.DEVNULL, **options})

@@ -1,0 +1,25 @@
+# `make deps [GOAL...]` installs packages, and only then makes the other goals, also under -j.
+
+BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-dev libjansson-dev \
+	libprotobuf-c-dev protobuf-c-compiler libprotobuf-dev libyaml-dev libc-ares-dev \
+	libhttp-parser-dev zlib1g-dev uthash-dev
+RUN_PACKAGES := iproute2 nftables openssl
+DEMO_PACKAGES := curl redis-server redis-tools tcpdump util-linux
+TEST_PACKAGES := libcmocka-dev haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
+	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
+	python3-yaml python3-jsonschema python3-dnspython
+LINT_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
+PACKAGES := $(BUILD_PACKAGES) $(RUN_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+
+APT := DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120
+LATER_GOALS := $(filter-out deps,$(MAKECMDGOALS))
+
+.PHONY: $(MAKECMDGOALS)
+deps:
+	$(APT) update
+	$(APT) install -y --no-install-recommends $(PACKAGES)
+	$(MAKE) --no-print-directory lint-tools
+	$(if $(LATER_GOALS),$(MAKE) --no-print-directory $(LATER_GOALS))
+
+$(LATER_GOALS): deps
+	@:
