@@ -17,6 +17,17 @@ INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTI
 _numbers = itertools.count(1)
 
 
+def resident_bytes(pid):
+    """From a walk of the page tables: the kernel's running count can lag by many pages."""
+    return 1024 * int(re.search(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+
+
+def _parse_plain(line):
+    cells = line.decode().split("\t")
+    keys = ("time", "level", "scope", "message", "fields") if len(cells) > 3 else ("message",)
+    return dict(zip(keys, cells))
+
+
 def _matches(record, wanted):
     """A wanted value is compared whole, unless it is a compiled pattern, which is searched for."""
     return all(
@@ -59,15 +70,14 @@ class Daemon:
 
     @property
     def log(self):
-        """Every line so far, as a dict. A line that is not JSON becomes {"message": line}."""
+        """Every line so far, as a dict. The fields of a plain line stay in one string."""
         with self.log_path.open("rb") as file:
             file.seek(self._offset)
             fresh = file.read()
         fresh = fresh[: fresh.rfind(b"\n") + 1]
         self._offset += len(fresh)
         for line in fresh.splitlines():
-            is_json = line.startswith(b"{")
-            self._records.append(json.loads(line) if is_json else {"message": line.decode()})
+            self._records.append(json.loads(line) if line.startswith(b"{") else _parse_plain(line))
         return self._records
 
     def find(self, message=None, fields=None, since=0, **more):
@@ -108,8 +118,7 @@ class Daemon:
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def resident_bytes(self):
-        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE")
+        return resident_bytes(self.pid)
 
     def wait_exit(self, status=0):
         """Waits for the process to end by itself, with this status."""

@@ -1,0 +1,31 @@
+/* The benchmark's load generator and its server. Any failure ends the program, so that no figure
+ * comes from a run that lost a connection. */
+#pragma once
+
+#include <netinet/in.h>
+
+enum {
+    BULK_CHUNK_BYTES = 256 * 1024,
+    EVENTS_PER_WAIT = 256,
+};
+
+struct load {
+    struct sockaddr_in address;
+    int flows;
+    double seconds;
+};
+
+/* Returns `result`, or exits with errno's text if it is negative. */
+long must(long result, const char *doing);
+int open_socket(void);
+void watch(int poller, int fd, uint32_t events, uint32_t tag);
+
+/* Echoes on the address's port, and discards on the next one. Prints a line once it listens. */
+void run_server(const struct load *load);
+
+/* Each prints a line when its flows are open, and at the end a line of JSON. */
+void run_bulk(const struct load *load);
+void run_echo(const struct load *load);
+void run_connect(const struct load *load);
+/* Prints a line when its flows are open, and keeps them until it is killed. */
+void run_hold(const struct load *load);

@@ -1,0 +1,129 @@
+"""What is measured. Each measure runs a load over a Route and yields (figure, value) pairs."""
+
+import contextlib
+import ctypes
+import json
+import subprocess
+import time
+from typing import NamedTuple
+
+from columns import ECHO_PORT, SINK_PORT
+from testbed.daemon import resident_bytes
+from testbed.waiting import wait_until
+
+_libc = ctypes.CDLL(None)
+
+
+class Figure(NamedTuple):
+    name: str
+    unit: str
+    more_is_better: bool
+
+
+def cpu_seconds(route):
+    """User and system time of all the proxies so far."""
+    total = 0.0
+    for pid in route.pids:
+        clock = ctypes.c_int()
+        if _libc.clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+            raise ProcessLookupError(f"proxy {pid} has ended")
+        total += time.clock_gettime(clock.value)
+    return total
+
+
+def settle(route):
+    """Waits until the proxies have finished what an earlier load left them."""
+
+    def is_quiet():
+        before = cpu_seconds(route)
+        time.sleep(0.05)
+        return cpu_seconds(route) - before < 0.001
+
+    wait_until(is_quiet, "the proxies to go idle")
+
+
+@contextlib.contextmanager
+def running(pod, *command):
+    """Enters once the load program has said that it is under way."""
+    with pod.popen(*command, stdout=subprocess.PIPE) as process:
+        try:
+            if not process.stdout.readline():
+                raise subprocess.CalledProcessError(process.wait(), process.args)
+            yield process
+            if process.poll():
+                raise subprocess.CalledProcessError(process.returncode, process.args)
+        finally:
+            process.kill()
+
+
+def run_load(route, options, mode, port, flows):
+    """The load generator's report, with the proxies' CPU time as "cpu_s"."""
+    with running(route.client, options.load, mode, route.ip, port, flows, options.seconds) as load:
+        before = cpu_seconds(route)
+        report = load.stdout.readline()
+        cpu_s = cpu_seconds(route) - before
+        load.wait()
+    return {**json.loads(report), "cpu_s": cpu_s}
+
+
+def memory(route, options):
+    """Resident memory of the larger proxy. It must come first, before load has grown the heaps."""
+    if not route.pids:
+        return
+    idle = max(map(resident_bytes, route.pids))
+    yield Figure("idle proxy", "MiB", False), idle / 2**20
+    # What the first connection touches, such as library code, is not a cost of each flow.
+    route.client.run(options.load, "echo", route.ip, ECHO_PORT)
+    before = list(map(resident_bytes, route.pids))
+    flows = options.idle_flows
+    with running(route.client, options.load, "hold", route.ip, ECHO_PORT, flows):
+        settle(route)
+        growth = max(resident_bytes(pid) - start for pid, start in zip(route.pids, before))
+    yield Figure(f"memory per idle flow, at {flows}", "KiB", False), growth / flows / 1024
+
+
+def bulk(flows):
+    def measure(route, options):
+        report = run_load(route, options, "bulk", SINK_PORT, flows)
+        gigabytes = report["bytes"] / 1e9
+        label = "1 flow" if flows == 1 else f"{flows} flows"
+        yield Figure(f"bulk, {label}", "Gbit/s", True), 8 * gigabytes / report["seconds"]
+        if route.pids:
+            yield Figure(f"proxy CPU per GB, {label}", "s", False), report["cpu_s"] / gigabytes
+
+    return measure
+
+
+def latency(route, options):
+    report = run_load(route, options, "echo", ECHO_PORT, 1)
+    yield Figure("1 KiB echo, p50", "µs", False), report["p50_us"]
+    yield Figure("1 KiB echo, p99", "µs", False), report["p99_us"]
+
+
+def latency_beside_bulk(route, options):
+    with running(route.client, options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 60):
+        report = run_load(route, options, "echo", ECHO_PORT, 1)
+    yield Figure("echo p99 beside bulk", "µs", False), report["p99_us"]
+
+
+def rate(mode, flows, name, each):
+    def measure(route, options):
+        report = run_load(route, options, mode, ECHO_PORT, flows)
+        yield Figure(name, "1/s", True), report["count"] / report["seconds"]
+        if route.pids:
+            figure = Figure(f"proxy CPU per {each}", "µs", False)
+            yield figure, 1e6 * report["cpu_s"] / report["count"]
+
+    return measure
+
+
+# In running order.
+MEASURES = {
+    "memory": memory,
+    "bulk1": bulk(1),
+    "bulk8": bulk(8),
+    "latency": latency,
+    "echoes": rate("echo", 64, "echoes, 64 flows", "echo"),
+    "connections": rate("connect", 16, "new connections, 16 at a time", "connection"),
+    "mixed": latency_beside_bulk,
+}
