@@ -19,7 +19,9 @@ struct test_cert_spec {
     const char *uris[3];
     size_t first_uri_length; /* if it holds a NUL */
     const char *usage;       /* extended key usage, such as "serverAuth" */
-    bool rsa;
+    int rsa_bits;
+    EVP_PKEY *key; /* to use in place of a new one */
+    bool sha1;
     long start_s; /* both from now */
     long expiry_s;
 };
@@ -34,3 +36,5 @@ const struct credential *test_credential_of(const struct test_cert *leaf,
                                             const struct test_cert *root);
 /* Appends a PEM revocation list of `issuer` that names `revoked`. */
 void test_crl(const struct test_cert *issuer, const struct test_cert *revoked, struct buffer *out);
+/* Appends the contents of the memory BIO, and frees it. */
+void test_take_text(BIO *bio, struct buffer *out);

@@ -1,0 +1,37 @@
+/* Facts about one X.509 certificate, and the compact form in which chains are kept. */
+#pragma once
+
+#include "base/error.h"
+
+#include <openssl/pool.h>
+#include <openssl/x509.h>
+
+/* The SPIFFE identities among a certificate's subject alternative names, in order, as names. */
+struct identities {
+    const char **names;
+    size_t count;
+};
+
+/* Fills the zeroed `out`. Fails if there is no identity, or if any name has a NUL or a byte outside
+ * ASCII. The message is a predicate: "has no ...". Free `out` whatever the result. */
+bool certificate_identities(const X509 *certificate, struct identities *out, struct error *error);
+/* False when out of memory. */
+bool identities_add(struct identities *identities, const char *text);
+void identities_free(struct identities *identities);
+
+/* By the wall clock; 0 if the date is malformed. */
+int64_t certificate_start_ms(const X509 *certificate);
+int64_t certificate_expiry_ms(const X509 *certificate);
+/* False for RSA under 2048 bits, and for keys that TLS 1.3 cannot sign with. */
+bool certificate_key_is_strong(X509 *certificate);
+
+/* Chains are kept as DER in one pool, so that a thousand tunnels from one peer share its bytes. */
+CRYPTO_BUFFER_POOL *certificate_pool(void);
+/* Both are false when out of memory. */
+bool chain_add_bytes(STACK_OF(CRYPTO_BUFFER) *chain, const uint8_t *der, size_t length);
+bool chain_add(STACK_OF(CRYPTO_BUFFER) *chain, X509 *certificate);
+bool chain_equal(const STACK_OF(CRYPTO_BUFFER) *one, const STACK_OF(CRYPTO_BUFFER) *other);
+/* For sk_X509_pop_free. NULL if a certificate is malformed or memory ran out. */
+STACK_OF(X509) *chain_parse(const STACK_OF(CRYPTO_BUFFER) *chain);
+/* Takes NULL. */
+void chain_free(STACK_OF(CRYPTO_BUFFER) *chain);

@@ -1,0 +1,18 @@
+/* Sets of trust anchors. A node's credentials nearly all have the same, so equal sets are one. */
+#pragma once
+
+#include <openssl/pool.h>
+#include <openssl/x509.h>
+#include <sys/queue.h>
+
+struct trust {
+    STACK_OF(CRYPTO_BUFFER) *roots;
+    X509_STORE *store;
+    unsigned references;
+    LIST_ENTRY(trust) link;
+};
+
+/* From any thread. NULL when out of memory. */
+struct trust *trust_acquire(const STACK_OF(X509) *roots);
+/* Takes NULL. */
+void trust_release(struct trust *trust);
