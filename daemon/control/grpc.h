@@ -30,13 +30,14 @@ enum grpc_code {
 struct grpc_status {
     enum grpc_code code;
     bool connected;     /* false if the call never reached a server */
+    bool lost;          /* the connection ended under the call */
     struct error error; /* unless GRPC_OK: the code's name and the cause */
 };
 
 struct grpc_channel;
 struct grpc_call;
 
-/* NULL if the settings are wrong. A channel lasts as long as the process. */
+/* NULL if the settings are wrong. There is one channel for each server, and it lasts for good. */
 struct grpc_channel *grpc_channel_new(enum grpc_server server, struct error *error);
 
 /* `response` is NULL unless the code is GRPC_OK, and is freed on return. The call is gone. */

@@ -11,8 +11,10 @@ struct zds_statistics {
 };
 extern struct zds_statistics zds_statistics;
 
-/* Connects, and reconnects until zds_stop. It keeps BLOCKER_PODS up to date. */
-bool zds_start(struct error *error);
+/* Checks the settings. From now on BLOCKER_PODS is kept up to date. */
+bool zds_prepare(struct error *error);
+/* Connects, and reconnects until zds_stop. */
+void zds_start(void);
 /* Hangs up and forgets the pending pods. Served pods stay. */
 void zds_stop(void);
 /* Hangs up and dials again, to become istio-cni's latest connection, which gets the new pods. */
