@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("testbed")
 
 from testbed.grid import Grid  # noqa: E402
+from testbed.istio import Istio  # noqa: E402
 
 
 @pytest.fixture
@@ -33,6 +34,12 @@ def pair(grid):
     app = server.serve(8080)
     grid.start()
     return SimpleNamespace(n1=n1, n2=n2, client=client, server=server, peer=peer, app=app)
+
+
+@pytest.fixture
+def istio(grid):
+    """A stand-in istiod for the grid. Its `start` takes the place of the grid's."""
+    return Istio(grid)
 
 
 @pytest.hookimpl(hookwrapper=True)
