@@ -25,3 +25,7 @@ struct byte_counts {
     uint64_t sent;
     uint64_t received;
 };
+
+/* Names, or NULL if unknown. The source has one only under mutual TLS. */
+const char *flow_facts_source_identity(const struct flow_facts *facts);
+const char *flow_facts_destination_identity(const struct flow_facts *facts);

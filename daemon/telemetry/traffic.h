@@ -2,6 +2,7 @@
 #pragma once
 
 #include "telemetry/flow_facts.h"
+#include "telemetry/page.h"
 
 struct traffic_series;
 
@@ -12,3 +13,6 @@ struct traffic_series *traffic_open(const struct flow_facts *facts, bool inherit
 struct byte_counts *traffic_bytes(struct traffic_series *series);
 /* Counts the connection as closed and, for a reason that is a failure, as failed. */
 void traffic_close(struct traffic_series *series, enum reason reason);
+
+/* Adds the totals, as of the last series_refresh. For the control thread. */
+void traffic_write(struct page *page);

@@ -1,0 +1,270 @@
+#include "telemetry/series.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "io/worker.h"
+#include "telemetry/counters.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+struct key {
+    uintptr_t kind;
+    struct labels labels;
+};
+
+struct series {
+    struct key key;
+    UT_hash_handle hh;
+    atomic_uint tallies; /* grows only under the lock */
+    /* The rest is the control thread's, which lends it to one worker at a time. */
+    LIST_ENTRY(series) link;
+    bool listed;
+    union counts totals;
+    struct subjects subjects;
+    int64_t used_ms;
+};
+
+struct tally {
+    union counts counts;
+    struct series *series;
+    struct subjects subjects; /* the latest ones */
+    size_t users;
+    UT_hash_handle hh;
+};
+
+/* Taken when a worker first counts for a series since the last collection, and to remove one. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct series *all_series;
+/* Those that were collected at least once. The control thread reads them without the lock. */
+static LIST_HEAD(, series) listed[SERIES_KIND_COUNT];
+static size_t listed_count[SERIES_KIND_COUNT];
+
+static _Thread_local struct tally *own_tallies;
+static _Thread_local struct tally overflow;
+
+static unsigned hash_key(const struct key *key)
+{
+    uint64_t hash = key->kind;
+    for (enum label label = 0; label < LABEL_COUNT; label++)
+        hash = ((hash << 23 | hash >> 41) ^ (uintptr_t)key->labels.values[label]) *
+               0x9e3779b97f4a7c15U;
+    return (unsigned)(hash >> 32);
+}
+
+static void subjects_set(struct subjects *held, const struct subjects *wanted)
+{
+    if (memcmp(held, wanted, sizeof *held) == 0)
+        return;
+    struct subjects old = *held;
+    *held = (struct subjects){workload_ref(wanted->source), workload_ref(wanted->destination),
+                              service_ref(wanted->service)};
+    workload_unref(old.source);
+    workload_unref(old.destination);
+    service_unref(old.service);
+}
+
+static struct series *add_series(const struct key *key, unsigned hash)
+{
+    if (HASH_COUNT(all_series) >= settings.metrics_max_series)
+        return NULL;
+    struct series *series = calloc(1, sizeof *series);
+    if (!series)
+        return NULL;
+    series->key = *key;
+    HASH_ADD_BYHASHVALUE(hh, all_series, key, sizeof *key, hash, series);
+    if (!series->hh.tbl) {
+        free(series);
+        return NULL;
+    }
+    labels_ref(&key->labels);
+    return series;
+}
+
+static struct tally *add_tally(const struct key *key, unsigned hash)
+{
+    struct tally *tally = calloc(1, sizeof *tally);
+    if (!tally)
+        return NULL;
+    /* The tally joins the table first: a series is listed, and so ever freed, through a tally. */
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, own_tallies, key, sizeof *key, hash, tally);
+    if (!tally->hh.tbl) {
+        free(tally);
+        return NULL;
+    }
+    pthread_mutex_lock(&lock);
+    HASH_FIND_BYHASHVALUE(hh, all_series, key, sizeof *key, hash, tally->series);
+    if (!tally->series)
+        tally->series = add_series(key, hash);
+    if (tally->series)
+        tally->series->tallies++;
+    pthread_mutex_unlock(&lock);
+    if (!tally->series) {
+        HASH_DEL(own_tallies, tally);
+        free(tally);
+        return NULL;
+    }
+    tally->hh.key = &tally->series->key;
+    return tally;
+}
+
+union counts *series_acquire(enum series_kind kind, const struct labels *labels,
+                             const struct subjects *subjects)
+{
+    struct key key = {kind, *labels};
+    unsigned hash = hash_key(&key);
+    struct tally *tally;
+    HASH_FIND_BYHASHVALUE(hh, own_tallies, &key, sizeof key, hash, tally);
+    if (!tally)
+        tally = add_tally(&key, hash);
+    if (tally) {
+        subjects_set(&tally->subjects, subjects);
+    } else {
+        tally = &overflow;
+        counters[COUNTER_SERIES_OVERFLOW]++;
+    }
+    tally->users++;
+    return &tally->counts;
+}
+
+void series_release(union counts *counts)
+{
+    CONTAINER_OF(counts, struct tally, counts)->users--;
+}
+
+void series_collect_own(int64_t now_ms)
+{
+    struct tally *tally;
+    struct tally *next;
+    HASH_ITER (hh, own_tallies, tally, next) {
+        struct series *series = tally->series;
+        if (!series->listed) {
+            series->listed = true;
+            LIST_INSERT_HEAD(&listed[series->key.kind], series, link);
+            listed_count[series->key.kind]++;
+        }
+        for (size_t i = 0; i < ARRAY_LENGTH(series->totals.all); i++)
+            series->totals.all[i] += tally->counts.all[i];
+        tally->counts = (union counts){0};
+        series->used_ms = now_ms;
+        subjects_set(&series->subjects, &tally->subjects);
+        if (tally->users == 0) {
+            HASH_DEL(own_tallies, tally);
+            subjects_set(&tally->subjects, &(struct subjects){0});
+            series->tallies--;
+            free(tally);
+        }
+    }
+}
+
+static bool subjects_remain(const struct subjects *subjects)
+{
+    const struct mesh *mesh = mesh_lock();
+    bool remain = (!subjects->source || mesh_has_workload(mesh, subjects->source)) &&
+                  (!subjects->destination || mesh_has_workload(mesh, subjects->destination)) &&
+                  (!subjects->service || mesh_has_service(mesh, subjects->service));
+    mesh_unlock();
+    return remain;
+}
+
+static bool remove_if_unused(struct series *series)
+{
+    pthread_mutex_lock(&lock);
+    bool unused = series->tallies == 0;
+    if (unused)
+        HASH_DEL(all_series, series);
+    pthread_mutex_unlock(&lock);
+    if (!unused)
+        return false;
+    LIST_REMOVE(series, link);
+    listed_count[series->key.kind]--;
+    labels_unref(&series->key.labels);
+    subjects_set(&series->subjects, &(struct subjects){0});
+    free(series);
+    return true;
+}
+
+void series_expire(int64_t now_ms)
+{
+    size_t removed = 0;
+    for (enum series_kind kind = 0; kind < SERIES_KIND_COUNT; kind++) {
+        struct series *next;
+        for (struct series *series = LIST_FIRST(&listed[kind]); series; series = next) {
+            next = LIST_NEXT(series, link);
+            if (now_ms - series->used_ms >= settings.metrics_expiry_ms &&
+                !subjects_remain(&series->subjects))
+                removed += remove_if_unused(series);
+        }
+    }
+    /* The allocator keeps freed pages unless it is asked, which is worth it for many. */
+    if (removed >= 256)
+        malloc_trim(0);
+}
+
+size_t series_count(void)
+{
+    pthread_mutex_lock(&lock);
+    size_t count = HASH_COUNT(all_series);
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+static void collect_on_worker(void *now_ms)
+{
+    series_collect_own(*(int64_t *)now_ms);
+}
+
+void series_refresh(void)
+{
+    if (series_count() == 0)
+        return;
+    int64_t now_ms = clock_monotonic_ms();
+    workers_call(collect_on_worker, &now_ms);
+    series_expire(now_ms);
+}
+
+static void on_refresh_due(struct ev_loop *loop UNUSED, ev_timer *timer UNUSED, int events UNUSED)
+{
+    series_refresh();
+}
+
+bool series_start(struct error *error)
+{
+    static ev_timer timer;
+    if (!labels_drop(settings.metrics_dropped_labels, error))
+        return error_prefix(error, "METRICS_DROPPED_LABELS");
+    /* Series must also expire on a node that nobody scrapes. */
+    double period = clock_seconds(MAX(settings.metrics_expiry_ms / 2, 1000));
+    ev_timer_init(&timer, on_refresh_due, period, period);
+    ev_timer_start(worker_loop(), &timer);
+    return true;
+}
+
+size_t series_rows(enum series_kind kind, struct series_row **rows, bool *failed)
+{
+    *rows = calloc(listed_count[kind] + 1, sizeof **rows);
+    if (!*rows) {
+        *failed = true;
+        return 0;
+    }
+    struct series_row *row = *rows;
+    struct series *series;
+    LIST_FOREACH (series, &listed[kind], link) {
+        row->labels = &series->key.labels;
+        row->totals = &series->totals;
+        labels_format(row->labels, &row->text);
+        row++;
+    }
+    return listed_count[kind];
+}
+
+void series_rows_free(struct series_row *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        buffer_free(&rows[i].text);
+    free(rows);
+}
