@@ -37,6 +37,10 @@ SETTING(SWITCH, dns_enabled, true, "dnsEnabled", "ISTIO_META_DNS_CAPTURE",
         "Serve DNS in each pod", .off_with_file = true, .any_case = true)
 SETTING(LISTENER, dns_address, "localhost:15053", "dnsAddress", "ISTIO_META_DNS_PROXY_ADDR",
         "Where the DNS proxy listens in each pod")
+SETTING(PATH, resolv_conf_path, "/etc/resolv.conf", "resolvConf", "HBONED_RESOLV_CONF",
+        "The file that lists the name servers")
+SETTING(DURATION, dns_timeout_ms, 4000, "dnsTimeout", "HBONED_DNS_TIMEOUT",
+        "How long the name servers may take", .least = 10, .most = 60000)
 SETTING(TEXT, preferred_service_namespace, "", "preferredServiceNamespace",
         "PREFERED_SERVICE_NAMESPACE", "Breaks the tie when services share a hostname")
 
@@ -105,6 +109,12 @@ SETTING(LISTENER, stats_address, "[::]:15020", "statsAddress", "HBONED_STATS_ADD
         "Serves /metrics", .off_with_file = true)
 SETTING(LISTENER, readiness_address, "[::]:15021", "readinessAddress", "HBONED_READINESS_ADDRESS",
         "Serves /healthz/ready", .off_with_file = true)
+SETTING(NUMBER, metrics_max_series, 10000, "metricsMaxSeries", "HBONED_METRICS_MAX_SERIES",
+        "The most sets of workload labels that are counted at once", .most = 1000000)
+SETTING(DURATION, metrics_expiry_ms, 600000, "metricsExpiry", "HBONED_METRICS_EXPIRY",
+        "How long the unused series of a deleted workload or service stay listed", .least = 1)
+SETTING(TEXT, metrics_dropped_labels, "", "metricsDroppedLabels", "HBONED_METRICS_DROPPED_LABELS",
+        "Labels to leave out of the metrics, with commas between them")
 
 SECTION("Istio")
 SETTING(SERVER, xds_address, "localhost:15012", "xdsAddress", "XDS_ADDRESS",

@@ -7,5 +7,5 @@ struct dns_server;
 
 /* Answers on the pod's DNS listeners, which stay the pod's. NULL when out of memory. */
 struct dns_server *dns_server_start(struct pod *pod);
-/* Stops using the listeners at once. Queries under way may still be answered. Takes NULL. */
+/* Stops using the listeners at once, and drops the queries under way. Takes NULL. */
 void dns_server_stop(struct dns_server *server);

@@ -5,7 +5,6 @@
 #include "io/worker.h"
 #include "telemetry/counters.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -190,19 +189,15 @@ static bool remove_if_unused(struct series *series)
 
 void series_expire(int64_t now_ms)
 {
-    size_t removed = 0;
     for (enum series_kind kind = 0; kind < SERIES_KIND_COUNT; kind++) {
         struct series *next;
         for (struct series *series = LIST_FIRST(&listed[kind]); series; series = next) {
             next = LIST_NEXT(series, link);
             if (now_ms - series->used_ms >= settings.metrics_expiry_ms &&
                 !subjects_remain(&series->subjects))
-                removed += remove_if_unused(series);
+                remove_if_unused(series);
         }
     }
-    /* The allocator keeps freed pages unless it is asked, which is worth it for many. */
-    if (removed >= 256)
-        malloc_trim(0);
 }
 
 size_t series_count(void)
@@ -236,7 +231,7 @@ bool series_start(struct error *error)
 {
     static ev_timer timer;
     if (!labels_drop(settings.metrics_dropped_labels, error))
-        return error_prefix(error, "METRICS_DROPPED_LABELS");
+        return error_prefix(error, "metricsDroppedLabels (HBONED_METRICS_DROPPED_LABELS)");
     /* Series must also expire on a node that nobody scrapes. */
     double period = clock_seconds(MAX(settings.metrics_expiry_ms / 2, 1000));
     ev_timer_init(&timer, on_refresh_due, period, period);

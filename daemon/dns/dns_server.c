@@ -1,0 +1,256 @@
+#include "dns/dns_server.h"
+
+#include "dns/dns_message.h"
+#include "dns/dns_query.h"
+#include "dns/dns_stream.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    /* Queries that wait for a name server hold a descriptor each. Past these limits they get
+     * SERVFAIL, while names of the mesh are still answered. */
+    POD_MOST_DATAGRAMS = 256,
+    WORKER_MOST_DATAGRAMS = 2048,
+    POD_ASSURED_DATAGRAMS = 16, /* whatever the worker's other pods do */
+
+    POD_MOST_CONNECTIONS = 64,
+    CONNECTION_IDLE_MS = 5000, /* to send a whole query, or to take a reply */
+    ACCEPT_PAUSE_MS = 100,
+    DATAGRAMS_PER_TURN = 16,
+    LISTENERS = LISTENER_DNS_TCP_V6 - LISTENER_DNS_UDP_V4 + 1,
+};
+
+struct datagram {
+    LIST_ENTRY(datagram) link;
+    struct dns_server *server;
+    struct dns_query *query;
+    int listener;
+    union socket_address client;
+    socklen_t client_length;
+};
+
+/* Takes one query at a time; those that were sent ahead wait in the kernel. */
+struct connection {
+    TAILQ_ENTRY(connection) link;
+    struct dns_server *server;
+    struct dns_query *query;
+    ev_io socket;
+    ev_timer idle;
+    struct buffer input;
+    struct queue output;
+};
+
+struct dns_server {
+    struct pod *pod;
+    ev_io listeners[LISTENERS];
+    ev_timer accept_pause;
+    LIST_HEAD(, datagram) datagrams;
+    TAILQ_HEAD(, connection) connections; /* the one that asked last comes last */
+    size_t datagram_count;
+    size_t connection_count;
+};
+
+static _Thread_local size_t worker_datagram_count;
+
+static void datagram_free(struct datagram *datagram)
+{
+    dns_query_cancel(datagram->query);
+    LIST_REMOVE(datagram, link);
+    datagram->server->datagram_count--;
+    worker_datagram_count--;
+    free(datagram);
+}
+
+static void on_datagram_answered(void *context, const uint8_t *reply, size_t length)
+{
+    struct datagram *datagram = context;
+    datagram->query = NULL;
+    if (reply)
+        sendto(datagram->listener, reply, length, 0, &datagram->client.any,
+               datagram->client_length);
+    datagram_free(datagram);
+}
+
+static void take_datagram(struct dns_server *server, const struct datagram *arrival,
+                          const uint8_t *bytes, size_t length)
+{
+    struct datagram *datagram = malloc(sizeof *datagram);
+    if (!datagram)
+        return;
+    bool may_wait = server->datagram_count < POD_ASSURED_DATAGRAMS ||
+                    (server->datagram_count < POD_MOST_DATAGRAMS &&
+                     worker_datagram_count < WORKER_MOST_DATAGRAMS);
+    *datagram = *arrival;
+    LIST_INSERT_HEAD(&server->datagrams, datagram, link);
+    server->datagram_count++;
+    worker_datagram_count++;
+    datagram->query = dns_query_start(server->pod, bytes, length, false, may_wait,
+                                      on_datagram_answered, datagram);
+    if (!datagram->query)
+        datagram_free(datagram);
+}
+
+static void on_datagrams(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
+        uint8_t bytes[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
+        struct datagram arrival = {.server = watcher->data,
+                                   .listener = watcher->fd,
+                                   .client_length = sizeof arrival.client};
+        ssize_t length = recvfrom(watcher->fd, bytes, sizeof bytes, 0, &arrival.client.any,
+                                  &arrival.client_length);
+        if (length < 0)
+            return;
+        if (dns_is_query(bytes, (size_t)length))
+            take_datagram(watcher->data, &arrival, bytes, (size_t)length);
+    }
+}
+
+static void connection_free(struct connection *connection)
+{
+    dns_query_cancel(connection->query);
+    ev_io_stop(worker_loop(), &connection->socket);
+    ev_timer_stop(worker_loop(), &connection->idle);
+    close(connection->socket.fd);
+    buffer_free(&connection->input);
+    queue_clear(&connection->output);
+    TAILQ_REMOVE(&connection->server->connections, connection, link);
+    connection->server->connection_count--;
+    free(connection);
+}
+
+static void connection_write(struct connection *connection)
+{
+    if (socket_send_queue(connection->socket.fd, &connection->output) < 0)
+        connection_free(connection);
+    else
+        worker_watch(&connection->socket, connection->output.length > 0 ? EV_WRITE : EV_READ);
+}
+
+static void on_connection_answered(void *context, const uint8_t *reply, size_t length)
+{
+    struct connection *connection = context;
+    connection->query = NULL;
+    if (!reply || !dns_stream_queue(&connection->output, reply, length)) {
+        connection_free(connection);
+        return;
+    }
+    worker_start_timer(&connection->idle, CONNECTION_IDLE_MS);
+    connection_write(connection);
+}
+
+static void connection_read(struct connection *connection)
+{
+    struct dns_server *server = connection->server;
+    struct buffer *input = &connection->input;
+    enum dns_stream_result result = dns_stream_read(connection->socket.fd, input);
+    if (result == DNS_STREAM_WAIT)
+        return;
+    if (result == DNS_STREAM_MESSAGE && dns_is_query(input->data, input->length))
+        connection->query = dns_query_start(server->pod, input->data, input->length, true, true,
+                                            on_connection_answered, connection);
+    if (!connection->query) {
+        connection_free(connection);
+        return;
+    }
+    buffer_free(input);
+    worker_watch(&connection->socket, 0);
+    ev_timer_stop(worker_loop(), &connection->idle);
+    TAILQ_REMOVE(&server->connections, connection, link);
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+}
+
+static void on_connection_ready(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
+    if (connection->output.length > 0)
+        connection_write(connection);
+    else
+        connection_read(connection);
+}
+
+static void on_connection_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    connection_free(CONTAINER_OF(timer, struct connection, idle));
+}
+
+static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events);
+
+static void watch_stream_listeners(struct dns_server *server, int events)
+{
+    for (size_t i = 0; i < LISTENERS; i++)
+        if (ev_cb(&server->listeners[i]) == on_connection)
+            worker_watch(&server->listeners[i], events);
+}
+
+static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    watch_stream_listeners(CONTAINER_OF(timer, struct dns_server, accept_pause), EV_READ);
+}
+
+static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct dns_server *server = watcher->data;
+    int fd = socket_accept(watcher->fd, &(struct address){0});
+    if (fd < 0) {
+        /* Out of descriptors, the listener would stay readable and spin the loop. */
+        if (errno != EAGAIN && errno != ECONNABORTED) {
+            watch_stream_listeners(server, 0);
+            worker_start_timer(&server->accept_pause, ACCEPT_PAUSE_MS);
+        }
+        return;
+    }
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        close(fd);
+        return;
+    }
+    /* RFC 7766 section 6.2.3: a server under load may close connections, and clients ask again. */
+    if (server->connection_count == POD_MOST_CONNECTIONS)
+        connection_free(TAILQ_FIRST(&server->connections));
+    connection->server = server;
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    server->connection_count++;
+    ev_io_init(&connection->socket, on_connection_ready, fd, 0);
+    ev_init(&connection->idle, on_connection_idle);
+    worker_watch(&connection->socket, EV_READ);
+    worker_start_timer(&connection->idle, CONNECTION_IDLE_MS);
+}
+
+struct dns_server *dns_server_start(struct pod *pod)
+{
+    struct dns_server *server = calloc(1, sizeof *server);
+    if (!server)
+        return NULL;
+    server->pod = pod_ref(pod);
+    TAILQ_INIT(&server->connections);
+    ev_init(&server->accept_pause, on_pause_over);
+    for (size_t i = 0; i < LISTENERS; i++) {
+        enum pod_listener which = LISTENER_DNS_UDP_V4 + i;
+        if (pod->listeners[which] < 0)
+            continue;
+        bool udp = which == LISTENER_DNS_UDP_V4 || which == LISTENER_DNS_UDP_V6;
+        ev_io *watcher = &server->listeners[i];
+        ev_io_init(watcher, udp ? on_datagrams : on_connection, pod->listeners[which], 0);
+        watcher->data = server;
+        worker_watch(watcher, EV_READ);
+    }
+    return server;
+}
+
+void dns_server_stop(struct dns_server *server)
+{
+    if (!server)
+        return;
+    for (size_t i = 0; i < LISTENERS; i++)
+        ev_io_stop(worker_loop(), &server->listeners[i]);
+    ev_timer_stop(worker_loop(), &server->accept_pause);
+    while (!LIST_EMPTY(&server->datagrams))
+        datagram_free(LIST_FIRST(&server->datagrams));
+    while (!TAILQ_EMPTY(&server->connections))
+        connection_free(TAILQ_FIRST(&server->connections));
+    pod_unref(server->pod);
+    free(server);
+}

@@ -1,0 +1,133 @@
+#include "dns/host_cache.h"
+
+#include "base/settings.h"
+#include "dns/ares_loop.h"
+
+#include <stdlib.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+enum {
+    MOST_HOSTS = 4096,
+    MOST_SEARCHES = 512,
+    /* The least also holds for failures, so that a burst of connections makes one search. */
+    LEAST_TTL_S = 1,
+    MOST_TTL_S = 300,
+};
+
+struct host {
+    UT_hash_handle hh;
+    LIST_HEAD(, host_waiter) waiters;
+    bool searching;
+    int64_t expiry_ms;
+    struct host_answer answer;
+    char name[];
+};
+
+static _Thread_local struct host *hosts; /* in the order in which their searches began */
+static _Thread_local size_t searches;
+
+void host_cache_cancel(struct host_waiter *waiter)
+{
+    if (waiter->waiting)
+        LIST_REMOVE(waiter, link);
+    waiter->waiting = false;
+}
+
+/* Returns how long the addresses hold. Neither family may crowd out the other. */
+static int take_addresses(const struct ares_addrinfo *found, struct host_answer *answer)
+{
+    int ttl_s = MOST_TTL_S;
+    size_t taken[2] = {0};
+    for (const struct ares_addrinfo_cname *cname = found->cnames; cname; cname = cname->next)
+        ttl_s = MIN(ttl_s, cname->ttl);
+    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
+        union socket_address address;
+        memcpy(&address, node->ai_addr, MIN(node->ai_addrlen, sizeof address));
+        if (taken[node->ai_family == AF_INET]++ < RESOLVER_MOST_ADDRESSES / 2)
+            answer->ips[answer->count++] = address_from_socket(&address).ip;
+        ttl_s = MIN(ttl_s, node->ai_ttl);
+    }
+    return answer->count > 0 ? ttl_s : 0;
+}
+
+static void on_found(void *context, int status, UNUSED int timeouts, struct ares_addrinfo *found)
+{
+    struct host *host = context;
+    host->answer.failure = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+    int ttl_s = 0;
+    if (found) {
+        ttl_s = take_addresses(found, &host->answer);
+        ares_freeaddrinfo(found);
+    }
+    host->expiry_ms = worker_now_ms() + 1000 * (int64_t)MAX(ttl_s, LEAST_TTL_S);
+    host->searching = false;
+    searches--;
+    while (!LIST_EMPTY(&host->waiters)) {
+        struct host_waiter *waiter = LIST_FIRST(&host->waiters);
+        host_cache_cancel(waiter);
+        waiter->on_answer(waiter, &host->answer);
+    }
+}
+
+static void forget(struct host *host)
+{
+    HASH_DEL(hosts, host);
+    free(host);
+}
+
+static struct host *add_host(const char *name)
+{
+    if (HASH_COUNT(hosts) >= MOST_HOSTS) {
+        struct host *oldest = hosts;
+        while (oldest->searching)
+            oldest = oldest->hh.next;
+        forget(oldest);
+    }
+    size_t length = strlen(name);
+    struct host *host = calloc(1, sizeof *host + length + 1);
+    if (!host)
+        return NULL;
+    memcpy(host->name, name, length);
+    HASH_ADD_KEYPTR(hh, hosts, host->name, length, host);
+    if (!host->hh.tbl) {
+        free(host);
+        return NULL;
+    }
+    return host;
+}
+
+static void wait_for(struct host *host, struct host_waiter *waiter)
+{
+    LIST_INSERT_HEAD(&host->waiters, waiter, link);
+    waiter->waiting = true;
+}
+
+static void search(const char *name, struct host_waiter *waiter)
+{
+    struct host *host = searches < MOST_SEARCHES ? add_host(name) : NULL;
+    if (!host) {
+        waiter->on_answer(waiter, &(struct host_answer){.failure = "too many lookups at once"});
+        return;
+    }
+    host->searching = true;
+    searches++;
+    wait_for(host, waiter);
+    ares_loop_search(name, settings.ipv6_enabled ? AF_UNSPEC : AF_INET, on_found, host);
+}
+
+void host_cache_find(const char *hostname, struct host_waiter *waiter)
+{
+    struct host *host;
+    HASH_FIND_STR(hosts, hostname, host);
+    if (host && host->searching) {
+        wait_for(host, waiter);
+    } else if (host && worker_now_ms() < host->expiry_ms) {
+        waiter->on_answer(waiter, &host->answer);
+    } else {
+        if (host)
+            forget(host);
+        search(hostname, waiter);
+    }
+}

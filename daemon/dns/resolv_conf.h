@@ -1,0 +1,24 @@
+/* The daemon's resolv.conf, as c-ares reads it. */
+#pragma once
+
+#include "base/address.h"
+
+#include <sys/select.h> /* for ares.h */
+
+#include <ares.h>
+
+enum {
+    RESOLV_CONF_MOST_SERVERS = 3, /* as in libc */
+};
+
+struct resolv_conf {
+    struct address servers[RESOLV_CONF_MOST_SERVERS];
+    size_t server_count; /* at least 1 */
+    const char *const *search_domains;
+    size_t search_domain_count;
+};
+
+/* Read on first use, and constant from then on. NULL if that failed; the next call tries again. */
+const struct resolv_conf *resolv_conf_get(void);
+/* ares_init_options, on the file as it is now. */
+int resolv_conf_open_channel(ares_channel *channel, struct ares_options *options, int mask);
