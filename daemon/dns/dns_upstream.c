@@ -139,7 +139,8 @@ static void fail_attempt(struct dns_upstream *upstream, const char *cause)
 
 static bool matches(const struct dns_upstream *upstream, const uint8_t *reply, size_t length)
 {
-    return dns_reply_matches(upstream->question, (uint16_t)ns_get16(upstream->query), reply, length);
+    return dns_reply_matches(upstream->question, (uint16_t)ns_get16(upstream->query), reply,
+                             length);
 }
 
 static void read_datagram(struct dns_upstream *upstream)

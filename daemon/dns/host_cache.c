@@ -1,12 +1,10 @@
 #include "dns/host_cache.h"
 
+#include "base/hash_index.h"
 #include "base/settings.h"
 #include "dns/ares_loop.h"
 
 #include <stdlib.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
 
 enum {
     MOST_HOSTS = 4096,
@@ -17,7 +15,7 @@ enum {
 };
 
 struct host {
-    UT_hash_handle hh;
+    TAILQ_ENTRY(host) link; /* once its search is over */
     LIST_HEAD(, host_waiter) waiters;
     bool searching;
     int64_t expiry_ms;
@@ -25,7 +23,8 @@ struct host {
     char name[];
 };
 
-static _Thread_local struct host *hosts; /* in the order in which their searches began */
+static _Thread_local struct hash_index hosts;
+static _Thread_local TAILQ_HEAD(, host) answered; /* oldest first */
 static _Thread_local size_t searches;
 
 void host_cache_cancel(struct host_waiter *waiter)
@@ -64,6 +63,9 @@ static void on_found(void *context, int status, UNUSED int timeouts, struct ares
     host->expiry_ms = worker_now_ms() + 1000 * (int64_t)MAX(ttl_s, LEAST_TTL_S);
     host->searching = false;
     searches--;
+    if (TAILQ_EMPTY(&answered))
+        TAILQ_INIT(&answered); /* a thread-local list has no static initializer */
+    TAILQ_INSERT_TAIL(&answered, host, link);
     while (!LIST_EMPTY(&host->waiters)) {
         struct host_waiter *waiter = LIST_FIRST(&host->waiters);
         host_cache_cancel(waiter);
@@ -73,28 +75,31 @@ static void on_found(void *context, int status, UNUSED int timeouts, struct ares
 
 static void forget(struct host *host)
 {
-    HASH_DEL(hosts, host);
+    TAILQ_REMOVE(&answered, host, link);
+    hash_index_remove(&hosts, hash_text(host->name), host);
     free(host);
 }
 
 static struct host *add_host(const char *name)
 {
-    if (HASH_COUNT(hosts) >= MOST_HOSTS) {
-        struct host *oldest = hosts;
-        while (oldest->searching)
-            oldest = oldest->hh.next;
-        forget(oldest);
-    }
-    size_t length = strlen(name);
-    struct host *host = calloc(1, sizeof *host + length + 1);
-    if (!host)
-        return NULL;
-    memcpy(host->name, name, length);
-    HASH_ADD_KEYPTR(hh, hosts, host->name, length, host);
-    if (!host->hh.tbl) {
+    if (hosts.count >= MOST_HOSTS)
+        forget(TAILQ_FIRST(&answered));
+    struct host *host = calloc(1, sizeof *host + strlen(name) + 1);
+    if (!host || !hash_index_add(&hosts, hash_text(name), host)) {
         free(host);
         return NULL;
     }
+    strcpy(host->name, name);
+    return host;
+}
+
+static struct host *find_host(const char *name)
+{
+    uint32_t hash = hash_text(name);
+    struct host *host;
+    for (size_t position = 0; (host = hash_index_find(&hosts, hash, &position));)
+        if (strcmp(host->name, name) == 0)
+            break;
     return host;
 }
 
@@ -119,8 +124,7 @@ static void search(const char *name, struct host_waiter *waiter)
 
 void host_cache_find(const char *hostname, struct host_waiter *waiter)
 {
-    struct host *host;
-    HASH_FIND_STR(hosts, hostname, host);
+    struct host *host = find_host(hostname);
     if (host && host->searching) {
         wait_for(host, waiter);
     } else if (host && worker_now_ms() < host->expiry_ms) {

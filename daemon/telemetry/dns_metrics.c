@@ -14,10 +14,10 @@ static const char *const bound_names[SERIES_DNS_BUCKETS] = {"0.0005", "0.001", "
 static const char *type_name(uint16_t type)
 {
     static const char *const names[] = {
-        [ns_t_a] = "a",       [ns_t_ns] = "ns",   [ns_t_cname] = "cname", [ns_t_soa] = "soa",
-        [ns_t_ptr] = "ptr",   [ns_t_mx] = "mx",   [ns_t_txt] = "txt",     [ns_t_aaaa] = "aaaa",
-        [ns_t_srv] = "srv",   [ns_t_ds] = "ds",   [ns_t_naptr] = "naptr", [64] = "svcb",
-        [65] = "https",       [ns_t_any] = "any", [ns_t_caa] = "caa",
+        [ns_t_a] = "a",     [ns_t_ns] = "ns",   [ns_t_cname] = "cname", [ns_t_soa] = "soa",
+        [ns_t_ptr] = "ptr", [ns_t_mx] = "mx",   [ns_t_txt] = "txt",     [ns_t_aaaa] = "aaaa",
+        [ns_t_srv] = "srv", [ns_t_ds] = "ds",   [ns_t_naptr] = "naptr", [64] = "svcb",
+        [65] = "https",     [ns_t_any] = "any", [ns_t_caa] = "caa",
     };
     return type < ARRAY_LENGTH(names) ? names[type] : NULL;
 }
@@ -31,7 +31,8 @@ struct dns_series *dns_metrics_open(const struct workload *source, uint16_t type
                source ? source->labels.canonical_name : NULL);
     labels_set(&labels, LABEL_SOURCE + END_CANONICAL_REVISION,
                source ? source->labels.canonical_revision : NULL);
-    union counts *counts = series_acquire(SERIES_DNS, &labels, &(struct subjects){.source = source});
+    union counts *counts =
+        series_acquire(SERIES_DNS, &labels, &(struct subjects){.source = source});
     counts->dns.requests++;
     return (struct dns_series *)counts;
 }

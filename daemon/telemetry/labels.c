@@ -65,7 +65,8 @@ void labels_set(struct labels *labels, enum label label, const char *value)
 void labels_set_end(struct labels *labels, enum label end, const struct workload *workload,
                     const char *identity)
 {
-    const struct workload_labels *from = workload ? &workload->labels : &(struct workload_labels){0};
+    const struct workload_labels *from =
+        workload ? &workload->labels : &(struct workload_labels){0};
     labels_set(labels, end + END_WORKLOAD, from->workload_name);
     labels_set(labels, end + END_CANONICAL_SERVICE, from->canonical_name);
     labels_set(labels, end + END_CANONICAL_REVISION, from->canonical_revision);

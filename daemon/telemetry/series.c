@@ -1,15 +1,14 @@
 #include "telemetry/series.h"
 
 #include "base/clock.h"
+#include "base/hash_index.h"
 #include "base/settings.h"
 #include "io/worker.h"
 #include "telemetry/counters.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include <stdlib.h>
 
 struct key {
     uintptr_t kind;
@@ -18,7 +17,7 @@ struct key {
 
 struct series {
     struct key key;
-    UT_hash_handle hh;
+    uint32_t hash;
     atomic_uint tallies; /* grows only under the lock */
     /* The rest is the control thread's, which lends it to one worker at a time. */
     LIST_ENTRY(series) link;
@@ -33,27 +32,19 @@ struct tally {
     struct series *series;
     struct subjects subjects; /* the latest ones */
     size_t users;
-    UT_hash_handle hh;
+    LIST_ENTRY(tally) link;
 };
 
 /* Taken when a worker first counts for a series since the last collection, and to remove one. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct series *all_series;
+static struct hash_index all_series;
 /* Those that were collected at least once. The control thread reads them without the lock. */
 static LIST_HEAD(, series) listed[SERIES_KIND_COUNT];
 static size_t listed_count[SERIES_KIND_COUNT];
 
-static _Thread_local struct tally *own_tallies;
+static _Thread_local struct hash_index own_index;
+static _Thread_local LIST_HEAD(, tally) own_tallies;
 static _Thread_local struct tally overflow;
-
-static unsigned hash_key(const struct key *key)
-{
-    uint64_t hash = key->kind;
-    for (enum label label = 0; label < LABEL_COUNT; label++)
-        hash = ((hash << 23 | hash >> 41) ^ (uintptr_t)key->labels.values[label]) *
-               0x9e3779b97f4a7c15U;
-    return (unsigned)(hash >> 32);
-}
 
 static void subjects_set(struct subjects *held, const struct subjects *wanted)
 {
@@ -67,59 +58,54 @@ static void subjects_set(struct subjects *held, const struct subjects *wanted)
     service_unref(old.service);
 }
 
-static struct series *add_series(const struct key *key, unsigned hash)
+static struct series *find_or_add_series(const struct key *key, uint32_t hash)
 {
-    if (HASH_COUNT(all_series) >= settings.metrics_max_series)
+    struct series *series;
+    for (size_t position = 0; (series = hash_index_find(&all_series, hash, &position));)
+        if (memcmp(&series->key, key, sizeof *key) == 0)
+            return series;
+    if (all_series.count >= settings.metrics_max_series)
         return NULL;
-    struct series *series = calloc(1, sizeof *series);
-    if (!series)
-        return NULL;
-    series->key = *key;
-    HASH_ADD_BYHASHVALUE(hh, all_series, key, sizeof *key, hash, series);
-    if (!series->hh.tbl) {
+    series = calloc(1, sizeof *series);
+    if (!series || !hash_index_add(&all_series, hash, series)) {
         free(series);
         return NULL;
     }
+    series->key = *key;
+    series->hash = hash;
     labels_ref(&key->labels);
     return series;
 }
 
-static struct tally *add_tally(const struct key *key, unsigned hash)
+static struct tally *find_or_add_tally(const struct key *key)
 {
-    struct tally *tally = calloc(1, sizeof *tally);
-    if (!tally)
-        return NULL;
-    /* The tally joins the table first: a series is listed, and so ever freed, through a tally. */
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, own_tallies, key, sizeof *key, hash, tally);
-    if (!tally->hh.tbl) {
-        free(tally);
-        return NULL;
+    uint32_t hash = hash_bytes(key, sizeof *key);
+    struct tally *tally;
+    for (size_t position = 0; (tally = hash_index_find(&own_index, hash, &position));)
+        if (memcmp(&tally->series->key, key, sizeof *key) == 0)
+            return tally;
+    /* The tally comes first, since a series without one would never be listed or freed. */
+    tally = calloc(1, sizeof *tally);
+    if (tally && hash_index_add(&own_index, hash, tally)) {
+        pthread_mutex_lock(&lock);
+        tally->series = find_or_add_series(key, hash);
+        if (tally->series)
+            tally->series->tallies++;
+        pthread_mutex_unlock(&lock);
+        if (tally->series) {
+            LIST_INSERT_HEAD(&own_tallies, tally, link);
+            return tally;
+        }
+        hash_index_remove(&own_index, hash, tally);
     }
-    pthread_mutex_lock(&lock);
-    HASH_FIND_BYHASHVALUE(hh, all_series, key, sizeof *key, hash, tally->series);
-    if (!tally->series)
-        tally->series = add_series(key, hash);
-    if (tally->series)
-        tally->series->tallies++;
-    pthread_mutex_unlock(&lock);
-    if (!tally->series) {
-        HASH_DEL(own_tallies, tally);
-        free(tally);
-        return NULL;
-    }
-    tally->hh.key = &tally->series->key;
-    return tally;
+    free(tally);
+    return NULL;
 }
 
 union counts *series_acquire(enum series_kind kind, const struct labels *labels,
                              const struct subjects *subjects)
 {
-    struct key key = {kind, *labels};
-    unsigned hash = hash_key(&key);
-    struct tally *tally;
-    HASH_FIND_BYHASHVALUE(hh, own_tallies, &key, sizeof key, hash, tally);
-    if (!tally)
-        tally = add_tally(&key, hash);
+    struct tally *tally = find_or_add_tally(&(struct key){kind, *labels});
     if (tally) {
         subjects_set(&tally->subjects, subjects);
     } else {
@@ -137,9 +123,9 @@ void series_release(union counts *counts)
 
 void series_collect_own(int64_t now_ms)
 {
-    struct tally *tally;
     struct tally *next;
-    HASH_ITER (hh, own_tallies, tally, next) {
+    for (struct tally *tally = LIST_FIRST(&own_tallies); tally; tally = next) {
+        next = LIST_NEXT(tally, link);
         struct series *series = tally->series;
         if (!series->listed) {
             series->listed = true;
@@ -152,7 +138,8 @@ void series_collect_own(int64_t now_ms)
         series->used_ms = now_ms;
         subjects_set(&series->subjects, &tally->subjects);
         if (tally->users == 0) {
-            HASH_DEL(own_tallies, tally);
+            LIST_REMOVE(tally, link);
+            hash_index_remove(&own_index, series->hash, tally);
             subjects_set(&tally->subjects, &(struct subjects){0});
             series->tallies--;
             free(tally);
@@ -162,29 +149,25 @@ void series_collect_own(int64_t now_ms)
 
 static bool subjects_remain(const struct subjects *subjects)
 {
-    const struct mesh *mesh = mesh_lock();
-    bool remain = (!subjects->source || mesh_has_workload(mesh, subjects->source)) &&
-                  (!subjects->destination || mesh_has_workload(mesh, subjects->destination)) &&
-                  (!subjects->service || mesh_has_service(mesh, subjects->service));
-    mesh_unlock();
-    return remain;
+    return (!subjects->source || subjects->source->record.held) &&
+           (!subjects->destination || subjects->destination->record.held) &&
+           (!subjects->service || subjects->service->record.held);
 }
 
-static bool remove_if_unused(struct series *series)
+static void remove_if_unused(struct series *series)
 {
     pthread_mutex_lock(&lock);
     bool unused = series->tallies == 0;
     if (unused)
-        HASH_DEL(all_series, series);
+        hash_index_remove(&all_series, series->hash, series);
     pthread_mutex_unlock(&lock);
     if (!unused)
-        return false;
+        return;
     LIST_REMOVE(series, link);
     listed_count[series->key.kind]--;
     labels_unref(&series->key.labels);
     subjects_set(&series->subjects, &(struct subjects){0});
     free(series);
-    return true;
 }
 
 void series_expire(int64_t now_ms)
@@ -203,7 +186,7 @@ void series_expire(int64_t now_ms)
 size_t series_count(void)
 {
     pthread_mutex_lock(&lock);
-    size_t count = HASH_COUNT(all_series);
+    size_t count = all_series.count;
     pthread_mutex_unlock(&lock);
     return count;
 }

@@ -1,0 +1,179 @@
+#include "dns/dns_query.h"
+
+#include "base/clock.h"
+#include "base/dice.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "dns/dns_upstream.h"
+#include "dns/resolv_conf.h"
+#include "mesh/dns_names.h"
+#include "telemetry/dns_metrics.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A new pod can ask before its record has come. That is rare and brief, so its queries poll. */
+    RECORD_POLL_MS = 25
+};
+
+struct dns_query {
+    struct pod *pod;
+    dns_query_done *done;
+    void *context;
+    struct dns_question question;
+    bool may_wait;
+    int64_t start_ms;
+    int64_t forwarded_us;
+    ev_timer turn; /* the first, and any further looks for the pod's record */
+    struct dns_upstream *upstream;
+    struct dns_series *series;
+    uint8_t bytes[];
+};
+
+void dns_query_cancel(struct dns_query *query)
+{
+    if (!query)
+        return;
+    ev_timer_stop(worker_loop(), &query->turn);
+    dns_upstream_cancel(query->upstream);
+    if (query->series)
+        dns_metrics_close(query->series);
+    pod_unref(query->pod);
+    free(query);
+}
+
+static void log_reply(const struct dns_query *query, const uint8_t *reply, const char *outcome)
+{
+    char name[DNS_NAMES_SIZE];
+    LOG_FIELDS(
+        LOG_DEBUG, LOG_DNS, "query complete", LOG_TEXT("src.workload", query->pod->name),
+        LOG_TEXT("src.namespace", query->pod->namespace),
+        LOG_TEXT("name", dns_question_name(&query->question, name, sizeof name) ? name : NULL),
+        LOG_NUMBER("type", query->question.type), LOG_NUMBER("code", dns_reply_code(reply)),
+        LOG_TEXT("outcome", outcome));
+}
+
+static void finish(struct dns_query *query, struct buffer *reply, const char *outcome)
+{
+    dns_query_done *done = query->done;
+    void *context = query->context;
+    if (!reply->failed)
+        log_reply(query, reply->data, outcome);
+    dns_query_cancel(query);
+    done(context, reply->failed ? NULL : reply->data, reply->length);
+    buffer_free(reply);
+}
+
+static void fail(struct dns_query *query, ns_rcode code, const char *outcome)
+{
+    struct buffer reply = {0};
+    dns_write_error(&query->question, code, &reply);
+    finish(query, &reply, outcome);
+}
+
+static void on_upstream_done(void *context, const uint8_t *bytes, size_t length)
+{
+    struct dns_query *query = context;
+    query->upstream = NULL;
+    ns_rcode code = bytes ? dns_reply_code(bytes) : ns_r_servfail;
+    dns_metrics_forwarded(query->series, code != ns_r_noerror && code != ns_r_nxdomain,
+                          clock_read_us(CLOCK_MONOTONIC) - query->forwarded_us);
+    if (!bytes) {
+        fail(query, ns_r_servfail, "no name server replied");
+        return;
+    }
+    struct buffer reply = {0};
+    dns_write_forwarded(&query->question, bytes, length, &reply);
+    finish(query, &reply, "forwarded");
+}
+
+static void forward(struct dns_query *query)
+{
+    if (!query->may_wait) {
+        fail(query, ns_r_servfail, "too many queries at once");
+        return;
+    }
+    query->forwarded_us = clock_read_us(CLOCK_MONOTONIC);
+    query->upstream =
+        dns_upstream_start(&query->pod->place, &query->question, on_upstream_done, query);
+    if (!query->upstream)
+        on_upstream_done(query, NULL, 0);
+}
+
+static bool find_in_mesh(const struct dns_question *question, const struct workload *client,
+                         struct dns_names_answer *answer)
+{
+    char name[DNS_NAMES_SIZE];
+    if (question->class != ns_c_in || (question->type != ns_t_a && question->type != ns_t_aaaa) ||
+        !dns_question_name(question, name, sizeof name))
+        return false;
+    struct dns_names_query search = {
+        .client = client, .name = name, .v4 = question->type == ns_t_a, .dice = dice_roll()};
+    /* A dedicated proxy shares its resolv.conf with its workload. */
+    const struct resolv_conf *conf = settings.dedicated ? resolv_conf_get() : NULL;
+    if (conf) {
+        search.search_domains = conf->search_domains;
+        search.search_domain_count = conf->search_domain_count;
+    }
+    bool found = dns_names_find(mesh_lock(), &search, answer);
+    mesh_unlock();
+    return found;
+}
+
+static void answer_for(struct dns_query *query, const struct workload *client)
+{
+    struct dns_names_answer answer;
+    if (!find_in_mesh(&query->question, client, &answer)) {
+        forward(query);
+        return;
+    }
+    struct buffer reply = {0};
+    dns_write_addresses(&query->question, *answer.alias ? answer.alias : NULL, answer.addresses,
+                        answer.count, &reply);
+    finish(query, &reply, "answered from the mesh");
+}
+
+static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct dns_query *query = CONTAINER_OF(timer, struct dns_query, turn);
+    struct dns_question *question = &query->question;
+    const struct pod *pod = query->pod;
+    ns_rcode fault =
+        dns_read_query(query->bytes, question->query_length, question->over_tcp, question);
+    const struct workload *client =
+        workload_ref(mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account));
+    mesh_unlock();
+    if (fault == ns_r_noerror && !client && query->may_wait &&
+        worker_now_ms() - query->start_ms < settings.workload_wait_ms) {
+        worker_start_timer(timer, RECORD_POLL_MS);
+        return;
+    }
+    query->series = dns_metrics_open(client, question->type, question->over_tcp);
+    if (fault != ns_r_noerror)
+        fail(query, fault, "malformed or unsupported");
+    else if (!client)
+        fail(query, ns_r_servfail, "the pod's workload is not in the mesh");
+    else
+        answer_for(query, client);
+    workload_unref(client);
+}
+
+struct dns_query *dns_query_start(struct pod *pod, const uint8_t *bytes, size_t length,
+                                  bool over_tcp, bool may_wait, dns_query_done *done, void *context)
+{
+    struct dns_query *query = malloc(sizeof *query + length);
+    if (!query)
+        return NULL;
+    *query = (struct dns_query){
+        .pod = pod_ref(pod),
+        .done = done,
+        .context = context,
+        .question = {.query_length = length, .over_tcp = over_tcp},
+        .may_wait = may_wait,
+        .start_ms = worker_now_ms(),
+    };
+    memcpy(query->bytes, bytes, length);
+    ev_init(&query->turn, on_turn);
+    ev_feed_event(worker_loop(), &query->turn, EV_TIMER);
+    return query;
+}
