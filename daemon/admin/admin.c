@@ -1,0 +1,162 @@
+#include "admin/admin.h"
+
+#include "admin/config_dump.h"
+#include "admin/http_server.h"
+#include "admin/metrics.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "control/readiness.h"
+#include "telemetry/series.h"
+
+struct endpoint {
+    const char *path; /* NULL ends a list */
+    enum http_method method;
+    http_handler *handle;
+    const char *summary; /* for the index */
+};
+
+static void (*quit)(void);
+static bool draining;
+
+static void serve_readiness(UNUSED const struct http_request *request,
+                            struct http_response *response)
+{
+    if (draining) {
+        http_response_printf(response, HTTP_STATUS_INTERNAL_SERVER_ERROR, "not ready, draining\n");
+    } else if (readiness_is_ready()) {
+        http_response_printf(response, HTTP_STATUS_OK, "ready\n");
+    } else {
+        http_response_printf(response, HTTP_STATUS_INTERNAL_SERVER_ERROR, "not ready, pending: ");
+        readiness_describe(&response->body);
+        buffer_append_text(&response->body, "\n");
+    }
+}
+
+static void serve_metrics(const struct http_request *request, struct http_response *response)
+{
+    struct page page = {
+        .open_metrics = http_request_accepts(request, HTTP_ACCEPT, "application/openmetrics-text")};
+    metrics_write(&page);
+    response->body = page.text;
+    response->content_type = page.open_metrics
+                                 ? "application/openmetrics-text; version=1.0.0; charset=utf-8"
+                                 : "text/plain; version=0.0.4; charset=utf-8";
+    response->compress = http_request_accepts(request, HTTP_ACCEPT_ENCODING, "gzip");
+}
+
+static void serve_config_dump(UNUSED const struct http_request *request,
+                              struct http_response *response)
+{
+    response->content_type = "application/json";
+    response->source = config_dump_new();
+    response->body.failed = !response->source;
+}
+
+static void serve_logging(const struct http_request *request, struct http_response *response)
+{
+    struct buffer level = {0};
+    bool reset = http_request_parameter(request, "reset", NULL);
+    http_request_parameter(request, "level", &level);
+    bool changes = reset || level.length > 0;
+    struct error error;
+    if (level.failed) {
+        response->body.failed = true;
+    } else if (changes && !log_set_filter(level.length ? (char *)level.data : "", reset, &error)) {
+        http_response_printf(response, HTTP_STATUS_BAD_REQUEST,
+                             "%s\nusage: POST /logging?level=LEVEL,TARGET=LEVEL&reset\n", error.text);
+    } else {
+        char filter[KIB];
+        log_get_filter(filter, sizeof filter);
+        if (changes)
+            LOG_FIELDS(LOG_INFO, LOG_ADMIN, "log level changed", LOG_TEXT("filter", filter));
+        http_response_printf(response, HTTP_STATUS_OK, "current log level is %s\n", filter);
+    }
+    buffer_free(&level);
+}
+
+static void serve_quit(UNUSED const struct http_request *request, struct http_response *response)
+{
+    LOG(LOG_INFO, LOG_ADMIN, "asked to quit");
+    http_response_printf(response, HTTP_STATUS_OK, "shutdown now\n");
+    response->then = quit;
+}
+
+static http_handler serve_index;
+
+static const struct endpoint readiness_endpoints[] = {
+    {"/healthz/ready", HTTP_GET, .handle = serve_readiness},
+    {0},
+};
+static const struct endpoint stats_endpoints[] = {
+    {"/metrics", HTTP_GET, .handle = serve_metrics},
+    {"/stats/prometheus", HTTP_GET, .handle = serve_metrics},
+    {0},
+};
+static const struct endpoint admin_endpoints[] = {
+    {"/", HTTP_GET, serve_index, "this list"},
+    {"/config_dump", HTTP_GET, serve_config_dump, "the mesh, certificates, pods and settings"},
+    {"/logging", HTTP_POST, serve_logging, "shows the log filter; ?level=FILTER and ?reset set it"},
+    {"/quitquitquit", HTTP_POST, serve_quit, "drains and exits, as SIGTERM does"},
+    {0},
+};
+
+static void serve_index(UNUSED const struct http_request *request, struct http_response *response)
+{
+    buffer_printf(&response->body, "hboned %s\n\n", HBONED_VERSION);
+    for (const struct endpoint *endpoint = admin_endpoints; endpoint->path; endpoint++)
+        buffer_printf(&response->body, "%-4s %-14s %s\n", http_method_str(endpoint->method),
+                      endpoint->path, endpoint->summary);
+}
+
+static void dispatch(const struct endpoint *endpoint, const struct http_request *request,
+                     struct http_response *response)
+{
+    while (endpoint->path && !http_request_path_is(request, endpoint->path))
+        endpoint++;
+    enum http_method method = request->parser.method;
+    if (!endpoint->path) {
+        http_response_printf(response, HTTP_STATUS_NOT_FOUND, "no such path on this port\n");
+    } else if ((method == HTTP_HEAD ? HTTP_GET : method) != endpoint->method) {
+        response->allow = endpoint->method == HTTP_GET ? "GET, HEAD" : "POST";
+        http_response_printf(response, HTTP_STATUS_METHOD_NOT_ALLOWED, "this path takes %s\n",
+                             response->allow);
+    } else {
+        endpoint->handle(request, response);
+    }
+}
+
+static void on_readiness_request(const struct http_request *request, struct http_response *response)
+{
+    dispatch(readiness_endpoints, request, response);
+}
+
+static void on_stats_request(const struct http_request *request, struct http_response *response)
+{
+    dispatch(stats_endpoints, request, response);
+}
+
+static void on_admin_request(const struct http_request *request, struct http_response *response)
+{
+    dispatch(admin_endpoints, request, response);
+}
+
+static bool serve(const char *setting, const char *address, http_handler *handle,
+                  struct error *error)
+{
+    return !*address || http_server_start(address, handle, error) ||
+           error_prefix(error, "%s", setting);
+}
+
+bool admin_start(void (*on_quit)(void), struct error *error)
+{
+    quit = on_quit;
+    return series_start(error) &&
+           serve("readinessAddress", settings.readiness_address, on_readiness_request, error) &&
+           serve("statsAddress", settings.stats_address, on_stats_request, error) &&
+           serve("adminAddress", settings.admin_address, on_admin_request, error);
+}
+
+void admin_set_draining(void)
+{
+    draining = true;
+}

@@ -1,0 +1,236 @@
+#include "admin/http_server.h"
+
+#include "base/settings.h"
+#include "io/socket.h"
+#include "io/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    /* Past either limit the oldest connections go, so stalled clients cannot lock others out. */
+    MOST_CONNECTIONS = 64,
+    MOST_HELD_BYTES = 128 * MIB,
+
+    REQUEST_DEADLINE_MS = 2000,
+    RESPONSE_STALL_MS = 10000,
+    CLOSE_DEADLINE_MS = 1000,
+    ACCEPT_PAUSE_MS = 100,
+};
+
+enum connection_state {
+    CONNECTION_READING,
+    CONNECTION_WRITING,
+    CONNECTION_CLOSING, /* waits for EOF: closing with unread input would reset the response away */
+};
+
+struct connection {
+    TAILQ_ENTRY(connection) link;
+    struct server *server;
+    enum connection_state state;
+    ev_io socket;
+    ev_timer deadline;
+    struct http_request request;
+    struct http_response response;
+    struct buffer wire;
+    bool more_pieces;
+};
+
+struct server {
+    http_handler *handle;
+    ev_io listener;
+    ev_timer accept_pause;
+    TAILQ_HEAD(, connection) connections; /* oldest first */
+    size_t connection_count;
+};
+
+static void end_response(struct connection *connection)
+{
+    void (*then)(void) = connection->response.then;
+    http_response_free(&connection->response);
+    buffer_free(&connection->wire);
+    if (then)
+        then();
+}
+
+static void connection_free(struct connection *connection)
+{
+    ev_io_stop(worker_loop(), &connection->socket);
+    ev_timer_stop(worker_loop(), &connection->deadline);
+    close(connection->socket.fd);
+    TAILQ_REMOVE(&connection->server->connections, connection, link);
+    connection->server->connection_count--;
+    http_request_free(&connection->request);
+    end_response(connection);
+    free(connection);
+}
+
+static void enter(struct connection *connection, enum connection_state state, int64_t deadline_ms)
+{
+    connection->state = state;
+    worker_watch(&connection->socket, state == CONNECTION_WRITING ? EV_WRITE : EV_READ);
+    worker_start_timer(&connection->deadline, deadline_ms);
+}
+
+static void limit_held_bytes(struct server *server)
+{
+    size_t held = 0;
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &server->connections, link)
+        held += connection->response.body.length;
+    struct connection *next;
+    for (connection = TAILQ_FIRST(&server->connections); held > MOST_HELD_BYTES; connection = next) {
+        next = TAILQ_NEXT(connection, link);
+        held -= connection->response.body.length;
+        if (connection->state == CONNECTION_WRITING)
+            connection_free(connection);
+    }
+}
+
+static void respond(struct connection *connection, enum http_status status)
+{
+    const http_parser *parser = &connection->request.parser;
+    struct http_response *response = &connection->response;
+    if (status == HTTP_STATUS_OK) {
+        limit_held_bytes(connection->server);
+        response->status = HTTP_STATUS_OK;
+        connection->server->handle(&connection->request, response);
+        response->head_only = parser->method == HTTP_HEAD;
+        response->may_chunk = parser->http_major == 1 && parser->http_minor >= 1;
+    } else {
+        http_response_printf(response, status, "%s\n", http_status_str(status));
+    }
+    connection->more_pieces = true;
+    enter(connection, CONNECTION_WRITING, RESPONSE_STALL_MS);
+}
+
+static void connection_write(struct connection *connection)
+{
+    struct buffer *wire = &connection->wire;
+    if (wire->length == 0)
+        connection->more_pieces = http_response_next(&connection->response, wire);
+    ssize_t sent = wire->failed ? -1 : socket_send(connection->socket.fd, wire->data, wire->length);
+    if (sent < 0) {
+        connection_free(connection);
+        return;
+    }
+    buffer_drop(wire, (size_t)sent);
+    if (wire->length > 0 || connection->more_pieces) {
+        worker_start_timer(&connection->deadline, RESPONSE_STALL_MS);
+        return;
+    }
+    shutdown(connection->socket.fd, SHUT_WR);
+    enter(connection, CONNECTION_CLOSING, CLOSE_DEADLINE_MS);
+    end_response(connection);
+}
+
+static void connection_read(struct connection *connection)
+{
+    char bytes[HTTP_MOST_REQUEST_BYTES];
+    ssize_t length = read(connection->socket.fd, bytes, sizeof bytes);
+    if (length < 0 && errno == EAGAIN)
+        return;
+    bool reading = connection->state == CONNECTION_READING;
+    if (length == 0 && reading && connection->request.length > 0) {
+        respond(connection, HTTP_STATUS_BAD_REQUEST);
+    } else if (length <= 0) {
+        connection_free(connection);
+    } else if (reading) {
+        enum http_status status = http_request_feed(&connection->request, bytes, (size_t)length);
+        if (status != 0)
+            respond(connection, status);
+    }
+}
+
+static void on_ready(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
+    if (connection->state == CONNECTION_WRITING)
+        connection_write(connection);
+    else
+        connection_read(connection);
+}
+
+static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct connection *connection = CONTAINER_OF(timer, struct connection, deadline);
+    if (connection->state == CONNECTION_READING)
+        respond(connection, HTTP_STATUS_REQUEST_TIMEOUT);
+    else
+        connection_free(connection);
+}
+
+static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+{
+    struct server *server = CONTAINER_OF(watcher, struct server, listener);
+    int fd = socket_accept(watcher->fd, &(struct address){0});
+    if (fd < 0) {
+        /* Out of descriptors, the listener would stay readable and spin the loop. */
+        if (errno != EAGAIN && errno != ECONNABORTED) {
+            worker_watch(watcher, 0);
+            worker_start_timer(&server->accept_pause, ACCEPT_PAUSE_MS);
+        }
+        return;
+    }
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        close(fd);
+        return;
+    }
+    if (server->connection_count == MOST_CONNECTIONS)
+        connection_free(TAILQ_FIRST(&server->connections));
+    connection->server = server;
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    server->connection_count++;
+    http_request_init(&connection->request);
+    ev_io_init(&connection->socket, on_ready, fd, 0);
+    ev_init(&connection->deadline, on_deadline);
+    /* After the loop was held up, a request that came in time is read before its deadline acts. */
+    ev_set_priority(&connection->deadline, EV_MINPRI);
+    enter(connection, CONNECTION_READING, REQUEST_DEADLINE_MS);
+}
+
+static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    worker_watch(&CONTAINER_OF(timer, struct server, accept_pause)->listener, EV_READ);
+}
+
+static bool listen_on(struct address address, http_handler *handle, struct error *error)
+{
+    struct server *server = calloc(1, sizeof *server);
+    int fd = server ? socket_listen(&PLACE_OWN, &address, SOCK_STREAM, 0) : -1;
+    if (fd < 0) {
+        int cause = errno;
+        free(server);
+        error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
+                  cause == EADDRINUSE ? ". Stop the program that has this port, or set another" : "");
+        errno = cause;
+        return false;
+    }
+    server->handle = handle;
+    TAILQ_INIT(&server->connections);
+    ev_init(&server->accept_pause, on_pause_over);
+    ev_io_init(&server->listener, on_connection, fd, 0);
+    worker_watch(&server->listener, EV_READ);
+    return true;
+}
+
+bool http_server_start(const char *text, http_handler *handle, struct error *error)
+{
+    struct address address;
+    if (address_parse(text, &address)) {
+        struct ip any = ip_wildcard(false);
+        if (ip_equal(&address.ip, &any))
+            address.ip = ip_wildcard(!settings.ipv6_enabled);
+        return listen_on(address, handle, error);
+    }
+    char host[sizeof "localhost"];
+    if (!address_split(text, host, sizeof host, &address.port))
+        return error_set(error, "the address must be localhost:PORT or IP:PORT");
+    /* IPv6 may be switched off here. */
+    return listen_on((struct address){ip_loopback(true), address.port}, handle, error) &&
+           (!settings.ipv6_enabled ||
+            listen_on((struct address){ip_loopback(false), address.port}, handle, error) ||
+            errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT);
+}

@@ -1,0 +1,12 @@
+/* A small HTTP/1.1 server on the control loop: one request for each connection, with limits on
+ * connections, sizes and time. Large bodies go out in pieces, so that the loop keeps turning. */
+#pragma once
+
+#include "admin/http_request.h"
+#include "admin/http_response.h"
+#include "base/error.h"
+
+typedef void http_handler(const struct http_request *request, struct http_response *response);
+
+/* Serves `address`, which is "IP:PORT" or "localhost:PORT", until the process exits. */
+bool http_server_start(const char *address, http_handler *handle, struct error *error);

@@ -1,0 +1,185 @@
+#include "admin/state_json.h"
+
+#include "base/clock.h"
+#include "base/name.h"
+#include "control/zds.h"
+#include "pod/pod_store.h"
+#include "proxy/proxy.h"
+#include "tls/cert_store.h"
+
+#include <openssl/base64.h>
+#include <stdlib.h>
+
+/* What a worker copies of a flow, so that it does no formatting. */
+struct flow_copy {
+    const char *pod_uid; /* both are references to names */
+    const char *service;
+    bool inbound;
+    enum route_protocol protocol;
+    struct address source;
+    struct address original;
+    struct address actual;
+};
+
+struct pod_listing {
+    json_t *pods;
+    bool failed;
+};
+
+static json_t *time_json(int64_t wall_ms)
+{
+    time_t seconds = wall_ms / 1000;
+    struct tm parts;
+    char text[64];
+    bool written = gmtime_r(&seconds, &parts) && strftime(text, sizeof text, "%FT%TZ", &parts) > 0;
+    return written ? json_string(text) : NULL;
+}
+
+static json_t *base64_json(const char *text)
+{
+    size_t length = strlen(text);
+    size_t size;
+    uint8_t *encoded = EVP_EncodedLength(&size, length) ? malloc(size) : NULL;
+    if (!encoded)
+        return NULL;
+    json_t *json =
+        json_stringn((char *)encoded, EVP_EncodeBlock(encoded, (const uint8_t *)text, length));
+    free(encoded);
+    return json;
+}
+
+static bool add_certificate(const struct cert_description *certificate, void *list)
+{
+    json_t *json = json_pack("{so ss so so}", "pem", base64_json(certificate->pem), "serialNumber",
+                             certificate->serial, "validFrom", time_json(certificate->start_ms),
+                             "expirationTime", time_json(certificate->expiry_ms));
+    return json_array_append_new(list, json) == 0;
+}
+
+static json_t *part_json(const struct credential *credential, enum credential_part part)
+{
+    json_t *list = json_array();
+    if (!credential || credential_describe(credential, part, add_certificate, list))
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static bool add_credential(const struct cert_listing *listing, void *list)
+{
+    const struct credential *credential = listing->credential;
+    struct error state;
+    if (listing->state == CERT_UNAVAILABLE)
+        error_set(&state, "Unavailable: %s", listing->cause);
+    else
+        error_set(&state, "%s", listing->state == CERT_AVAILABLE ? "Available" : "Initializing");
+    json_t *json = json_pack(
+        "{so so so so}", "identity",
+        JSON_TEXT(credential ? credential_identity(credential) : listing->key), "state",
+        JSON_TEXT(state.text), "certChain", part_json(credential, CREDENTIAL_CHAIN), "rootCerts",
+        part_json(credential, CREDENTIAL_ROOTS));
+    return json_array_append_new(list, json) == 0;
+}
+
+json_t *state_json_certificates(void)
+{
+    json_t *list = json_array();
+    if (cert_store_list(clock_wall_ms(), add_credential, list))
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+/* Borrowed from `pods`; NULL if it has no such pod. */
+static json_t *find_pod(json_t *pods, const char *uid)
+{
+    json_t *key = JSON_TEXT(uid);
+    json_t *pod = json_object_get(pods, json_string_value(key));
+    json_decref(key);
+    return pod;
+}
+
+static void add_pod(struct pod_listing *listing, const char *state, const struct pod_spec *pod)
+{
+    json_t *key = JSON_TEXT(pod->uid);
+    json_t *json = json_pack("{ss s{so so so} s{s[] s[]}}", "state", state, "info", "name",
+                             JSON_TEXT(pod->name), "namespace", JSON_TEXT(pod->namespace),
+                             "serviceAccount", JSON_TEXT(pod->service_account), "connections",
+                             "inbound", "outbound");
+    listing->failed |= json_object_set_new(listing->pods, json_string_value(key), json) != 0;
+    json_decref(key);
+}
+
+static void add_pending_pod(void *listing, const struct pod_spec *pod)
+{
+    add_pod(listing, "Pending", pod);
+}
+
+static void copy_flow(void *copies, const struct pod *pod, const struct flow_facts *facts,
+                      UNUSED const struct byte_counts *bytes)
+{
+    struct flow_copy *copy = (struct flow_copy *)buffer_extend(copies, sizeof *copy);
+    if (!copy)
+        return;
+    *copy = (struct flow_copy){
+        .pod_uid = name_ref(pod->uid),
+        .service = name_ref(facts->service ? facts->service->hostname : NULL),
+        .inbound = facts->inbound,
+        .protocol = facts->protocol,
+        .source = facts->source,
+        .original = facts->original,
+        .actual = facts->actual.port ? facts->actual : facts->original,
+    };
+    /* The application's port, not the tunnel's. */
+    if (facts->inbound && facts->authority.port)
+        copy->actual.port = facts->authority.port;
+}
+
+static bool add_flow(json_t *pods, const struct flow_copy *flow)
+{
+    static const char *const protocols[] = {
+        [ROUTE_TCP] = "TCP", [ROUTE_HBONE] = "HBONE", [ROUTE_DOUBLE_HBONE] = "DOUBLEHBONE"};
+    json_t *connections = json_object_get(find_pod(pods, flow->pod_uid), "connections");
+    if (!connections)
+        return true; /* its pod was just removed */
+    json_t *original = !flow->inbound  ? json_string(address_text(&flow->original).text)
+                       : flow->service ? JSON_TEXT(flow->service)
+                                       : json_null();
+    json_t *json = json_pack("{ss so ss ss}", "src", address_text(&flow->source).text,
+                             "originalDst", original, "actualDst", address_text(&flow->actual).text,
+                             "protocol", protocols[flow->protocol]);
+    return json_array_append_new(
+               json_object_get(connections, flow->inbound ? "inbound" : "outbound"), json) == 0;
+}
+
+static void add_flows(struct pod_listing *listing)
+{
+    struct buffer copies = {0};
+    proxy_visit_flows(copy_flow, &copies);
+    listing->failed |= copies.failed;
+    const struct flow_copy *flows = (const struct flow_copy *)copies.data;
+    for (size_t i = 0; i < copies.length / sizeof *flows; i++) {
+        listing->failed |= !add_flow(listing->pods, &flows[i]);
+        name_unref(flows[i].pod_uid);
+        name_unref(flows[i].service);
+    }
+    buffer_free(&copies);
+}
+
+json_t *state_json_pods(void)
+{
+    struct pod_listing listing = {.pods = json_object()};
+    zds_visit_pending(add_pending_pod, &listing);
+    for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        if (!pod->is_self)
+            add_pod(&listing, "Up",
+                    &(struct pod_spec){.uid = pod->uid,
+                                       .name = pod->name,
+                                       .namespace = pod->namespace,
+                                       .service_account = pod->service_account});
+    add_flows(&listing);
+    if (!listing.failed)
+        return listing.pods;
+    json_decref(listing.pods);
+    return NULL;
+}
