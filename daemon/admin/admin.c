@@ -63,7 +63,8 @@ static void serve_logging(const struct http_request *request, struct http_respon
         response->body.failed = true;
     } else if (changes && !log_set_filter(level.length ? (char *)level.data : "", reset, &error)) {
         http_response_printf(response, HTTP_STATUS_BAD_REQUEST,
-                             "%s\nusage: POST /logging?level=LEVEL,TARGET=LEVEL&reset\n", error.text);
+                             "%s\nusage: POST /logging?level=LEVEL,TARGET=LEVEL&reset\n",
+                             error.text);
     } else {
         char filter[KIB];
         log_get_filter(filter, sizeof filter);

@@ -2,6 +2,7 @@
 #include "admin/config_dump.h"
 
 #include "admin/state_json.h"
+#include "base/json_text.h"
 #include "base/settings.h"
 #include "mesh/mesh_dump.h"
 
@@ -34,7 +35,7 @@ static void append_node(struct buffer *body)
     append_json(body, ",\n\"config\": ", settings_to_json());
     append_json(body, ",\n\"version\": ",
                 json_pack("{ss ss so}", "name", "hboned", "version", HBONED_VERSION, "istioVersion",
-                          JSON_TEXT(settings.istio_version)));
+                          json_text(settings.istio_version)));
     buffer_append_text(body, "\n}\n");
 }
 

@@ -118,7 +118,8 @@ bool http_request_parameter(const struct http_request *request, const char *key,
         if (key_length != strlen(key) || memcmp(at, key, key_length) != 0)
             continue;
         if (value)
-            append_decoded(value, at + key_length + (at[key_length] == '='), at + strcspn(at, "&#"));
+            append_decoded(value, at + key_length + (at[key_length] == '='),
+                           at + strcspn(at, "&#"));
         return true;
     }
     return false;

@@ -80,7 +80,8 @@ static void limit_held_bytes(struct server *server)
     TAILQ_FOREACH (connection, &server->connections, link)
         held += connection->response.body.length;
     struct connection *next;
-    for (connection = TAILQ_FIRST(&server->connections); held > MOST_HELD_BYTES; connection = next) {
+    for (connection = TAILQ_FIRST(&server->connections); held > MOST_HELD_BYTES;
+         connection = next) {
         next = TAILQ_NEXT(connection, link);
         held -= connection->response.body.length;
         if (connection->state == CONNECTION_WRITING)
@@ -204,7 +205,8 @@ static bool listen_on(struct address address, http_handler *handle, struct error
         int cause = errno;
         free(server);
         error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
-                  cause == EADDRINUSE ? ". Stop the program that has this port, or set another" : "");
+                  cause == EADDRINUSE ? ". Stop the program that has this port, or set another"
+                                      : "");
         errno = cause;
         return false;
     }

@@ -1,6 +1,7 @@
 #include "admin/state_json.h"
 
 #include "base/clock.h"
+#include "base/json_text.h"
 #include "base/name.h"
 #include "control/zds.h"
 #include "pod/pod_store.h"
@@ -73,11 +74,11 @@ static bool add_credential(const struct cert_listing *listing, void *list)
         error_set(&state, "Unavailable: %s", listing->cause);
     else
         error_set(&state, "%s", listing->state == CERT_AVAILABLE ? "Available" : "Initializing");
-    json_t *json = json_pack(
-        "{so so so so}", "identity",
-        JSON_TEXT(credential ? credential_identity(credential) : listing->key), "state",
-        JSON_TEXT(state.text), "certChain", part_json(credential, CREDENTIAL_CHAIN), "rootCerts",
-        part_json(credential, CREDENTIAL_ROOTS));
+    json_t *json =
+        json_pack("{so so so so}", "identity",
+                  json_text(credential ? credential_identity(credential) : listing->key), "state",
+                  json_text(state.text), "certChain", part_json(credential, CREDENTIAL_CHAIN),
+                  "rootCerts", part_json(credential, CREDENTIAL_ROOTS));
     return json_array_append_new(list, json) == 0;
 }
 
@@ -93,7 +94,7 @@ json_t *state_json_certificates(void)
 /* Borrowed from `pods`; NULL if it has no such pod. */
 static json_t *find_pod(json_t *pods, const char *uid)
 {
-    json_t *key = JSON_TEXT(uid);
+    json_t *key = json_text(uid);
     json_t *pod = json_object_get(pods, json_string_value(key));
     json_decref(key);
     return pod;
@@ -101,11 +102,11 @@ static json_t *find_pod(json_t *pods, const char *uid)
 
 static void add_pod(struct pod_listing *listing, const char *state, const struct pod_spec *pod)
 {
-    json_t *key = JSON_TEXT(pod->uid);
-    json_t *json = json_pack("{ss s{so so so} s{s[] s[]}}", "state", state, "info", "name",
-                             JSON_TEXT(pod->name), "namespace", JSON_TEXT(pod->namespace),
-                             "serviceAccount", JSON_TEXT(pod->service_account), "connections",
-                             "inbound", "outbound");
+    json_t *key = json_text(pod->uid);
+    json_t *json =
+        json_pack("{ss s{so so so} s{s[] s[]}}", "state", state, "info", "name",
+                  json_text(pod->name), "namespace", json_text(pod->namespace), "serviceAccount",
+                  json_text(pod->service_account), "connections", "inbound", "outbound");
     listing->failed |= json_object_set_new(listing->pods, json_string_value(key), json) != 0;
     json_decref(key);
 }
@@ -143,7 +144,7 @@ static bool add_flow(json_t *pods, const struct flow_copy *flow)
     if (!connections)
         return true; /* its pod was just removed */
     json_t *original = !flow->inbound  ? json_string(address_text(&flow->original).text)
-                       : flow->service ? JSON_TEXT(flow->service)
+                       : flow->service ? json_text(flow->service)
                                        : json_null();
     json_t *json = json_pack("{ss so ss ss}", "src", address_text(&flow->source).text,
                              "originalDst", original, "actualDst", address_text(&flow->actual).text,

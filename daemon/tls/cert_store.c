@@ -1,5 +1,6 @@
 #include "tls/cert_store.h"
 
+#include "telemetry/counters.h"
 #include "tls/revocation.h"
 
 #include <openssl/mem.h>
@@ -154,6 +155,7 @@ bool cert_store_set_pending(const char *key)
 
 void cert_store_set_failed(const char *key, const char *cause)
 {
+    counters[COUNTER_CERTIFICATE_FAILURES]++;
     pthread_mutex_lock(&lock);
     struct entry *entry = find(key);
     if (entry) {
