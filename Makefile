@@ -64,6 +64,8 @@ $(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) -MD -MP -c -o $@ $<
 
+$(BUILD)/daemon/cli/capture_rules.o: config/capture.nft
+
 # Rewritten only when the flags change, so that switching BoringSSL rebuilds everything.
 $(BUILD)/flags: FORCE
 	@mkdir -p $(@D)

@@ -48,7 +48,8 @@ struct settings {
 };
 
 extern const struct settings settings_defaults;
-/* Holds the defaults from the start. Loaded before any thread begins, and constant from then on. */
+/* Holds the defaults from the start. Loaded before any thread begins, and constant from then on,
+ * but for log_filter, which is the control thread's. */
 extern struct settings settings;
 
 /* The settings for /config_dump, without the token or header values. NULL when out of memory. */

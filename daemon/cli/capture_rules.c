@@ -1,0 +1,75 @@
+#include "cli/capture_rules.h"
+
+#include <ctype.h>
+#include <net/if.h>
+#include <string.h>
+
+enum {
+    MARK_MASK = 0xfff,
+    RETURN_MARK = 0x111
+};
+
+extern const char capture_template[];
+__asm__(".pushsection .rodata\n"
+        "capture_template: .incbin \"config/capture.nft\"\n"
+        ".byte 0\n"
+        ".popsection");
+
+/* Narrower than the kernel's rule, so that a name cannot be read as nft's syntax. */
+static bool is_interface_name(const char *name)
+{
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || (name[length] && strchr("-_.", name[length])))
+        length++;
+    return length > 0 && length < IF_NAMESIZE && !name[length];
+}
+
+static void write_line(const struct capture_options *options, const char *line, size_t length,
+                       struct buffer *out)
+{
+    const struct {
+        const char *ending;
+        bool on;
+    } conditions[] = {
+        {" # if dns", options->dns},
+        {" # if inbound", options->inbound},
+        {" # if probes", options->probes},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(conditions); i++) {
+        const char *found =
+            memmem(line, length, conditions[i].ending, strlen(conditions[i].ending));
+        if (found && !conditions[i].on)
+            return;
+        if (found)
+            length = (size_t)(found - line);
+    }
+    buffer_printf(out, "%.*s\n", (int)length, line);
+}
+
+bool capture_rules_write(const struct capture_options *options, struct buffer *out,
+                         struct error *error)
+{
+    /* With no mark, the rules would take every packet for the proxy's own and capture nothing. */
+    uint32_t mark = options->mark & MARK_MASK;
+    if (mark == 0 || mark == RETURN_MARK)
+        return error_set(error, "the low 12 bits of packetMark (PACKET_MARK) must be neither 0 nor "
+                                "0x111");
+    buffer_printf(out, "define proxy_mark = %#x\ndefine dns_port = %u\n", mark, options->dns_port);
+
+    const char *line = strstr(capture_template, "\n\n") + 1; /* past the file's own description */
+    while (*line) {
+        size_t length = strcspn(line, "\n");
+        write_line(options, line, length, out);
+        line += length + (line[length] == '\n');
+    }
+    for (size_t i = 0; i < options->interface_count; i++) {
+        const char *name = options->interfaces[i];
+        if (!is_interface_name(name))
+            return error_set(error,
+                             "\"%s\" is not an interface name of 1 to %d letters, digits, '-', '_' "
+                             "and '.'",
+                             name, IF_NAMESIZE - 1);
+        buffer_printf(out, "add element inet hboned virtual_interfaces { \"%s\" }\n", name);
+    }
+    return !out->failed || error_set(error, "out of memory");
+}

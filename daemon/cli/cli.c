@@ -1,0 +1,111 @@
+#include "cli/cli.h"
+
+#include "base/settings_load.h"
+#include "base/settings_table.h"
+#include "cli/capture.h"
+#include "cli/options.h"
+#include "control/config_source.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char usage[] =
+    "hboned carries the TCP connections of pods over mutual-TLS HBONE tunnels.\n"
+    "\n"
+    "Usage:\n"
+    "  hboned --config FILE        run from a JSON file; SIGHUP reloads it\n"
+    "  hboned [proxy ztunnel]      run under Istio, from ztunnel's variables\n"
+    "  hboned check FILE           check a JSON file and its certificates\n"
+    "  hboned capture install|remove|print (--netns PATH | --config FILE)\n"
+    "                              manage the rules that send a pod's traffic to the proxy\n"
+    "      --dns, --no-dns           capture DNS, or not (default: as dnsEnabled)\n"
+    "      --no-inbound              let inbound plaintext go straight to the application\n"
+    "      --no-probes               do not exempt the address of Kubernetes' probes\n"
+    "      --virtual-interface NAME  treat TCP that arrives on NAME as outbound; repeatable\n"
+    "  hboned --help | --version\n"
+    "\n"
+    "Settings are listed by key in the file and by variable. A variable overrides the file.\n";
+
+static void print_help(void)
+{
+    fputs(usage, stdout);
+    SETTINGS_FOREACH (row) {
+        if (row->section) {
+            printf("\n%s:\n", row->section);
+            continue;
+        }
+        struct error initial;
+        setting_show_default(row, &initial);
+        printf("  %s%s%s", row->istio_only ? "" : row->key, row->istio_only ? "" : ", ",
+               row->variable);
+        if (initial.text[0])
+            printf(" (%s%s)", initial.text, row->off_with_file ? "; off with a file" : "");
+        printf("\n      %s\n", row->help);
+    }
+    printf("\nOther variables:\n");
+    for (const struct other_variable *other = settings_other_variables; other->name; other++)
+        printf("  %s\n      %s\n", other->name, other->help);
+}
+
+static bool check(int argc, char **argv, struct error *error)
+{
+    if (argc != 2)
+        return error_set(error, "usage: hboned check FILE");
+    if (!config_source_check(argv[1], error))
+        return false;
+    printf("%s: ok\n", argv[1]);
+    return true;
+}
+
+static bool run(int argc, char **argv, bool (*serve)(const char *, struct error *),
+                struct error *error)
+{
+    const char *word = argc > 1 ? argv[1] : "";
+    if (strcmp(word, "check") == 0)
+        return check(argc - 1, argv + 1, error);
+    if (strcmp(word, "capture") == 0)
+        return capture_command(argc - 1, argv + 1, error);
+
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {0},
+    };
+    const char *config_path = NULL;
+    int option;
+    while ((option = options_next(argc, argv, options, error)) == 'c')
+        config_path = optarg;
+    if (option == OPTIONS_WRONG)
+        return false;
+
+    /* What follows "proxy" does not count, as with ztunnel. */
+    word = optind < argc ? argv[optind] : "proxy";
+    if (option == 'h' || strcmp(word, "help") == 0)
+        print_help();
+    else if (option == 'v' || strcmp(word, "version") == 0)
+        puts("hboned " HBONED_VERSION);
+    else if (strcmp(word, "proxy") == 0)
+        return serve(config_path, error);
+    else
+        return error_set(error, "unknown command \"%s\"; see hboned --help", word);
+    return true;
+}
+
+int cli_main(int argc, char **argv, bool (*serve)(const char *config_path, struct error *error))
+{
+    struct error error;
+    bool good = run(argc, argv, serve, &error);
+    if (good && fflush(stdout) != 0)
+        good = error_set(&error, "cannot write to stdout");
+    if (good)
+        return EXIT_SUCCESS;
+    /* The message may quote a file or a variable, which must not steer the terminal. */
+    for (char *at = error.text; *at; at++) {
+        if (iscntrl((unsigned char)*at))
+            *at = '?';
+    }
+    fprintf(stderr, "hboned: %s\n", error.text);
+    return EXIT_FAILURE;
+}

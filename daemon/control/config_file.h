@@ -1,0 +1,53 @@
+/* The JSON file of a proxy that runs without Kubernetes, and the files that it names. Reading
+ * changes nothing in the daemon. Every message begins with the file at fault. */
+#pragma once
+
+#include "base/settings.h"
+#include "mesh/mesh_change.h"
+#include "tls/credential.h"
+
+enum {
+    CONFIG_MOST_BYTES = 64 * MIB,
+    CONFIG_MOST_LOCAL_WORKLOADS = 4096,
+    CONFIG_MOST_ROOT_FILES = 64,
+};
+
+/* Paths are as seen from the working folder. */
+struct local_workload {
+    char *uid; /* NAMESPACE/NAME: of the pod, and its key in the certificate store */
+    char *name;
+    char *namespace;
+    char *service_account;
+    char *namespace_path;
+    char *certificate_path;
+    char *key_path;
+    const char *identity;                /* a name; from config_file_read_mesh */
+    const struct credential *credential; /* from config_file_read_credentials */
+};
+
+/* Starts zeroed. Free it whatever the results. */
+struct config_file {
+    const char *path; /* the caller's */
+    json_t *tree;
+    struct settings settings; /* with the variables applied */
+    char *root_paths[CONFIG_MOST_ROOT_FILES];
+    size_t root_count;
+    struct local_workload *workloads;
+    size_t workload_count;
+};
+
+/* Reads all but the mesh, and opens no other file. */
+bool config_file_read(const char *path, struct config_file *out, struct error *error);
+/* Once only, since it frees the tree. The mesh takes defaults from the daemon's settings. */
+bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
+                           struct error *error);
+/* After the mesh. */
+bool config_file_read_credentials(struct config_file *config, struct error *error);
+void config_file_free(struct config_file *config);
+
+/* The two steps of reading one credential. `roots` starts empty; free it whatever the result. */
+bool config_file_read_roots(const struct config_file *config, struct buffer *roots,
+                            struct error *error);
+const struct credential *local_workload_read_credential(const struct local_workload *workload,
+                                                        const struct buffer *roots,
+                                                        struct error *error);

@@ -1,0 +1,16 @@
+/* The JSON file as the source of the settings, the mesh, the certificates and the local pods.
+ * For the control thread only. */
+#pragma once
+
+#include "base/error.h"
+
+/* Before any thread begins: reads the file and sets `settings`. `path` must last. */
+bool config_source_load(const char *path, struct error *error);
+/* After proxy_start: serves what was loaded, and follows the certificate, key and root files. */
+bool config_source_start(struct error *error);
+/* Applies the file again, all or nothing, and logs the outcome. */
+void config_source_reload(void);
+
+/* In place of all those: finds what would stop a start, short of entering any namespace. One that
+ * does not exist yet is only a warning in the log. */
+bool config_source_check(const char *path, struct error *error);

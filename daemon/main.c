@@ -1,0 +1,126 @@
+/* Wires the parts together, and turns signals into reloads and drains. */
+#include "admin/admin.h"
+#include "base/log.h"
+#include "base/settings_load.h"
+#include "cli/cli.h"
+#include "control/config_source.h"
+#include "control/crl_file.h"
+#include "control/istio.h"
+#include "control/local_yaml.h"
+#include "control/readiness.h"
+#include "proxy/proxy.h"
+#include "tls/tls_context.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+static bool from_file;
+static bool draining;
+
+static void on_drained(void)
+{
+    ev_break(worker_loop(), EVBREAK_ALL);
+}
+
+static void drain(void)
+{
+    if (draining)
+        return;
+    draining = true;
+    LOG_FIELDS(LOG_INFO, LOG_APP, "draining",
+               LOG_NUMBER("deadline_ms", settings.drain_deadline_ms));
+    admin_set_draining();
+    if (!from_file)
+        istio_stop();
+    proxy_drain(settings.drain_deadline_ms, on_drained);
+}
+
+static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events UNUSED)
+{
+    if (watcher->signum == SIGHUP && from_file && !draining)
+        config_source_reload();
+    else if (watcher->signum == SIGHUP)
+        LOG(LOG_WARN, LOG_APP, "no reload %s", draining ? "during a drain" : "without --config");
+    else if (watcher->signum == SIGINT && draining)
+        ev_break(loop, EVBREAK_ALL);
+    else
+        drain();
+}
+
+static const int handled_signals[] = {SIGHUP, SIGINT, SIGTERM};
+
+/* Signals wait while they are blocked, so that one sent during start-up has its usual effect. */
+static void mask_signals(int how)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < ARRAY_LENGTH(handled_signals); i++)
+        sigaddset(&set, handled_signals[i]);
+    pthread_sigmask(how, &set, NULL);
+}
+
+static void watch_signals(void)
+{
+    static ev_signal watchers[ARRAY_LENGTH(handled_signals)];
+    for (size_t i = 0; i < ARRAY_LENGTH(watchers); i++) {
+        ev_signal_init(&watchers[i], on_signal, handled_signals[i]);
+        ev_signal_start(worker_loop(), &watchers[i]);
+    }
+    mask_signals(SIG_UNBLOCK);
+}
+
+static void announce_if_ready(struct ev_loop *loop, ev_prepare *watcher, int events UNUSED)
+{
+    if (!readiness_is_ready())
+        return;
+    ev_prepare_stop(loop, watcher);
+    LOG(LOG_INFO, LOG_APP, "ready");
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static bool start(const char *config_path, struct error *error)
+{
+    from_file = config_path != NULL;
+    if (!(from_file ? config_source_load(config_path, error)
+                    : settings_load_environment(&settings, error)) ||
+        !tls_start(error) || (!settings.dedicated && !socket_prepare_namespaces(error)) ||
+        !log_start(settings.log_filter, settings.log_json, error) ||
+        !workers_start(settings.workers, error))
+        return false;
+    LOG_FIELDS(LOG_INFO, LOG_APP, "starting", LOG_TEXT("version", HBONED_VERSION),
+               LOG_NUMBER("workers", settings.workers));
+    proxy_start();
+    return admin_start(drain, error) && crl_file_start(error) &&
+           (from_file ? config_source_start(error) : local_yaml_load(error) && istio_start(error));
+}
+
+static bool serve(const char *config_path, struct error *error)
+{
+    signal(SIGPIPE, SIG_IGN);
+    mask_signals(SIG_BLOCK);
+    raise_descriptor_limit();
+    bool started = start(config_path, error);
+    if (started) {
+        static ev_prepare before_sleep;
+        ev_prepare_init(&before_sleep, announce_if_ready);
+        ev_prepare_start(worker_loop(), &before_sleep);
+        watch_signals();
+        ev_run(worker_loop(), 0);
+        LOG(LOG_INFO, LOG_APP, "stopped");
+    }
+    log_stop();
+    return started;
+}
+
+int main(int argc, char **argv)
+{
+    return cli_main(argc, argv, serve);
+}
