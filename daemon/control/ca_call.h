@@ -1,0 +1,21 @@
+/* One request to Istio's CA: from an identity to a credential with a new key. */
+#pragma once
+
+#include "control/grpc.h"
+#include "tls/credential.h"
+
+/* Embed one in the object that it serves. */
+struct ca_call {
+    /* Runs once, unless cancelled, and never inside ca_call_start. `credential` is lent; if it is
+     * NULL, `error` says why. */
+    void (*done)(struct ca_call *call, const struct credential *credential,
+                 const struct error *error);
+    const char *identity;
+    struct grpc_call *running; /* NULL between calls */
+    EVP_PKEY *key;
+};
+
+/* `done` and `identity` are set. False when out of memory. */
+bool ca_call_start(struct ca_call *call, struct grpc_channel *channel);
+/* Harmless between calls. */
+void ca_call_cancel(struct ca_call *call);
