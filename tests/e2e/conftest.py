@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("testbed")
 
+from testbed import hbone  # noqa: E402
 from testbed.grid import Grid  # noqa: E402
 from testbed.istio import Istio  # noqa: E402
 
@@ -40,6 +41,39 @@ def pair(grid):
 def istio(grid):
     """A stand-in istiod for the grid. Its `start` takes the place of the grid's."""
     return Istio(grid)
+
+
+@pytest.fixture
+def inbound(grid):
+    """One daemon, whose `server` pod echoes at `authority`, and a Python `tunnel` from `peer`."""
+    (node,) = grid.add_nodes(1)
+    server, peer = node.add_pod("server"), node.add_peer("peer")
+    app = server.serve(8080)
+    grid.start()
+    return SimpleNamespace(
+        daemon=node.daemon,
+        server=server,
+        peer=peer,
+        app=app,
+        authority=f"{server.ip}:8080",
+        tunnel=hbone.dial(peer, server),
+    )
+
+
+@pytest.fixture
+def outbound(grid):
+    """One daemon, whose `client` pod can `connect()` to `peer`, where a Python `server` echoes."""
+    (node,) = grid.add_nodes(1)
+    client, peer = node.add_pod("client"), node.add_peer("peer")
+    server = hbone.HboneServer(peer)
+    grid.start()
+    return SimpleNamespace(
+        daemon=node.daemon,
+        client=client,
+        peer=peer,
+        server=server,
+        connect=lambda port=8080: client.connect(peer.ip, port),
+    )
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import random
 import socket
 import struct
 import threading
@@ -74,6 +75,37 @@ def assert_ended(connection):
         assert connection.recv(1) == b""
 
 
+def assert_reset(connection):
+    """Whatever is still to be read ends in a reset, and not in a FIN."""
+    with contextlib.suppress(ConnectionResetError):
+        read_to_end(connection)
+        raise AssertionError("the connection was closed cleanly")
+
+
+def drain(connection):
+    """Reads until the other side ends the connection, in whichever way."""
+    with contextlib.suppress(ConnectionError):
+        read_to_end(connection)
+
+
+def fill(connection):
+    """Writes to a socket until the path takes no more for a while. Returns what was written."""
+    block, written = random.Random(0).randbytes(CHUNK), bytearray()
+    connection.settimeout(0.3)
+    with contextlib.suppress(TimeoutError):
+        while len(written) < 1 << 27:
+            written += block[: connection.send(block)]
+        raise AssertionError("128 MiB went in and nothing pushed back")
+    connection.settimeout(PATIENCE_S)
+    return bytes(written)
+
+
+def accept(listener):
+    connection, _ = listener.accept()
+    connection.settimeout(PATIENCE_S)
+    return connection
+
+
 def abort(connection):
     """Closes a socket with a TCP reset."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -88,6 +120,17 @@ def echo(connection):
 def server_first(connection):
     connection.sendall(GREETING)
     echo(connection)
+
+
+def saying(text):
+    """A server that sends `text` and closes, so that a test can tell who answered."""
+    return lambda connection: connection.sendall(text.encode())
+
+
+def ask(namespace, ip, port):
+    """What a `saying` server says."""
+    with namespace.connect(ip, port) as connection:
+        return read_to_end(connection).decode()
 
 
 def sink(connection):

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import random
 import socket
 import ssl
 import struct
@@ -14,7 +15,7 @@ import h2.events
 import h2.settings
 
 from .apps import CHUNK, echo, in_background
-from .waiting import PATIENCE_S
+from .waiting import PATIENCE_S, wait_until
 
 PORT = 15008
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -119,8 +120,11 @@ class Tunnel:
     The constructor makes the handshake, and raises if this side sees it fail.
     """
 
-    def __init__(self, transport, context, on_request=None, settings=None):
-        """With `on_request`, which gets each Stream on a thread of its own, it is the server."""
+    def __init__(self, transport, context, on_request=None, settings=None, early=()):
+        """With `on_request`, which gets each Stream on a thread of its own, it is the server.
+
+        `early` lists the arguments of CONNECTs to send before the peer's SETTINGS are read.
+        """
         self.transport = transport
         self.streams = {}
         self.frames = []  # every Frame received
@@ -138,6 +142,8 @@ class Tunnel:
         self.tls = context.wrap_bio(self._in, self._out, server_side=bool(on_request))
         self._shake_hands()
         self._start_session(settings or {})
+        for arguments in early:
+            self.connect(*arguments)
         if isinstance(transport, socket.socket):
             transport.settimeout(None)
         self._writing = in_background(self._write)
@@ -202,15 +208,27 @@ class Tunnel:
         """Unlike h2's own, this lets open streams go on."""
         self.send_plaintext(frame(GOAWAY, payload=struct.pack("!II", last_stream, code)))
 
+    def _submit(self, headers):
+        stream = Stream(self, self._session.get_next_available_stream_id(), headers)
+        self.streams[stream.id] = stream
+        self._session.send_headers(stream.id, headers)
+        return stream
+
     def request(self, headers):
-        with self.h2() as session:
-            stream = Stream(self, session.get_next_available_stream_id(), headers)
-            self.streams[stream.id] = stream
-            session.send_headers(stream.id, headers)
-            return stream
+        with self.h2():
+            return self._submit(headers)
+
+    def connect_unsent(self, authority, headers=()):
+        """For use inside `with tunnel.h2()`: the request leaves with what else the block does."""
+        return self._submit([(":method", "CONNECT"), (":authority", authority), *headers])
 
     def connect(self, authority, headers=()):
-        return self.request([(":method", "CONNECT"), (":authority", authority), *headers])
+        with self.h2():
+            return self.connect_unsent(authority, headers)
+
+    def count(self, kind):
+        """How many frames of this type have come."""
+        return sum(received.type == kind for received in self.frames)
 
     def open(self, authority, headers=()):
         """A stream that has got its 200."""
@@ -303,11 +321,26 @@ class Tunnel:
                 self.streams[number].ended = True
 
 
-def dial(source, target, credential=None, context=None, ip=None, settings=None):
+def dial(source, target, credential=None, context=None, ip=None, **options):
     """A Tunnel from an uncaptured pod to `target`, by default with the source's own certificate."""
     context = context or source.node.grid.ca.tls_context(credential or source.credential)
     connection = source.connect(ip or target.ip, PORT)
-    return source.own(Tunnel(connection, context, settings=settings))
+    return source.own(Tunnel(connection, context, **options))
+
+
+def fill(stream):
+    """Sends until the peer gives no more credit, as when its application does not read."""
+    dice, sent = random.Random(0), bytearray()
+    while len(sent) < 1 << 27:
+        if stream.window <= 0:
+            stream.tunnel.sync()
+            stream.tunnel.sync()
+            if stream.window <= 0:
+                return bytes(sent)
+        block = dice.randbytes(stream.window)
+        stream.sendall(block)
+        sent += block
+    raise AssertionError("128 MiB went in and nothing pushed back")
 
 
 def accepting(application=echo):
@@ -345,6 +378,10 @@ class HboneServer:
         self.tunnels.append(tunnel)
         tunnel._reading.result()
         tunnel._writing.result()
+
+    def request(self, number=0):
+        """Waits for the Stream of that number, counted over all tunnels."""
+        return wait_until(lambda: self.requests[number:], f"CONNECT number {number}")[0]
 
     def _on_request(self, stream):
         self.requests.append(stream)

@@ -98,7 +98,10 @@ class Istio:
 
     def push(self):
         """Publishes the grid's present state. Returns each proxy's last answer, once it has come."""
-        addresses = map(workload_resource, self.workloads), map(service_resource, self.grid.services)
+        addresses = (
+            map(workload_resource, self.workloads),
+            map(service_resource, self.grid.services),
+        )
         self.istiod.publish(AUTHORIZATION, map(policy_resource, self.grid.policies))
         self.istiod.publish(ADDRESS, [*addresses[0], *addresses[1]])
         return [stream.settle() for stream in self.istiod.open_streams]

@@ -242,7 +242,9 @@ class Istiod:
         with self.lock:
             old = self.resources[kind]
             new = self.resources[kind] = {resource.name: resource for resource in resources}
-            changed = [r for r in new.values() if r.name not in old or old[r.name].packed != r.packed]
+            changed = [
+                r for r in new.values() if r.name not in old or old[r.name].packed != r.packed
+            ]
             for stream in self.open_streams:
                 if kind in stream.watched:
                     stream.push(kind, changed, [name for name in old if name not in new])
@@ -263,8 +265,12 @@ class Istiod:
     def sign(self, request, identity=None, **times):
         """The chain for a request. `times` are the starts_s and ends_s of Authority.certify."""
         times = {"starts_s": -BACKDATING_S, "ends_s": request.lifetime_s, **times}
-        leaf = self.authority.certify(request.csr.public_key(), identity or request.identity, **times)
-        return list(map(pem, [leaf, *self.authority.intermediates, self.authority.root.certificate]))
+        leaf = self.authority.certify(
+            request.csr.public_key(), identity or request.identity, **times
+        )
+        return list(
+            map(pem, [leaf, *self.authority.intermediates, self.authority.root.certificate])
+        )
 
     def _certify(self, data, context):
         message = Message(data)

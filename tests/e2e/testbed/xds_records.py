@@ -86,7 +86,9 @@ def workload(record):
         21: get("hostname"),
         22: [{1: key, 2: {1: _ports(ports)}} for key, ports in record["services"].items()],
         23: _optional(_application_tunnel, get("applicationTunnel")),
-        24: _optional(lambda at: {1: at["region"], 2: at["zone"], 3: at["subzone"]}, get("locality")),
+        24: _optional(
+            lambda at: {1: at["region"], 2: at["zone"], 3: at["subzone"]}, get("locality")
+        ),
         25: _enum(get("networkMode"), "Standard", "HostNetwork"),
         27: _optional(lambda capacity: {1: capacity}, get("capacity")),
     }
