@@ -1,0 +1,128 @@
+# shellcheck shell=bash
+# Two nodes and three pods in network namespaces, all removed when the shell exits.
+#
+#   cart 10.1.0.2 --+-- n1 ===== wire ===== n2 -- db 10.2.0.2
+#   ads  10.1.0.3 --+
+
+declare -A pod_ip=([cart]=10.1.0.2 [ads]=10.1.0.3 [db]=10.2.0.2)
+declare -A pod_node=([cart]=1 [ads]=1 [db]=2)
+prefix=hboned-demo-$$
+work=
+
+clean_up() {
+    trap '' INT TERM HUP
+    set +e
+    local running
+    mapfile -t running < <(jobs -p)
+    { kill -KILL "${running[@]}"; wait; } 2>/dev/null
+    for name in n1 n2 "${!pod_ip[@]}"; do
+        ip netns delete "$prefix-$name" 2>/dev/null
+    done
+    rm -rf "$work"
+}
+
+inside() {
+    ip netns exec "$prefix-$1" "${@:2}"
+}
+
+# start PLACE LOG COMMAND...: runs the command in the background until the demo ends.
+start() {
+    ip netns exec "$prefix-$1" "${@:3}" >"$work/$2" 2>&1 &
+}
+
+# await WHAT COMMAND...: polls until the command succeeds.
+await() {
+    local deadline=$((SECONDS + 20))
+    until "${@:2}" >/dev/null 2>&1; do
+        if ((SECONDS > deadline)); then
+            echo "Gave up waiting for $1." >&2
+            tail -n 5 "$work"/*.log >&2
+            exit 1
+        fi
+        sleep 0.05
+    done
+}
+
+make_network() {
+    trap clean_up EXIT
+    trap 'exit 130' INT TERM HUP
+    work=$(mktemp -d -t hboned-demo.XXXXXX)
+    for name in n1 n2 "${!pod_ip[@]}"; do
+        ip netns add "$prefix-$name"
+        inside "$name" ip link set lo up
+    done
+    inside n1 ip link add wire type veth peer name wire netns "$prefix-n2"
+    for node in 1 2; do
+        inside "n$node" sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+        inside "n$node" ip -batch - <<END
+link set wire up
+address add 10.0.0.$node/24 dev wire
+route add 10.$((3 - node)).0.0/16 via 10.0.0.$((3 - node))
+END
+    done
+    for pod in "${!pod_ip[@]}"; do
+        inside "n${pod_node[$pod]}" ip -batch - <<END
+link add name to-$pod up type veth peer name eth0 netns $prefix-$pod
+address add 10.${pod_node[$pod]}.0.1 dev to-$pod
+route add ${pod_ip[$pod]} dev to-$pod
+END
+        inside "$pod" ip -batch - <<END
+link set eth0 up
+address add ${pod_ip[$pod]} dev eth0
+route add default via 10.${pod_node[$pod]}.0.1 dev eth0 onlink
+END
+    done
+}
+
+workload() {
+    cat <<END
+{"uid": "$1", "name": "$1", "namespace": "shop", "serviceAccount": "$1",
+     "trustDomain": "cluster.local", "workloadIps": ["${pod_ip[$1]}"], "protocol": "HBONE",
+     "services": {}, "authorizationPolicies": [${2-}]}
+END
+}
+
+local_workload() {
+    cat <<END
+{"name": "$1", "namespace": "shop", "serviceAccount": "$1",
+     "networkNamespace": "/run/netns/$prefix-$1", "certificate": "$1.pem", "key": "$1.key"}
+END
+}
+
+# node_config LOCAL_WORKLOADS
+node_config() {
+    cat <<END
+{
+  "settings": {"logLevel": "info,tunnel=debug"},
+  "trustRoots": ["root.pem"],
+  "workloads": [
+    $(workload cart),
+    $(workload ads),
+    $(workload db '"shop/only-cart"')
+  ],
+  "policies": [
+    {"name": "only-cart", "namespace": "shop", "scope": "WorkloadSelector", "action": "Allow",
+     "dryRun": false, "rules": [[[{"principals": [{"Exact": "cluster.local/ns/shop/sa/cart"}]}]]]}
+  ],
+  "localWorkloads": [
+    $1
+  ]
+}
+END
+}
+
+# start_mesh HBONED: gives each pod a certificate and capture rules, and each node a daemon.
+start_mesh() {
+    certs/make-certs.sh ca "$work" >/dev/null
+    for pod in "${!pod_ip[@]}"; do
+        certs/make-certs.sh workload "$work" "spiffe://cluster.local/ns/shop/sa/$pod" "$pod" >/dev/null
+        "$1" capture install --netns "/run/netns/$prefix-$pod" >/dev/null
+    done
+    node_config "$(local_workload cart), $(local_workload ads)" >"$work/n1.json"
+    node_config "$(local_workload db)" >"$work/n2.json"
+    for node in n1 n2; do
+        # Variables would override the file's settings.
+        start "$node" "$node.log" env -i "$1" --config "$work/$node.json"
+        await "hboned on $node" grep -w ready "$work/$node.log"
+    done
+}
