@@ -36,3 +36,14 @@ e2e: $(BUILD)/hboned
 bench: optimised $(BUILD)/bench-load
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
 		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)
+
+# make fuzz-NAME runs the libFuzzer target tests/fuzz/NAME_fuzz.c.
+FUZZ_SECONDS ?= 60
+fuzz-%: FORCE
+	+@$(PARALLEL_MAKE) -s CC=clang SANITIZE=address,undefined,fuzzer-no-link BUILD=$(BUILD)/fuzz \
+		$(BUILD)/fuzz/tests/fuzz/$*_fuzz
+	@mkdir -p $(BUILD)/fuzz/corpus/$*
+	cd $(BUILD)/fuzz && tests/fuzz/$*_fuzz -max_total_time=$(FUZZ_SECONDS) corpus/$*
+
+$(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/tests/fuzz/%_fuzz.o $(BUILD)/tests/unit/libsupport.a $(BUILD)/libhboned.a
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)

@@ -186,15 +186,14 @@ static enum record_status on_handshake(struct record_layer *layer, const uint8_t
     return status;
 }
 
-/* Section 6: the description alone decides, whatever the level. */
 static enum record_status on_alert(struct record_layer *layer, const uint8_t *bytes, size_t length,
                                    struct record_fault *fault)
 {
     if (length != 2)
         return fail(fault, SSL_AD_DECODE_ERROR, "a malformed alert");
-    if (bytes[1] == SSL_AD_CLOSE_NOTIFY)
+    if (bytes[0] == SSL3_AL_WARNING && bytes[1] == SSL_AD_CLOSE_NOTIFY)
         return RECORD_CLOSED;
-    if (bytes[1] == SSL_AD_USER_CANCELLED)
+    if (bytes[0] == SSL3_AL_WARNING && bytes[1] == SSL_AD_USER_CANCELLED)
         return count_fruitless(layer, fault);
     fault->alert = bytes[1];
     return RECORD_PEER_ALERT;

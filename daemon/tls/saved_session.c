@@ -102,7 +102,8 @@ static bool restore(struct tls_session *session, const SavedTlsSession *saved)
     else if (saved->close_due)
         session->ending = ENDING_ALERT_DUE; /* alert 0 is close_notify */
     session->expiry_ms = saved->expiry_ms;
-    return restore_records(&session->records, saved) && restore_peer(&session->peer, saved) &&
+    return saved->expiry_ms > 0 && restore_records(&session->records, saved) &&
+           restore_peer(&session->peer, saved) &&
            (saved->unsent.len == 0 ||
             buffer_append(&session->output, saved->unsent.data, saved->unsent.len));
 }

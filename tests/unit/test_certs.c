@@ -8,13 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REQUIRE(condition) require(condition, #condition)
-
-static void require(bool holds, const char *what)
+void test_require(bool holds, const char *what)
 {
     if (holds)
         return;
-    fprintf(stderr, "making test certificates: %s\n", what);
+    fprintf(stderr, "failed: %s\n", what);
     abort();
 }
 
@@ -91,7 +89,7 @@ const struct test_cert *test_root(void)
     struct error error;
     if (!root.key) {
         root = test_cert_new(&(struct test_cert_spec){.authority = "root", .expiry_s = 864000});
-        require(tls_start(&error), error.text);
+        test_require(tls_start(&error), error.text);
     }
     return &root;
 }
@@ -107,7 +105,7 @@ const struct credential *test_credential_of(const struct test_cert *leaf,
     REQUIRE(roots && sk_X509_push(roots, root->certificate));
     struct error error;
     const struct credential *credential = credential_new(chain, leaf->key, roots, &error);
-    require(credential, error.text);
+    test_require(credential, error.text);
     sk_X509_free(chain);
     sk_X509_free(roots);
     return credential;

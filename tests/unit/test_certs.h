@@ -3,6 +3,10 @@
 
 #include "tls/credential.h"
 
+/* For helpers that run outside cmocka too. */
+#define REQUIRE(condition) test_require(condition, #condition)
+void test_require(bool holds, const char *what);
+
 /* A new reference to a credential for `identity`, valid for a day, under one CA that all share.
  * The first call also runs tls_start. */
 const struct credential *test_credential(const char *identity);

@@ -1,0 +1,10 @@
+/* Our record reader against SSL_read. */
+#include "../unit/record_forger.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    compare_with_ssl_read(data, size);
+    return 0;
+}
