@@ -118,6 +118,13 @@ void hash_index_remove(struct hash_index *index, uint32_t hash, const void *item
     }
 }
 
+void hash_index_clear(struct hash_index *index)
+{
+    for (size_t number = 0; number < HASH_INDEX_SHARDS; number++)
+        free(index->shards[number]);
+    *index = (struct hash_index){0};
+}
+
 void *hash_index_find(const struct hash_index *index, uint32_t hash, size_t *position)
 {
     const struct hash_shard *shard = index->shards[hash % HASH_INDEX_SHARDS];

@@ -25,6 +25,7 @@ uint32_t hash_text(const char *text);
 bool hash_index_add(struct hash_index *index, uint32_t hash, const void *item);
 /* Removes one entry of `item`, if there is any. */
 void hash_index_remove(struct hash_index *index, uint32_t hash, const void *item);
+void hash_index_clear(struct hash_index *index);
 
 /* Both return NULL at the end. `*position` starts at 0, and any change to the index spoils it. */
 void *hash_index_find(const struct hash_index *index, uint32_t hash, size_t *position);

@@ -11,6 +11,10 @@ struct record_list {
     size_t capacity;
 };
 
+/* Takes over the caller's reference, also when it fails for lack of memory. */
+bool record_list_push(struct record_list *list, struct record *record);
+void record_list_free(struct record_list *list);
+
 /* Starts zeroed. */
 struct mesh_change {
     struct record_list added;
@@ -22,8 +26,9 @@ struct mesh_change {
 /* Takes over the caller's reference, also on failure. The record will replace the one of the same
  * kind, key and origin. False when out of memory, or if `record` is NULL. */
 bool mesh_change_add(struct mesh_change *change, struct record *record);
-/* Removals follow additions. A record that the mesh does not hold is harmless. */
-bool mesh_change_remove(struct mesh_change *change, struct record *record);
+/* Takes a reference of its own. Removals follow additions, and one of a record that the mesh does
+ * not hold is harmless. */
+bool mesh_change_remove(struct mesh_change *change, const struct record *record);
 /* Drops what was gathered and leaves `change` zeroed. */
 void mesh_change_discard(struct mesh_change *change);
 
@@ -37,6 +42,12 @@ void mesh_announce(void);
  * discards it and runs the observer. Unchanged records stay as they are, and so do those from xDS.
  */
 bool mesh_replace_local(struct mesh_change *change, struct error *error);
+
+/* To find what a source no longer has: mark its records, unmark or replace each that it sends, and
+ * list the rest. Listing fails when out of memory. */
+void mesh_mark(enum record_kind kind, enum record_origin origin);
+void mesh_unmark(enum record_kind kind, enum record_origin origin, const char *key);
+bool mesh_list_marked(enum record_kind kind, enum record_origin origin, struct record_list *out);
 
 /* What control/ fills in, before any worker starts. Either may be NULL. */
 struct mesh_hooks {

@@ -180,9 +180,9 @@ struct service {
     enum ip_families families;
     bool canonical;
     bool namespace_only; /* hidden from clients in other namespaces */
-    /* The mesh's own, and valid only while it holds the service. */
+    /* These are the mesh's own, and valid only while it holds the service. */
     struct endpoints *endpoints;
-    uint64_t arrival;
+    uint64_t arrival; /* of two equal claims to a VIP or a hostname, the earlier wins */
 };
 
 /* Records that no mesh holds, for labels that came in baggage or from a predecessor. The text is
@@ -202,10 +202,20 @@ void record_unref(const struct record *record);
 const char *record_version(const struct record *record);
 
 bool workload_has_ip(const struct workload *workload, const struct ip *ip);
+/* NULL if it has none of that family. */
+const struct ip *workload_first_ip(const struct workload *workload, bool v4);
 /* NULL unless the workload is an endpoint of the service. */
 const struct membership *workload_membership(const struct workload *workload,
                                              const struct service *service);
+/* The workload's own mapping of the port, or else the service's. 0 if there is none. */
+uint16_t workload_target_port(const struct workload *workload, const struct service *service,
+                              uint16_t service_port);
 /* NULL if the port is not listed. */
 const struct port_mapping *port_map_find(const struct port_map *map, uint16_t service_port);
 bool service_address_is_vip(const struct service_address *address);
 bool service_allows_family(const struct service *service, bool v4);
+
+static inline struct cidr cidr_of_host(const struct ip *ip)
+{
+    return (struct cidr){*ip, ip_is_v4(ip) ? 32 : 128};
+}

@@ -32,12 +32,16 @@ struct expected_peer {
 struct route {
     enum route_protocol protocol;
     struct address next_hop;
-    const char *resolve; /* if not NULL, next_hop.ip and authority.ip come from this hostname */
-    struct address authority;        /* of the CONNECT */
-    const char *authority_hostname;  /* double HBONE: stands in place of authority.ip */
-    struct expected_peer peer;       /* at the next hop */
-    struct expected_peer inner_peer; /* double HBONE: at the far end of the inner tunnel */
-    const struct workload *workload; /* the destination for telemetry; may be NULL */
+    /* If not NULL, next_hop.ip comes from this hostname, and holds only the family to prefer. So
+     * does authority.ip, unless the next hop is a waypoint. */
+    const char *resolve;
+    bool to_waypoint;
+    struct address authority;         /* of the CONNECT */
+    const char *authority_hostname;   /* double HBONE: stands in place of authority.ip */
+    struct expected_peer peer;        /* at the next hop */
+    struct expected_peer inner_peer;  /* double HBONE: at the far end of the inner tunnel */
+    const struct workload *workload;  /* the destination for telemetry; may be NULL */
+    const struct service *sources[2]; /* keep the alternatives of the two peers alive */
 };
 
 struct route_plan {
@@ -52,6 +56,9 @@ struct outbound_query {
     struct ip source_ip;
     struct address destination;
     uint64_t dice; /* seeds every random choice */
+    /* If not NULL, is told the reason for each step, as a sentence. */
+    void (*trace)(void *context, const char *reason);
+    void *trace_context;
 };
 
 /* Fills `plan`, which holds references and outlives the lock. Release it whatever the result. */

@@ -1,0 +1,212 @@
+#include "mesh/authz.h"
+
+#include "base/settings.h"
+#include "mesh/identity.h"
+#include "mesh/store.h"
+
+struct text {
+    const char *bytes; /* NULL matches nothing */
+    size_t length;
+};
+
+/* What some policies say, taken together. */
+struct tally {
+    const struct policy *denied_by;
+    const struct policy *allowed_by;
+    size_t denying_rule;
+    size_t allowing_rule;
+    bool has_allow;
+};
+
+struct check {
+    const struct authz_query *query;
+    struct text principal;
+    struct text namespace;
+    struct text account;
+    struct tally enforced;
+    struct tally dry_run;
+};
+
+static bool text_matches(struct text value, enum term_kind kind, const char *pattern)
+{
+    if (!value.bytes)
+        return false;
+    if (kind == TERM_PRESENCE)
+        return value.length > 0;
+    size_t length = strlen(pattern);
+    if (length > value.length || (kind == TERM_EXACT && length != value.length))
+        return false;
+    size_t start = kind == TERM_SUFFIX ? value.length - length : 0;
+    return memcmp(value.bytes + start, pattern, length) == 0;
+}
+
+static bool entry_matches(const struct check *check, enum policy_field field,
+                          const struct policy_term *entry)
+{
+    switch (field) {
+    case FIELD_NAMESPACE:
+        return text_matches(check->namespace, entry->kind, entry->text);
+    case FIELD_PRINCIPAL:
+        return text_matches(check->principal, entry->kind, entry->text);
+    case FIELD_SOURCE_IP:
+        return cidr_contains(&entry->range, &check->query->source);
+    case FIELD_DESTINATION_IP:
+        return cidr_contains(&entry->range, &check->query->destination.ip);
+    case FIELD_DESTINATION_PORT:
+        return entry->port == check->query->destination.port;
+    case FIELD_SERVICE_ACCOUNT:
+        return text_matches(check->account, TERM_EXACT, entry->account) &&
+               text_matches(check->namespace, TERM_EXACT, entry->text);
+    case FIELD_UNKNOWN:
+        break;
+    }
+    return false;
+}
+
+static bool field_passes(const struct check *check, const struct policy_term *field, bool deny)
+{
+    /* An unreadable entry helps a DENY to match and hinders an ALLOW. */
+    bool unreadable_matches = deny != field->negated;
+    POLICY_CHILDREN (entry, field) {
+        if (entry->kind == TERM_UNREADABLE ? unreadable_matches
+                                           : entry_matches(check, field->field, entry))
+            return !field->negated;
+    }
+    return field->negated;
+}
+
+static bool match_holds(const struct check *check, const struct policy_term *match, bool deny)
+{
+    POLICY_CHILDREN (field, match) {
+        if (!field_passes(check, field, deny))
+            return false;
+    }
+    return match->span > 1;
+}
+
+static bool clause_holds(const struct check *check, const struct policy_term *clause, bool deny)
+{
+    POLICY_CHILDREN (match, clause) {
+        if (match_holds(check, match, deny))
+            return true;
+    }
+    return clause->span == 1;
+}
+
+static bool rule_holds(const struct check *check, const struct policy_term *rule, bool deny)
+{
+    POLICY_CHILDREN (clause, rule) {
+        if (!clause_holds(check, clause, deny))
+            return false;
+    }
+    return true;
+}
+
+static void consider(struct check *check, const struct policy *policy)
+{
+    struct tally *tally = policy->dry_run ? &check->dry_run : &check->enforced;
+    tally->has_allow |= !policy->deny;
+    if (tally->denied_by || (!policy->deny && tally->allowed_by))
+        return;
+    size_t index = 0;
+    POLICY_CHILDREN (rule, policy->terms) {
+        if (rule_holds(check, rule, policy->deny)) {
+            *(policy->deny ? &tally->denied_by : &tally->allowed_by) = policy;
+            *(policy->deny ? &tally->denying_rule : &tally->allowing_rule) = index;
+            return;
+        }
+        index++;
+    }
+}
+
+static void consider_scope(struct check *check, const struct mesh *mesh, enum policy_scope scope,
+                           const char *namespace)
+{
+    uint32_t hash = store_hash_scope(scope, namespace);
+    const struct policy *policy;
+    for (size_t at = 0; (policy = hash_index_find(&mesh->policies_by_scope, hash, &at));) {
+        if (policy->scope == scope && (scope == POLICY_GLOBAL || policy->namespace == namespace))
+            consider(check, policy);
+    }
+}
+
+/* False if no policy has this key. */
+static bool consider_listed(struct check *check, const struct mesh *mesh, const char *key)
+{
+    uint32_t hash = hash_text(key);
+    bool found = false;
+    const struct policy *policy;
+    for (size_t at = 0; (policy = hash_index_find(&mesh->by_key[RECORD_POLICY], hash, &at));) {
+        if (strcmp(policy->record.key, key) == 0) {
+            consider(check, policy);
+            found = true;
+        }
+    }
+    return found;
+}
+
+static struct check check_for(const struct authz_query *query)
+{
+    struct check check = {.query = query, .namespace = {"", 0}};
+    size_t length = query->identity ? strlen(query->identity) : 0;
+    struct identity_parts parts;
+    if (identity_parse(query->identity, length, &parts)) {
+        check.principal = (struct text){parts.trust_domain, length - strlen(IDENTITY_SCHEME)};
+        check.namespace = (struct text){parts.namespace, parts.namespace_length};
+        check.account = (struct text){parts.service_account, parts.service_account_length};
+    }
+    return check;
+}
+
+static void add_dry_run(const struct check *check, struct authz_verdict *verdict)
+{
+    const struct tally *enforced = &check->enforced;
+    const struct tally *dry_run = &check->dry_run;
+    const struct policy *matched = dry_run->denied_by ? dry_run->denied_by : dry_run->allowed_by;
+    verdict->dry_run_policy = matched ? matched->record.key : NULL;
+    verdict->dry_run_denies =
+        dry_run->denied_by || (dry_run->has_allow && !dry_run->allowed_by && !enforced->allowed_by);
+}
+
+struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
+                                 const struct authz_query *query, int64_t now_ms)
+{
+    struct check check = check_for(query);
+    int64_t wait_ends_ms = now_ms;
+    consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
+    consider_scope(&check, mesh, POLICY_NAMESPACE, destination->labels.namespace);
+    for (size_t i = 0; i < destination->policy_count; i++) {
+        const struct listed_policy *listed = &destination->policies[i];
+        if (!consider_listed(&check, mesh, listed->key))
+            wait_ends_ms = MAX(wait_ends_ms, listed->since_ms + settings.workload_wait_ms);
+    }
+
+    const struct tally *tally = &check.enforced;
+    struct authz_verdict verdict = {.result = AUTHZ_ALLOW};
+    add_dry_run(&check, &verdict);
+    if (tally->denied_by) { /* whatever is still to come cannot undo this */
+        verdict.result = AUTHZ_DENY;
+        verdict.policy = tally->denied_by->record.key;
+        verdict.rule = tally->denying_rule;
+    } else if (wait_ends_ms > now_ms) {
+        verdict.result = AUTHZ_PENDING;
+        verdict.pending_until_ms = wait_ends_ms;
+    } else if (tally->allowed_by) {
+        verdict.policy = tally->allowed_by->record.key;
+        verdict.rule = tally->allowing_rule;
+    } else if (tally->has_allow) {
+        verdict.result = AUTHZ_DENY;
+    }
+    return verdict;
+}
+
+void authz_describe(const struct authz_verdict *verdict, struct error *out)
+{
+    if (verdict->result == AUTHZ_PENDING)
+        error_set(out, "a policy that the workload lists has not arrived");
+    else if (verdict->policy)
+        error_set(out, "explicitly denied by: %s", verdict->policy);
+    else
+        error_set(out, "allow policies exist, but none allowed");
+    error_prefix(out, "connection closed due to policy rejection");
+}

@@ -1,0 +1,341 @@
+#include "base/dice.h"
+#include "base/settings.h"
+#include "mesh/balance.h"
+#include "mesh/gateway.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+struct planner {
+    const struct mesh *mesh;
+    const struct outbound_query *query;
+    struct route_plan *plan;
+    struct error *error; /* why the latest candidate was dropped */
+    uint64_t dice;
+};
+
+/* A workload to dial, and how it was found. */
+struct upstream {
+    const struct workload *workload;
+    const struct service *service; /* that it was picked from, or NULL */
+    uint16_t port;
+    struct ip addressed; /* preferred if the workload has it, and else for its family */
+    bool other_family;   /* a second try at an endpoint that has addresses of both */
+};
+
+struct upstreams {
+    struct upstream list[ROUTE_MOST_CANDIDATES];
+    size_t count;
+};
+
+static void PRINTF_LIKE(2, 3) tell(const struct planner *planner, const char *format, ...)
+{
+    struct error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason.text, sizeof reason.text, format, arguments);
+    va_end(arguments);
+    planner->query->trace(planner->query->trace_context, reason.text);
+}
+
+/* Arguments are evaluated only if someone listens. */
+#define TRACE(planner, ...) ((planner)->query->trace ? tell(planner, __VA_ARGS__) : (void)0)
+
+static const struct ip *first_ip(const struct workload *workload, const struct service *service,
+                                 bool v4)
+{
+    return !service || service_allows_family(service, v4) ? workload_first_ip(workload, v4) : NULL;
+}
+
+static const struct ip *choose_ip(const struct upstream *upstream)
+{
+    bool v4 = ip_is_v4(&upstream->addressed);
+    const struct ip *ip = NULL;
+    if (!upstream->other_family) {
+        if (workload_has_ip(upstream->workload, &upstream->addressed))
+            return &upstream->addressed;
+        ip = first_ip(upstream->workload, upstream->service, v4);
+    }
+    return ip ? ip : first_ip(upstream->workload, upstream->service, !v4);
+}
+
+/* Spare places go to the other address of dual-stack endpoints, if the source can use it. */
+static void add_other_families(const struct planner *planner, struct upstreams *upstreams)
+{
+    size_t distinct = upstreams->count;
+    for (size_t i = 0; i < distinct && upstreams->count < ROUTE_MOST_CANDIDATES; i++) {
+        struct upstream upstream = upstreams->list[i];
+        bool v4 = ip_is_v4(&upstream.addressed);
+        upstream.other_family = true;
+        if (upstream.workload->network == planner->query->source->network &&
+            first_ip(upstream.workload, upstream.service, v4) &&
+            first_ip(upstream.workload, upstream.service, !v4) &&
+            workload_first_ip(planner->query->source, !v4))
+            upstreams->list[upstreams->count++] = upstream;
+    }
+}
+
+static struct upstreams find_upstreams(struct planner *planner, struct addressee addressee,
+                                       struct address addressed, bool is_gateway)
+{
+    struct upstreams found = {0};
+    const struct service *service = addressee.service;
+    if (!service) {
+        found.list[found.count++] =
+            (struct upstream){addressee.workload, NULL, addressed.port, addressed.ip, false};
+        return found;
+    }
+    struct balance_query query = {service, planner->query->source, addressed.port, is_gateway,
+                                  &planner->dice};
+    const struct workload *picks[ROUTE_MOST_CANDIDATES];
+    found.count = balance_pick(&query, picks, ARRAY_LENGTH(picks));
+    for (size_t i = 0; i < found.count; i++) {
+        uint16_t port = balance_target_port(&query, picks[i]);
+        found.list[i] = (struct upstream){picks[i], service, port, addressed.ip, false};
+        TRACE(planner, "endpoint %s of %s is drawn, at port %u", picks[i]->record.key,
+              service->record.key, port);
+    }
+    if (found.count == 0 && !port_map_find(&service->ports, addressed.port))
+        error_set(planner->error, "no healthy upstream: service %s has no port %u",
+                  service->record.key, addressed.port);
+    else if (found.count == 0)
+        error_set(planner->error, "no healthy upstream: no endpoint of %s can serve port %u%s",
+                  service->record.key, addressed.port,
+                  service->balancing.mode == BALANCE_STRICT ? " within its strict locality" : "");
+    add_other_families(planner, &found);
+    return found;
+}
+
+static void want(struct planner *planner, const struct gateway *missing)
+{
+    if (!*planner->plan->wanted)
+        gateway_text(missing, planner->plan->wanted);
+}
+
+/* A reference that leads nowhere fails the connection: it is never bypassed. */
+static struct upstreams find_gateway(struct planner *planner, const struct gateway *gateway,
+                                     const char *role)
+{
+    const struct outbound_query *query = planner->query;
+    struct addressee found =
+        gateway_resolve(planner->mesh, gateway, query->source->labels.namespace);
+    if (!found.workload &&
+        (!found.service || found.service->balancing.mode == BALANCE_PASSTHROUGH)) {
+        char text[GATEWAY_TEXT_SIZE];
+        gateway_text(gateway, text);
+        error_set(planner->error, "unknown %s: %s", role, text);
+        if (!found.service)
+            want(planner, gateway);
+        return (struct upstreams){0};
+    }
+    TRACE(planner, "the %s is %s", role,
+          found.service ? found.service->record.key : found.workload->record.key);
+    struct address addressed = {*gateway->hostname ? query->destination.ip : gateway->ip,
+                                gateway->port};
+    return find_upstreams(planner, found, addressed, true);
+}
+
+static struct expected_peer peer_of(const char *identity, const struct service *service)
+{
+    return (struct expected_peer){identity, service ? service->alternative_names : NULL,
+                                  service ? service->alternative_name_count : 0};
+}
+
+/* Points `route` at the upstream. */
+static bool aim(struct planner *planner, const struct upstream *upstream, struct route *route)
+{
+    const struct workload *workload = upstream->workload;
+    const struct ip *ip = choose_ip(upstream);
+    if (!ip && !*workload->traits->hostname)
+        return error_set(planner->error, "no valid routing destination for workload %s",
+                         workload->record.key);
+    route->next_hop.ip = ip ? *ip : ip_wildcard(ip_is_v4(&upstream->addressed));
+    route->next_hop.port = upstream->port;
+    route->resolve = ip ? NULL : workload->traits->hostname;
+    route->workload = workload;
+    route->sources[0] = upstream->service;
+    if (route->protocol != ROUTE_TCP)
+        route->peer = peer_of(workload->labels.identity, upstream->service);
+    return true;
+}
+
+static bool same_hop(const struct route *a, const struct route *b)
+{
+    return a->protocol == b->protocol && address_equal(&a->next_hop, &b->next_hop) &&
+           address_equal(&a->authority, &b->authority) && a->resolve == b->resolve &&
+           a->peer.identity == b->peer.identity;
+}
+
+static void add_route(struct planner *planner, const struct route *route)
+{
+    struct route_plan *plan = planner->plan;
+    const struct cidr *range = NULL;
+    if (route->protocol == ROUTE_TCP && !route->resolve)
+        range = mesh_find_range(planner->mesh, &route->next_hop.ip);
+    if (range) {
+        error_set(planner->error, "%s is in the mesh range %s, which requires mutual TLS, but %s",
+                  ip_text(&route->next_hop.ip).text, cidr_text(range).text,
+                  route->workload ? "its workload's protocol is not HBONE"
+                                  : "is no known workload");
+        return;
+    }
+    for (size_t i = 0; i < plan->count; i++) {
+        if (same_hop(&plan->candidates[i], route))
+            return;
+    }
+    if (plan->count == ROUTE_MOST_CANDIDATES)
+        return;
+    plan->candidates[plan->count++] = *route;
+    workload_ref(route->workload);
+    service_ref(route->sources[0]);
+    service_ref(route->sources[1]);
+}
+
+static void add_across_networks(struct planner *planner, const struct upstream *remote)
+{
+    const struct workload *workload = remote->workload;
+    const struct service *service = planner->plan->service;
+    if (!service || !workload->traits->network_gateway) {
+        error_set(planner->error, "workload %s is on network \"%s\", and %s", workload->record.key,
+                  workload->network, service ? "has no gateway" : "only a service leads there");
+        return;
+    }
+    TRACE(planner, "%s is on network \"%s\"", workload->record.key, workload->network);
+    struct upstreams gateways =
+        find_gateway(planner, workload->traits->network_gateway, "network gateway");
+    for (size_t i = 0; i < gateways.count; i++) {
+        struct route route = {
+            .protocol = ROUTE_DOUBLE_HBONE,
+            .authority = planner->query->destination,
+            .authority_hostname = service->hostname,
+            /* The gateway picks the endpoint, so only the service can say who may answer. */
+            .inner_peer = peer_of(NULL, remote->service),
+            .sources[1] = remote->service,
+        };
+        if (aim(planner, &gateways.list[i], &route))
+            add_route(planner, &route);
+    }
+}
+
+static bool is_remote(const struct planner *planner, const struct upstream *upstream)
+{
+    return upstream->workload->network != planner->query->source->network;
+}
+
+static void add_through_waypoint(struct planner *planner, const struct gateway *waypoint)
+{
+    struct upstreams instances = find_gateway(planner, waypoint, "waypoint");
+    for (size_t i = 0; i < instances.count; i++) {
+        struct route route = {
+            .protocol = ROUTE_HBONE, .to_waypoint = true, .authority = planner->query->destination};
+        if (planner->plan->service && is_remote(planner, &instances.list[i]))
+            add_across_networks(planner, &instances.list[i]);
+        else if (aim(planner, &instances.list[i], &route))
+            add_route(planner, &route);
+    }
+}
+
+static void add_direct(struct planner *planner, const struct upstream *upstream)
+{
+    struct route route = {.protocol = upstream->workload->hbone ? ROUTE_HBONE : ROUTE_TCP};
+    if (!aim(planner, upstream, &route))
+        return;
+    if (route.protocol == ROUTE_HBONE) {
+        route.authority = route.next_hop;
+        route.next_hop.port = PORT_HBONE;
+    }
+    add_route(planner, &route);
+}
+
+static void add_upstream(struct planner *planner, const struct upstream *upstream)
+{
+    const struct outbound_query *query = planner->query;
+    const struct gateway *waypoint = upstream->workload->traits->waypoint;
+    if (is_remote(planner, upstream))
+        add_across_networks(planner, upstream);
+    else if (waypoint && !planner->plan->service &&
+             !gateway_includes(planner->mesh, waypoint, query->source, &query->source_ip))
+        add_through_waypoint(planner, waypoint);
+    else
+        add_direct(planner, upstream);
+}
+
+static const struct gateway *draw_waypoint(struct planner *planner, const struct service *service)
+{
+    const struct gateway *drawn = service->waypoint;
+    uint64_t total = 0;
+    for (size_t i = 0; i < service->weighted_waypoint_count; i++) {
+        const struct gateway *waypoint = &service->weighted_waypoints[i];
+        total += waypoint->weight;
+        if (total > 0 && dice_next(&planner->dice) % total < waypoint->weight)
+            drawn = waypoint;
+    }
+    return drawn;
+}
+
+static void make_plan(struct planner *planner)
+{
+    const struct workload *source = planner->query->source;
+    const struct address *destination = &planner->query->destination;
+    const char *namespace = source->labels.namespace;
+    const struct service *service = NULL;
+    if (!mesh_find_workload(planner->mesh, settings.network, &destination->ip)) {
+        service = mesh_find_service(planner->mesh, settings.network, &destination->ip, namespace);
+        if (!service && mesh_is_on_demand())
+            want(planner, &(struct gateway){settings.network, "", destination->ip, 0, 0});
+    }
+    if (service) {
+        TRACE(planner, "%s is service %s", ip_text(&destination->ip).text, service->record.key);
+        planner->plan->service = service_ref(service);
+        const struct gateway *waypoint = draw_waypoint(planner, service);
+        if (waypoint) {
+            add_through_waypoint(planner, waypoint);
+            return;
+        }
+    }
+
+    struct addressee found =
+        addressee_at(planner->mesh, source->network, &destination->ip, namespace);
+    if (found.workload || (found.service && found.service->balancing.mode != BALANCE_PASSTHROUGH)) {
+        if (found.workload)
+            TRACE(planner, "%s is workload %s", ip_text(&destination->ip).text,
+                  found.workload->record.key);
+        struct upstreams upstreams = find_upstreams(planner, found, *destination, false);
+        for (size_t i = 0; i < upstreams.count; i++)
+            add_upstream(planner, &upstreams.list[i]);
+    } else if (service && service->balancing.mode != BALANCE_PASSTHROUGH) {
+        error_set(planner->error,
+                  "no healthy upstream: service %s has no address on network \"%s\"",
+                  service->record.key, source->network);
+    } else {
+        TRACE(planner, "%s, so the address is dialled as it is",
+              found.service ? "the service passes traffic through" : "the mesh does not know it");
+        add_route(planner, &(struct route){.protocol = ROUTE_TCP, .next_hop = *destination});
+    }
+}
+
+enum reason route_outbound(const struct mesh *mesh, const struct outbound_query *query,
+                           struct route_plan *plan, struct error *error)
+{
+    plan->count = 0;
+    plan->service = NULL;
+    plan->wanted[0] = '\0';
+    struct planner planner = {mesh, query, plan, error, query->dice};
+    if (ip_is_loopback(&query->destination.ip) && route_port_is_illegal(query->destination.port))
+        error_set(error, "attempted recursive call to ourselves");
+    else
+        make_plan(&planner);
+    return plan->count > 0 ? REASON_NONE : REASON_NO_ROUTE;
+}
+
+void route_plan_release(struct route_plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        workload_unref(plan->candidates[i].workload);
+        service_unref(plan->candidates[i].sources[0]);
+        service_unref(plan->candidates[i].sources[1]);
+    }
+    service_unref(plan->service);
+    plan->count = 0;
+    plan->service = NULL;
+}
