@@ -11,7 +11,11 @@ void mesh_observe(void (*on_change)(void))
 
 void mesh_set_hooks(const struct mesh_hooks *hooks)
 {
-    store_for_writer()->hooks = *hooks;
+    struct mesh_hooks *present = &store_for_writer()->hooks;
+    if (hooks->demand)
+        present->demand = hooks->demand;
+    if (hooks->on_node_workload)
+        present->on_node_workload = hooks->on_node_workload;
 }
 
 void mesh_announce(void)

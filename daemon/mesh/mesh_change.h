@@ -49,7 +49,7 @@ void mesh_mark(enum record_kind kind, enum record_origin origin);
 void mesh_unmark(enum record_kind kind, enum record_origin origin, const char *key);
 bool mesh_list_marked(enum record_kind kind, enum record_origin origin, struct record_list *out);
 
-/* What control/ fills in, before any worker starts. Either may be NULL. */
+/* What control/ fills in, before any worker starts. A NULL one is left as it was. */
 struct mesh_hooks {
     /* Stands behind mesh_demand, so any thread calls it. Setting it turns on-demand lookups on. */
     bool (*demand)(const char *resource);

@@ -51,6 +51,13 @@ struct policy_term {
     };
 };
 
+/* Both formats list a match's fields in one order, each followed by its negated twin. */
+static inline struct policy_term policy_field_term(size_t position)
+{
+    return (struct policy_term){
+        .kind = TERM_FIELD, .field = (uint8_t)(position / 2), .negated = position % 2};
+}
+
 #define POLICY_CHILDREN(child, parent)                                                             \
     for (const struct policy_term *child = (parent) + 1; (child) < (parent) + (parent)->span;      \
          (child) += (child)->span)

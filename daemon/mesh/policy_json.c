@@ -56,8 +56,7 @@ static void read_match(struct json_node match, bool refuse_scheme, struct policy
         struct json_node entries = json_read_member(&match, field_words[i]);
         if (json_read_length(entries) == 0)
             continue;
-        struct policy_term field = {
-            .kind = TERM_FIELD, .field = (uint8_t)(i / 2), .negated = i % 2};
+        struct policy_term field = policy_field_term(i);
         size_t field_place = policy_open(draft, field);
         JSON_READ_ELEMENTS (entry, &entries) {
             struct policy_term term = read_entry(entry, field.field);
