@@ -17,7 +17,7 @@ SANITIZED_MAKE = $(PARALLEL_MAKE) SANITIZE=address,undefined BUILD=$(BUILD)/addr
 # The tests mostly wait for timers and for each other, so more of them run than there are cores.
 PYTEST_JOBS ?= $(shell expr $$(nproc) + 1)
 
-.PHONY: test test-e2e test-programs unit e2e bench
+.PHONY: test test-e2e test-programs unit e2e bench bench-scale
 test:
 	+@$(SANITIZED_MAKE) -s test-programs
 	+@$(SANITIZED_MAKE) -j1 --keep-going unit e2e
@@ -36,6 +36,11 @@ e2e: $(BUILD)/hboned
 bench: optimised $(BUILD)/bench-load
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
 		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)
+	+@$(if $(BENCH_ARGS),,$(MAKE) -s bench-scale)
+
+bench-scale: optimised $(BUILD)/bench-load
+	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/scale.py \
+		--load $(BUILD)/bench-load $(SCALE_ARGS)
 
 # make fuzz-NAME runs the libFuzzer target tests/fuzz/NAME_fuzz.c.
 FUZZ_SECONDS ?= 60

@@ -44,7 +44,7 @@ static void serve(void)
 bool istio_start(struct error *error)
 {
     readiness_set(BLOCKER_MESH, true);
-    if (!settings.dedicated && !(socket_prepare_namespaces(error) && zds_prepare(error)))
+    if (!settings.dedicated && !zds_prepare(error))
         return false;
     if (!ca_start(error) || !open_own_pod(error))
         return false;

@@ -76,6 +76,14 @@ def outbound(grid):
     )
 
 
+@pytest.fixture
+def ambient(grid, istio):
+    """Not yet started: one node with `client`, and `server` with an echo `app` on port 8080."""
+    (node,) = grid.add_nodes(1)
+    client, server = node.add_pod("client"), node.add_pod("server")
+    return SimpleNamespace(node=node, client=client, server=server, app=server.serve(8080))
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     """Shows the end of each daemon's log beside a failure."""

@@ -164,8 +164,9 @@ static void run_round_trips(const struct load *load, bool redials)
     double seconds = now() - start;
     size_t kept = done < SAMPLES_MAX ? done : SAMPLES_MAX;
     qsort(samples_us, kept, sizeof *samples_us, compare_samples);
-    printf("{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f}\n", done, seconds,
-           samples_us[kept / 2], samples_us[kept * 99 / 100]);
+    printf(
+        "{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f, \"max_us\": %.1f}\n",
+        done, seconds, samples_us[kept / 2], samples_us[kept * 99 / 100], samples_us[kept - 1]);
     free(samples_us);
     free(flows);
 }

@@ -4,7 +4,7 @@ import http.client
 import shutil
 
 from . import xds_records
-from .daemon import BINARY
+from .daemon import BINARY, Daemon
 from .istio_cni import IstioCni
 from .istiod import ADDRESS, AUTHORIZATION, HOSTNAME, Istiod, Resource
 from .protobuf import encode
@@ -97,17 +97,14 @@ class Istio:
         return self._cnis[node]
 
     def push(self):
-        """Publishes the grid's present state. Returns each proxy's last answer, once it has come."""
-        addresses = (
-            map(workload_resource, self.workloads),
-            map(service_resource, self.grid.services),
-        )
+        """Publishes the grid's present state, and waits for each proxy's answer."""
+        services = map(service_resource, self.grid.services)
         self.istiod.publish(AUTHORIZATION, map(policy_resource, self.grid.policies))
-        self.istiod.publish(ADDRESS, [*addresses[0], *addresses[1]])
+        self.istiod.publish(ADDRESS, [*map(workload_resource, self.workloads), *services])
         return [stream.settle() for stream in self.istiod.open_streams]
 
-    def launch(self, node, binary=BINARY, **env):
-        """Starts a proxy and does not wait for it. A variable that is None is left out."""
+    def launch(self, node, inside=None, binary=BINARY, **env):
+        """Starts the node's proxy, perhaps `inside` a pod. A variable that is None is left out."""
         own = {
             "NODE_NAME": node.name,
             "POD_NAME": f"ztunnel-{node.name}",
@@ -115,7 +112,10 @@ class Istio:
             "INPOD_UDS": self.cni(node).path,
         }
         env = {name: value for name, value in (own | self.env | env).items() if value is not None}
-        return node.launch(env=env, arguments=("proxy", "ztunnel"), binary=binary)
+        options = {"env": env, "arguments": ("proxy", "ztunnel"), "binary": binary}
+        node.daemon = Daemon(inside or node, self.grid.folder, **options)
+        self.grid.daemons.append(node.daemon)
+        return node.daemon
 
     def start(self, *nodes, **options):
         """Pushes, and starts a ready proxy on each node: by default, each with an enrolled pod."""

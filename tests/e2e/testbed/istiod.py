@@ -192,7 +192,7 @@ class Istiod:
         self.withheld = set()  # types whose requests get no answer until release
         self.streams = []
         self.authority = authority
-        self.csrs = []  # every request to the CA: csr, identity, lifetime_s, metadata, headers, time
+        self.csrs = []  # the CA's requests: csr, identity, lifetime_s, metadata, headers, time
         self.ca_failure = None  # a Code with which the CA refuses
         self.on_csr = self.sign  # gives the chain's PEM elements for one of `csrs`
         self._server = None

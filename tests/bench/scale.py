@@ -1,0 +1,216 @@
+"""The control plane at scale: a large push, a large service, many policies and many pods."""
+
+import argparse
+import contextlib
+import os
+import re
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from columns import ECHO_PORT, Route, add_pods
+from measures import cpu_seconds, run_load, running, settle
+from testbed import xds_records
+from testbed.apps import in_background
+from testbed.daemon import BINARY
+from testbed.grid import Grid
+from testbed.istio import Istio, service_resource, wait_ready
+from testbed.istiod import ADDRESS, Resource
+from testbed.netns import Namespace
+from testbed.protobuf import encode
+
+PUSH_TIMEOUT_S = 300
+PODS_PER_APP, APPS_PER_NAMESPACE, PODS_PER_NODE = 10, 20, 50
+# A workload with the fields that istiod fills. Capitals are replaced by digits of the same width.
+MODEL = {
+    "uid": "Kubernetes//Pod/team-TTTT/checkout-AAAAAA-7d9f8b6c54-PPPPPP",
+    "name": "checkout-AAAAAA-7d9f8b6c54-PPPPPP",
+    "namespace": "team-TTTT",
+    "serviceAccount": "checkout-AAAAAA",
+    "workloadName": "checkout-AAAAAA",
+    "workloadType": "pod",
+    "canonicalName": "checkout-AAAAAA",
+    "canonicalRevision": "latest",
+    "clusterId": "Kubernetes",
+    "node": "ip-NNNNNN.eu-west-1.compute.internal",
+    "locality": {"region": "eu-west-1", "zone": "eu-west-1a", "subzone": ""},
+    "protocol": "HBONE",
+    "workloadIps": ["73.73.73.73"],  # IIII
+    "services": {"team-TTTT/checkout-AAAAAA.team-TTTT.svc.cluster.local": {"80": 8080}},
+}
+
+
+def cluster_resources(count):
+    """Packed workloads, in Deployments of ten, and a service for each Deployment."""
+    model = Resource(ADDRESS, MODEL["uid"], encode(xds_records.workload(MODEL)))
+    for app in range(count // PODS_PER_APP):
+        team, name = f"{app // APPS_PER_NAMESPACE:04}", f"{app:06}"
+        packed = model.packed.replace(b"TTTT", team.encode()).replace(b"AAAAAA", name.encode())
+        for pod in range(app * PODS_PER_APP, (app + 1) * PODS_PER_APP):
+            yield (
+                packed.replace(b"PPPPPP", b"%06x" % pod)
+                .replace(b"NNNNNN", b"%06d" % (pod % (count // PODS_PER_NODE)))
+                .replace(model.version.encode(), b"%016x" % (pod * 0x9E3779B97F4A7C15 % 2**64))
+                .replace(b"IIII", (100 << 24 | pod).to_bytes(4, "big"))
+            )
+        service = {
+            "name": f"checkout-{name}",
+            "namespace": f"team-{team}",
+            "hostname": f"checkout-{name}.team-{team}.svc.cluster.local",
+            "vips": [f"/101.{app >> 16}.{app >> 8 & 255}.{app & 255}"],
+            "ports": {"80": 8080},
+        }
+        yield service_resource(service).packed
+
+
+def show(name, value, unit, target=None):
+    verdict = "" if target is None else f"at most {target}" + (": MISSED" if value > target else "")
+    print(f"{name:<62}{value:>9.2f} {unit:<4}{verdict}", flush=True)
+
+
+def memory_mib(pid, field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+@contextlib.contextmanager
+def cluster(options):
+    """Two ready nodes under the stand-in istiod, with a warm route from one to the other."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
+        client, server = add_pods(grid, captured=True)
+        istio = Istio(grid)
+        istio.env.update(RUST_LOG="warn,access=off", ZTUNNEL_WORKER_THREADS=2)
+        for node in grid.nodes:  # one at a time, so that the first stream is the client's
+            istio.start(node, binary=options.binary)
+        route = Route(client, server, server.ip, [daemon.pid for daemon in grid.daemons])
+        with running(server, options.load, "serve", server.ip, ECHO_PORT):
+            connect(route, options, seconds=0.3)
+            settle(route)
+            yield istio, route
+
+
+def connect(route, options, seconds, flows=1):
+    load = SimpleNamespace(load=options.load, seconds=seconds)
+    return run_load(route, load, "connect", ECHO_PORT, flows)
+
+
+def push_message(count, nonce="large"):
+    return encode({2: list(cluster_resources(count)), 4: ADDRESS, 5: nonce})
+
+
+def push(stream, message, nonce="large"):
+    stream.send_raw(message)
+    error = stream.answer_to(nonce, PUSH_TIMEOUT_S).error
+    assert error is None, error
+
+
+def push_cost(options):
+    """Memory and time by the size of the push, with no traffic."""
+    for count in [options.workloads, options.workloads * 10]:
+        message = push_message(count)
+        with cluster(options) as (istio, route):
+            pid = route.pids[0]
+            before_mib, before_s = memory_mib(pid, "VmRSS"), cpu_seconds(route)
+            push(istio.istiod.stream(), message)
+            settle(route)
+            peak_mib = memory_mib(pid, "VmHWM") - before_mib
+            label = f"push of {count:,} workloads"
+            target = 40 if count == 70_000 else None
+            show(f"{label} ({len(message) >> 20} MiB): peak memory", peak_mib, "MiB", target)
+            show(f"{label}: memory kept", memory_mib(pid, "VmRSS") - before_mib, "MiB", target)
+            show(f"{label}: peak memory for each", peak_mib * 2**20 / count, "B")
+            show(f"{label}: CPU for each", (cpu_seconds(route) - before_s) * 1e6 / count, "µs")
+
+
+def push_delay(options):
+    """The slowest new connection during a push, and during the same push sent again."""
+    with cluster(options) as (istio, route):
+        pid, stream = route.pids[0], istio.istiod.stream()
+        show("slowest new connection, no push", connect(route, options, 1)["max_us"] / 1000, "ms")
+        before_mib = memory_mib(pid, "VmRSS")
+        for label in ["during the push", "during a second, full push"]:
+            message = push_message(options.workloads, label)
+            probing = in_background(connect, route, options, options.window)
+            time.sleep(0.2)  # for the load to begin
+            push(stream, message, label)
+            assert not probing.done(), "the push outlasted the measurement: raise --window"
+            show(f"slowest new connection {label}", probing.result()["max_us"] / 1000, "ms", 20)
+        show("peak memory over both", memory_mib(pid, "VmHWM") - before_mib, "MiB")
+
+
+def connection_cost(options):
+    """The proxies' CPU for a connection to a service, as endpoints and policies are added."""
+    with cluster(options) as (istio, route):
+        grid, server = istio.grid, route.server
+        route.ip = grid.add_service("large", [server], {str(ECHO_PORT): ECHO_PORT}).ip
+
+        def measure(label):
+            istio.push()
+            settle(route)
+            reports = [connect(route, options, 0.5, flows=16) for _ in range(3)]
+            show(label, min(1e6 * r["cpu_s"] / r["count"] for r in reports), "µs")
+
+        measure("CPU for a connection, 1 endpoint")
+        # Records that share the server's address, so that every choice leads somewhere.
+        twin = {**server.record, "networkMode": "HostNetwork"}
+        grid.workloads += [{**twin, "uid": f"twin-{n}", "name": f"twin-{n}"} for n in range(2699)]
+        measure("CPU for a connection, 2,700 endpoints")
+        for account in [*(f"other-{n}" for n in range(999)), "client"]:
+            principal = {"Exact": f"cluster.local/ns/default/sa/{account}"}
+            grid.add_policy(f"from-{account}", "Allow", [[[{"principals": [principal]}]]])
+        measure("CPU for a connection, with 1,000 policies on the server too")
+
+
+def enrolment(options):
+    """A snapshot of 250 new pods. istio-cni waits 5 s for each ack."""
+    with cluster(options) as (istio, route):
+        node = route.client.node
+        cni, waits = istio.cni(node), []
+        pods = [node.own(Namespace()) for _ in range(250)]
+        for number, pod in enumerate(pods):
+            pod.ip_batch(["link set lo up"])
+            pod.uid = pod.name = pod.service_account = f"pod-{number}"
+            pod.namespace = "default"
+            record = {"uid": pod.uid, "name": pod.name, "serviceAccount": pod.service_account}
+            addresses = {"workloadIps": [f"100.0.0.{number}"]}
+            istio.grid.workloads.append({**route.client.record, **record, **addresses})
+        istio.push()
+        node.daemon.stop()
+        cni.automatic = False
+        istio.launch(node, binary=options.binary, ISTIO_META_DNS_CAPTURE="true")
+        connection = cni.connection(2)
+        for pod in pods:
+            start = time.monotonic()
+            assert connection.add(pod) == ""
+            waits.append(1000 * (time.monotonic() - start))
+        assert connection.snapshot_sent() == ""
+        wait_ready(node)
+        show("250 pods: slowest ack", max(waits), "ms", 5000)
+        show("250 pods: all acks", sum(waits), "ms")
+        show("250 pods: the proxy's memory", memory_mib(node.daemon.pid, "VmRSS"), "MiB")
+
+
+MEASURES = {f.__name__: f for f in [push_cost, push_delay, connection_cost, enrolment]}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--load", type=lambda path: Path(path).resolve(), required=True, help="the load generator")
+    add("--binary", type=lambda path: Path(path).resolve(), default=BINARY, help="or ztunnel's")
+    add("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
+    add("--workloads", type=int, default=70_000, help="in a push; ten times as many are tried too")
+    add("--window", type=float, default=3, help="seconds of connections around a push")
+    options = parser.parse_args()
+    if os.geteuid() != 0:
+        sys.exit("the benchmark makes network namespaces, so it needs root")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for name in options.measures:
+        MEASURES[name](options)
+
+
+if __name__ == "__main__":
+    main()
