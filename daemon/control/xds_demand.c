@@ -1,12 +1,12 @@
 #include "control/xds_demand.h"
 
 #include "base/clock.h"
+#include "base/hash_index.h"
 #include "io/worker.h"
 
 #include <pthread.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     /* istiod says nothing when a missing address appears later, so a repeated miss asks again. */
@@ -16,7 +16,7 @@ enum {
 };
 
 struct demand {
-    UT_hash_handle hh;
+    TAILQ_ENTRY(demand) link;
     enum {
         DEMAND_UNSENT,
         DEMAND_SENT,
@@ -29,22 +29,41 @@ struct demand {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct demand *demands; /* oldest first */
+static TAILQ_HEAD(, demand) demands = TAILQ_HEAD_INITIALIZER(demands); /* oldest first */
+static struct hash_index by_name;
 static bool streaming;
 static bool flush_posted;
 static void (*send_subscription)(const char *name, bool wanted);
 
+static struct demand *find_demand(const char *name)
+{
+    uint32_t hash = hash_text(name);
+    size_t position = 0;
+    struct demand *demand;
+    do
+        demand = hash_index_find(&by_name, hash, &position);
+    while (demand && strcmp(demand->name, name) != 0);
+    return demand;
+}
+
+static void drop_demand(struct demand *demand)
+{
+    if (demand->subscribed && !demand->is_resource)
+        send_subscription(demand->name, false);
+    TAILQ_REMOVE(&demands, demand, link);
+    hash_index_remove(&by_name, hash_text(demand->name), demand);
+    free(demand);
+}
+
 static void send_demands(void)
 {
-    while (demands && HASH_COUNT(demands) > DEMANDS_KEPT) {
-        struct demand *oldest = demands;
-        if (oldest->subscribed && !oldest->is_resource)
-            send_subscription(oldest->name, false);
-        HASH_DEL(demands, oldest);
-        free(oldest);
-    }
-    for (struct demand *demand = demands; streaming && demand; demand = demand->hh.next) {
-        if (demand->state != DEMAND_UNSENT)
+    for (struct demand *demand = TAILQ_FIRST(&demands), *next; demand; demand = next) {
+        next = TAILQ_NEXT(demand, link);
+        if (by_name.count > DEMANDS_KEPT) {
+            drop_demand(demand);
+            continue;
+        }
+        if (!streaming || demand->state != DEMAND_UNSENT)
             continue;
         if (demand->subscribed) /* istiod answers only when the set of names changes */
             send_subscription(demand->name, false);
@@ -72,23 +91,23 @@ static struct demand *add_demand(const char *name)
 {
     size_t length = strlen(name);
     struct demand *demand =
-        HASH_COUNT(demands) < DEMANDS_MOST ? calloc(1, sizeof *demand + length + 1) : NULL;
+        by_name.count < DEMANDS_MOST ? calloc(1, sizeof *demand + length + 1) : NULL;
     if (!demand)
         return NULL;
     memcpy(demand->name, name, length + 1);
-    HASH_ADD_KEYPTR(hh, demands, demand->name, length, demand);
-    if (demand->hh.tbl)
-        return demand;
-    free(demand);
-    return NULL;
+    if (!hash_index_add(&by_name, hash_text(name), demand)) {
+        free(demand);
+        return NULL;
+    }
+    TAILQ_INSERT_TAIL(&demands, demand, link);
+    return demand;
 }
 
 bool xds_demand_ask(const char *name)
 {
     static struct task flush = {.run = run_flush};
     pthread_mutex_lock(&lock);
-    struct demand *demand;
-    HASH_FIND_STR(demands, name, demand);
+    struct demand *demand = find_demand(name);
     if (!demand)
         demand = add_demand(name);
     else if (streaming && clock_monotonic_ms() - demand->since_ms >= ASK_AGAIN_AFTER_MS)
@@ -105,8 +124,7 @@ bool xds_demand_ask(const char *name)
 void xds_demand_answer(const char *name, bool is_resource)
 {
     pthread_mutex_lock(&lock);
-    struct demand *demand;
-    HASH_FIND_STR(demands, name, demand);
+    struct demand *demand = find_demand(name);
     if (demand) {
         demand->state = DEMAND_ANSWERED;
         demand->since_ms = clock_monotonic_ms();
@@ -119,7 +137,8 @@ void xds_demand_set_streaming(bool open)
 {
     pthread_mutex_lock(&lock);
     streaming = open;
-    for (struct demand *demand = demands; !open && demand; demand = demand->hh.next) {
+    for (struct demand *demand = TAILQ_FIRST(&demands); !open && demand;
+         demand = TAILQ_NEXT(demand, link)) {
         demand->subscribed = false;
         if (demand->state == DEMAND_SENT)
             demand->state = DEMAND_UNSENT;
