@@ -7,7 +7,8 @@ RUN_PACKAGES := iproute2 nftables openssl
 DEMO_PACKAGES := curl redis-server redis-tools tcpdump util-linux
 TEST_PACKAGES := libcmocka-dev haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
-	python3-yaml python3-jsonschema python3-dnspython
+	python3-yaml python3-jsonschema python3-dnspython bind9-dnsutils prometheus \
+	python3-prometheus-client
 LINT_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 PACKAGES := $(BUILD_PACKAGES) $(RUN_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
 
