@@ -9,6 +9,7 @@
 #include "io/file_watch.h"
 #include "io/netns.h"
 #include "pod/pod_store.h"
+#include "telemetry/counters.h"
 #include "tls/cert_store.h"
 #include "tls/tls_context.h"
 
@@ -78,6 +79,7 @@ static void refresh_credential(struct local_workload *workload, const struct buf
     struct error error;
     const struct credential *fresh = local_workload_read_credential(workload, roots, &error);
     if (!fresh) {
+        counters[COUNTER_CERTIFICATE_FAILURES]++;
         LOG_FIELDS(LOG_WARN, LOG_CONFIG, "keeping the old certificate",
                    LOG_TEXT("workload", workload->uid), LOG_TEXT("error", error.text));
     } else if (credential_equal(fresh, workload->credential)) {
@@ -99,6 +101,7 @@ static void on_files_changed(void *context UNUSED)
         for (size_t i = 0; i < serving.workload_count; i++)
             refresh_credential(&serving.workloads[i], &roots);
     } else {
+        counters[COUNTER_CERTIFICATE_FAILURES]++;
         LOG_FIELDS(LOG_WARN, LOG_CONFIG, "keeping the old roots and certificates",
                    LOG_TEXT("error", error.text));
     }

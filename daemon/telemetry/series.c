@@ -147,11 +147,22 @@ void series_collect_own(int64_t now_ms)
     }
 }
 
+/* The record itself, or a newer one in its place. Records made from baggage have no key. */
+static bool is_in_mesh(const struct record *record)
+{
+    if (record->held || !*record->key)
+        return record->held;
+    bool found = mesh_find_record(mesh_lock(), record->kind, record->origin, record->key);
+    mesh_unlock();
+    return found;
+}
+
 static bool subjects_remain(const struct subjects *subjects)
 {
-    return (!subjects->source || subjects->source->record.held) &&
-           (!subjects->destination || subjects->destination->record.held) &&
-           (!subjects->service || subjects->service->record.held);
+    return (subjects->source || subjects->destination) &&
+           (!subjects->source || is_in_mesh(&subjects->source->record)) &&
+           (!subjects->destination || is_in_mesh(&subjects->destination->record)) &&
+           (!subjects->service || is_in_mesh(&subjects->service->record));
 }
 
 static void remove_if_unused(struct series *series)

@@ -187,16 +187,26 @@ def test_the_dump_shows_the_mesh_the_pods_and_their_connections(grid, busy):
     assert dump["workloadState"][client.uid] == {
         "state": "Up",
         "info": {"name": "client", "namespace": "default", "serviceAccount": "client"},
-        "connections": {"inbound": [], "outbound": [{**outbound, "actualDst": f"{server.ip}:15008"}]},
+        "connections": {
+            "inbound": [],
+            "outbound": [{**outbound, "actualDst": f"{server.ip}:15008"}],
+        },
     }
     (inbound,) = dump["workloadState"][server.uid]["connections"]["inbound"]
     assert inbound.pop("src").startswith(f"{client.ip}:")
     target = f"{server.ip}:8080"
     assert inbound == {"originalDst": service["hostname"], "actualDst": target, "protocol": "HBONE"}
 
-    assert [entry["identity"] for entry in dump["certificates"]] == [client.identity, server.identity]
+    assert [entry["identity"] for entry in dump["certificates"]] == [
+        client.identity,
+        server.identity,
+    ]
     for entry in dump["certificates"]:
-        assert (entry["state"], len(entry["certChain"]), len(entry["rootCerts"])) == ("Available", 1, 1)
+        assert (entry["state"], len(entry["certChain"]), len(entry["rootCerts"])) == (
+            "Available",
+            1,
+            1,
+        )
         for shown in entry["certChain"] + entry["rootCerts"]:
             pem = base64.b64decode(shown["pem"])
             certificate = x509.load_pem_x509_certificate(pem)

@@ -169,7 +169,11 @@ def test_forwarded_replies_keep_all_that_they_hold(grid, site):
     grid.start()
     option = dns.edns.ECSOption("192.0.2.0", 24)
     reply = ask(site.client, "OUTSIDE.test", use_edns=0, options=[option])
-    assert (reply.flags, reply.sections, reply.options) == (sent[0].flags, sent[0].sections, (option,))
+    assert (reply.flags, reply.sections, reply.options) == (
+        sent[0].flags,
+        sent[0].sections,
+        (option,),
+    )
 
 
 def test_a_forwarded_reply_that_is_too_large_is_cut(grid, site):

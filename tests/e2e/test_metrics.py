@@ -174,7 +174,9 @@ def test_the_node_reports_on_itself(grid, istio):
     assert metrics.total("istio_dns_upstream_failures_total") == 1
     assert metrics.total("process_max_fds") == resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     # The scrape's own connection is one of them.
-    wait_until(lambda: Metrics(node).total("process_open_fds") == node.daemon.descriptor_count() + 1)
+    wait_until(
+        lambda: Metrics(node).total("process_open_fds") == node.daemon.descriptor_count() + 1
+    )
     assert_promtool_accepts(node)
 
 

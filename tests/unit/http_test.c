@@ -39,7 +39,8 @@ static void paths_match_whole(UNUSED void **state)
 
 static void parameters_are_decoded(UNUSED void **state)
 {
-    feed("POST /?levels=x&level=a%3Db,c=d+e&reset&odd=%4%00%zz%41&last=%4#no&hidden HTTP/1.1\r\n\r\n");
+    feed("POST /?levels=x&level=a%3Db,c=d+e&reset&odd=%4%00%zz%41&last=%4#no&hidden "
+         "HTTP/1.1\r\n\r\n");
     assert_parameter("level", "a=b,c=d e");
     assert_parameter("reset", "");
     assert_parameter("odd", "%4%00%zzA");
@@ -64,7 +65,8 @@ static void bad_and_oversized_requests_are_refused(UNUSED void **state)
 {
     assert_int_equal(feed("GET / HTTP/1.1\r\n"), 0);
     assert_int_equal(feed("\x16\3\1"), HTTP_STATUS_BAD_REQUEST);
-    assert_int_equal(feed("POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n"), HTTP_STATUS_BAD_REQUEST);
+    assert_int_equal(feed("POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n"),
+                     HTTP_STATUS_BAD_REQUEST);
     assert_int_equal(feed("CONNECT node:80 HTTP/1.1\r\n\r\n"), HTTP_STATUS_BAD_REQUEST);
     static char large[HTTP_MOST_REQUEST_BYTES + 1] = "GET /";
     memset(large + 5, 'a', sizeof large - 6);
