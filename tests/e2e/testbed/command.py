@@ -1,0 +1,21 @@
+"""hboned as a command that ends by itself."""
+
+import os
+
+from .daemon import BINARY, INHERITED, SANITIZER_REPORT
+
+
+def hboned(namespace, *arguments, env=None, **options):
+    """Runs it in `namespace`, with no variables but those of `env`."""
+    environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    result = namespace.run(BINARY, *arguments, check=False, env=environment | (env or {}), **options)
+    assert not SANITIZER_REPORT.search(result.stderr), result.stderr
+    return result
+
+
+def complaint(result):
+    """Asserts a failure with one line on stderr, and returns what that says."""
+    assert result.returncode == 1, result
+    assert result.stderr.startswith("hboned: "), result
+    assert result.stderr.count("\n") == 1, result
+    return result.stderr.removeprefix("hboned: ").removesuffix("\n")
