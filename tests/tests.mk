@@ -30,6 +30,10 @@ test-programs: $(UNIT_TESTS) $(BUILD)/hboned
 unit: $(UNIT_TESTS)
 	@failed=0; for test in $^; do $$test || failed=1; done; exit $$failed
 
+.PHONY: reference
+reference: $(BUILD)/tests/unit/reference_test
+	REWRITE_REFERENCE=1 $<
+
 e2e: $(BUILD)/hboned
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 

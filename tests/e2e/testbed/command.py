@@ -8,7 +8,9 @@ from .daemon import BINARY, INHERITED, SANITIZER_REPORT
 def hboned(namespace, *arguments, env=None, **options):
     """Runs it in `namespace`, with no variables but those of `env`."""
     environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
-    result = namespace.run(BINARY, *arguments, check=False, env=environment | (env or {}), **options)
+    result = namespace.run(
+        BINARY, *arguments, check=False, env=environment | (env or {}), **options
+    )
     assert not SANITIZER_REPORT.search(result.stderr), result.stderr
     return result
 

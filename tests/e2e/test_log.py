@@ -1,0 +1,62 @@
+"""The daemon's stdout, when nobody reads it and when somebody does."""
+
+import fcntl
+import json
+import re
+import subprocess
+
+import pytest
+from testbed import apps
+
+
+@pytest.fixture
+def piped(grid):
+    """Two pods of a daemon that logs every frame to a small pipe, read up to its "ready"."""
+    (node,) = grid.add_nodes(1)
+    client, server = node.add_pod("client"), node.add_pod("server")
+    server.serve(8080)
+    node.settings["logLevel"] = "trace"
+    daemon = node.launch(node.config(), stdout=subprocess.PIPE, pipesize=4096)
+    with daemon.process.stdout as pipe:
+        assert any(json.loads(line)["message"] == "ready" for line in pipe)
+        yield daemon, pipe, lambda: client.connect(server.ip, 8080)
+
+
+def fill_the_pipe(pipe, connect):
+    """Makes many times the lines that the pipe holds, and returns the connection."""
+    flow = connect()
+    for _ in range(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) // 32):
+        apps.assert_echoes(flow)
+    return flow
+
+
+def test_a_blocked_stdout_stalls_neither_traffic_nor_the_exit(piped):
+    daemon, pipe, connect = piped
+    fill_the_pipe(pipe, connect).close()
+    apps.assert_echoes(connect()).close()
+    daemon.stop()
+
+
+def test_lines_that_waited_arrive_whole(piped):
+    _, pipe, connect = piped
+    fill_the_pipe(pipe, connect).close()
+    assert any(json.loads(line)["message"] == "connection complete" for line in pipe)
+
+
+def test_a_closed_stdout_ends_nothing(piped):
+    daemon, pipe, connect = piped
+    pipe.close()
+    for _ in range(20):
+        apps.assert_echoes(connect()).close()
+    daemon.stop()
+
+
+def test_plain_lines_keep_odd_text_on_one_line(grid):
+    (node,) = grid.add_nodes(1)
+    node.settings["logFormat"] = "plain"
+    daemon = node.launch(node.config())
+    daemon.wait_for(re.compile(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z\tinfo\tapp\tready$"))
+    line = daemon.reload({"a\nb\tc\x1b[2J": 1})["message"]
+    _, level, target, _, fields = line.split("\t")
+    assert (level, target) == ("error", "config")
+    assert r"unknown key \"a\nb\tc\u001B[2J\"" in fields
