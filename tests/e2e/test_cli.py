@@ -24,7 +24,7 @@ def test_help_lists_every_key_and_variable_of_the_reference(grid, word):
     variables = re.findall(r"\| `([A-Z][A-Z0-9_x]+)` \|", reference)
     assert "XDS_ADDRESS" in variables
     listed = re.findall(r"\w+", result.stdout)
-    assert {*schema["properties"]["settings"]["properties"], *variables} <= set(listed)
+    assert {*schema["$defs"]["settings"]["properties"], *variables} <= set(listed)
 
 
 @pytest.mark.parametrize(

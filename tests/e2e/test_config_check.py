@@ -15,7 +15,7 @@ from testbed.pki import Authority, spiffe
 SCHEMA = json.loads((REPOSITORY / "config/schema.json").read_text())
 EXAMPLES = sorted((REPOSITORY / "config/examples").glob("*.json"))
 CART = spiffe("cart", "shop")
-GONE = object()
+GONE = Ellipsis
 
 
 class Folder:
