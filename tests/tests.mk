@@ -50,7 +50,7 @@ bench-scale: optimised $(BUILD)/bench-load
 FUZZ_SECONDS ?= 60
 fuzz-%: FORCE
 	+@$(PARALLEL_MAKE) -s CC=clang SANITIZE=address,undefined,fuzzer-no-link BUILD=$(BUILD)/fuzz \
-		$(BUILD)/fuzz/tests/fuzz/$*_fuzz
+		CFLAGS=-Wno-missing-field-initializers $(BUILD)/fuzz/tests/fuzz/$*_fuzz
 	@mkdir -p $(BUILD)/fuzz/corpus/$*
 	cd $(BUILD)/fuzz && tests/fuzz/$*_fuzz -max_total_time=$(FUZZ_SECONDS) corpus/$*
 

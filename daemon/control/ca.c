@@ -239,6 +239,8 @@ static void on_demand(struct task *task)
 {
     struct demand *demand = CONTAINER_OF(task, struct demand, task);
     struct holder *holder = find_or_add(demand->identity);
+    LOG_FIELDS(LOG_DEBUG, LOG_IDENTITY, "a connection waits for the certificate",
+               LOG_TEXT("identity", demand->identity));
     if (holder)
         want(holder, URGENCY_AWAITED);
     else
