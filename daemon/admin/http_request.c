@@ -30,7 +30,8 @@ static int on_header_value(http_parser *parser, const char *bytes, size_t length
     bool begins = !request->in_value;
     request->in_value = true;
     for (size_t i = 0; i < HTTP_HEADER_COUNT; i++) {
-        if (!request->header_name.data || strcasecmp((char *)request->header_name.data, names[i]))
+        if (!request->header_name.data ||
+            strcasecmp((char *)request->header_name.data, names[i]) != 0)
             continue;
         if (begins)
             buffer_append_text(&request->headers[i], ",");

@@ -1,6 +1,7 @@
 #include "admin/http_server.h"
 
 #include "base/settings.h"
+#include "io/acceptor.h"
 #include "io/socket.h"
 #include "io/worker.h"
 
@@ -16,7 +17,6 @@ enum {
     REQUEST_DEADLINE_MS = 2000,
     RESPONSE_STALL_MS = 10000,
     CLOSE_DEADLINE_MS = 1000,
-    ACCEPT_PAUSE_MS = 100,
 };
 
 enum connection_state {
@@ -39,8 +39,7 @@ struct connection {
 
 struct server {
     http_handler *handle;
-    ev_io listener;
-    ev_timer accept_pause;
+    struct acceptor acceptor;
     TAILQ_HEAD(, connection) connections; /* oldest first */
     size_t connection_count;
 };
@@ -162,18 +161,9 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
         connection_free(connection);
 }
 
-static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_connection(void *context, int fd)
 {
-    struct server *server = CONTAINER_OF(watcher, struct server, listener);
-    int fd = socket_accept(watcher->fd, &(struct address){0});
-    if (fd < 0) {
-        /* Out of descriptors, the listener would stay readable and spin the loop. */
-        if (errno != EAGAIN && errno != ECONNABORTED) {
-            worker_watch(watcher, 0);
-            worker_start_timer(&server->accept_pause, ACCEPT_PAUSE_MS);
-        }
-        return;
-    }
+    struct server *server = context;
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         close(fd);
@@ -192,11 +182,6 @@ static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED in
     enter(connection, CONNECTION_READING, REQUEST_DEADLINE_MS);
 }
 
-static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    worker_watch(&CONTAINER_OF(timer, struct server, accept_pause)->listener, EV_READ);
-}
-
 static bool listen_on(struct address address, http_handler *handle, struct error *error)
 {
     struct server *server = calloc(1, sizeof *server);
@@ -212,9 +197,7 @@ static bool listen_on(struct address address, http_handler *handle, struct error
     }
     server->handle = handle;
     TAILQ_INIT(&server->connections);
-    ev_init(&server->accept_pause, on_pause_over);
-    ev_io_init(&server->listener, on_connection, fd, 0);
-    worker_watch(&server->listener, EV_READ);
+    acceptor_start(&server->acceptor, fd, on_connection, server);
     return true;
 }
 

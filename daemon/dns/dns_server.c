@@ -3,8 +3,8 @@
 #include "dns/dns_message.h"
 #include "dns/dns_query.h"
 #include "dns/dns_stream.h"
+#include "io/acceptor.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,9 +17,8 @@ enum {
 
     POD_MOST_CONNECTIONS = 64,
     CONNECTION_IDLE_MS = 5000, /* to send a whole query, or to take a reply */
-    ACCEPT_PAUSE_MS = 100,
     DATAGRAMS_PER_TURN = 16,
-    LISTENERS = LISTENER_DNS_TCP_V6 - LISTENER_DNS_UDP_V4 + 1,
+    FAMILIES = 2,
 };
 
 struct datagram {
@@ -44,8 +43,8 @@ struct connection {
 
 struct dns_server {
     struct pod *pod;
-    ev_io listeners[LISTENERS];
-    ev_timer accept_pause;
+    ev_io receivers[FAMILIES];
+    struct acceptor acceptors[FAMILIES];
     LIST_HEAD(, datagram) datagrams;
     TAILQ_HEAD(, connection) connections; /* the one that asked last comes last */
     size_t datagram_count;
@@ -176,32 +175,9 @@ static void on_connection_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNU
     connection_free(CONTAINER_OF(timer, struct connection, idle));
 }
 
-static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events);
-
-static void watch_stream_listeners(struct dns_server *server, int events)
+static void on_connection(void *context, int fd)
 {
-    for (size_t i = 0; i < LISTENERS; i++)
-        if (ev_cb(&server->listeners[i]) == on_connection)
-            worker_watch(&server->listeners[i], events);
-}
-
-static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    watch_stream_listeners(CONTAINER_OF(timer, struct dns_server, accept_pause), EV_READ);
-}
-
-static void on_connection(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
-{
-    struct dns_server *server = watcher->data;
-    int fd = socket_accept(watcher->fd, &(struct address){0});
-    if (fd < 0) {
-        /* Out of descriptors, the listener would stay readable and spin the loop. */
-        if (errno != EAGAIN && errno != ECONNABORTED) {
-            watch_stream_listeners(server, 0);
-            worker_start_timer(&server->accept_pause, ACCEPT_PAUSE_MS);
-        }
-        return;
-    }
+    struct dns_server *server = context;
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         close(fd);
@@ -226,16 +202,16 @@ struct dns_server *dns_server_start(struct pod *pod)
         return NULL;
     server->pod = pod_ref(pod);
     TAILQ_INIT(&server->connections);
-    ev_init(&server->accept_pause, on_pause_over);
-    for (size_t i = 0; i < LISTENERS; i++) {
-        enum pod_listener which = LISTENER_DNS_UDP_V4 + i;
-        if (pod->listeners[which] < 0)
-            continue;
-        bool udp = which == LISTENER_DNS_UDP_V4 || which == LISTENER_DNS_UDP_V6;
-        ev_io *watcher = &server->listeners[i];
-        ev_io_init(watcher, udp ? on_datagrams : on_connection, pod->listeners[which], 0);
-        watcher->data = server;
-        worker_watch(watcher, EV_READ);
+    for (size_t i = 0; i < FAMILIES; i++) {
+        int udp = pod->listeners[i == 0 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6];
+        int tcp = pod->listeners[i == 0 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6];
+        if (udp >= 0) {
+            ev_io_init(&server->receivers[i], on_datagrams, udp, 0);
+            server->receivers[i].data = server;
+            worker_watch(&server->receivers[i], EV_READ);
+        }
+        if (tcp >= 0)
+            acceptor_start(&server->acceptors[i], tcp, on_connection, server);
     }
     return server;
 }
@@ -244,9 +220,10 @@ void dns_server_stop(struct dns_server *server)
 {
     if (!server)
         return;
-    for (size_t i = 0; i < LISTENERS; i++)
-        ev_io_stop(worker_loop(), &server->listeners[i]);
-    ev_timer_stop(worker_loop(), &server->accept_pause);
+    for (size_t i = 0; i < FAMILIES; i++) {
+        ev_io_stop(worker_loop(), &server->receivers[i]);
+        acceptor_stop(&server->acceptors[i]);
+    }
     while (!LIST_EMPTY(&server->datagrams))
         datagram_free(LIST_FIRST(&server->datagrams));
     while (!TAILQ_EMPTY(&server->connections))

@@ -34,6 +34,11 @@ static bool load(struct resolv_conf *conf)
                   ares_save_options(channel, &options, &mask) == ARES_SUCCESS;
     if (loaded) {
         take_servers(conf, servers);
+        for (int i = 0; i < options.ndomains; i++) {
+            char *dot = strrchr(options.domains[i], '.');
+            if (dot && dot[1] == '\0')
+                *dot = '\0';
+        }
         conf->search_domains = (const char *const *)options.domains;
         conf->search_domain_count = (size_t)options.ndomains;
     }

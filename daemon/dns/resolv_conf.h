@@ -13,8 +13,8 @@ enum {
 
 struct resolv_conf {
     struct address servers[RESOLV_CONF_MOST_SERVERS];
-    size_t server_count; /* at least 1 */
-    const char *const *search_domains;
+    size_t server_count;               /* at least 1 */
+    const char *const *search_domains; /* without final dots */
     size_t search_domain_count;
 };
 

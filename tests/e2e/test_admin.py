@@ -184,12 +184,13 @@ def test_the_dump_shows_the_mesh_the_pods_and_their_connections(grid, busy):
 
     source = f"{client.ip}:{connection.getsockname()[1]}"
     outbound = {"src": source, "originalDst": f"{service.ip}:80", "protocol": "HBONE"}
+    outbound["actualDst"] = f"{server.ip}:15008"
     assert dump["workloadState"][client.uid] == {
         "state": "Up",
         "info": {"name": "client", "namespace": "default", "serviceAccount": "client"},
         "connections": {
             "inbound": [],
-            "outbound": [{**outbound, "actualDst": f"{server.ip}:15008"}],
+            "outbound": [outbound],
         },
     }
     (inbound,) = dump["workloadState"][server.uid]["connections"]["inbound"]
