@@ -11,8 +11,10 @@
 #include "proxy/proxy.h"
 #include "tls/tls_context.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 static bool from_file;
 static bool draining;
@@ -86,6 +88,17 @@ static void raise_descriptor_limit(void)
     }
 }
 
+/* If stdout were left closed, a connection would get its number, and with it the log. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+    do {
+        fd = open("/dev/null", O_RDWR);
+    } while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 static bool start(const char *config_path, struct error *error)
 {
     from_file = config_path != NULL;
@@ -106,6 +119,7 @@ static bool serve(const char *config_path, struct error *error)
 {
     signal(SIGPIPE, SIG_IGN);
     mask_signals(SIG_BLOCK);
+    fill_standard_descriptors();
     raise_descriptor_limit();
     bool started = start(config_path, error);
     if (started) {

@@ -39,7 +39,7 @@ struct setting {
 /* Ends with a row that has neither section nor key. */
 extern const struct setting settings_table[];
 #define SETTINGS_FOREACH(row)                                                                      \
-    for (const struct setting *row = settings_table; row->section || row->key; row++)
+    for (const struct setting *(row) = settings_table; (row)->section || (row)->key; (row)++)
 
 static inline bool setting_is_text(const struct setting *setting)
 {

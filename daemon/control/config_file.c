@@ -81,10 +81,11 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
         json_read_fail(workloads, "more than the limit of %d", CONFIG_MOST_LOCAL_WORKLOADS);
     else if (count > 0 && config->root_count == 0)
         json_read_fail(roots, "local workloads need at least one file of root certificates");
-    else if (count > 0 && !(config->workloads = calloc(count, sizeof *config->workloads)))
+    else if (!(config->workloads = calloc(count + 1, sizeof *config->workloads)))
         json_read_fail(workloads, "out of memory");
-    JSON_READ_ELEMENTS (workload, &workloads)
-        read_local_workload(workload, config);
+    else
+        JSON_READ_ELEMENTS (workload, &workloads)
+            read_local_workload(workload, config);
 }
 
 bool config_file_read(const char *path, struct config_file *out, struct error *error)

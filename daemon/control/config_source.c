@@ -3,6 +3,7 @@
 #include "control/config_source.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/settings_load.h"
 #include "control/config_file.h"
@@ -10,6 +11,7 @@
 #include "io/netns.h"
 #include "pod/pod_store.h"
 #include "telemetry/counters.h"
+#include "telemetry/labels.h"
 #include "tls/cert_store.h"
 #include "tls/tls_context.h"
 
@@ -282,9 +284,25 @@ void config_source_reload(void)
                    LOG_TEXT("error", error.text));
 }
 
+/* Settings that other modules judge when they start. */
+static bool check_delegated_settings(const char *path, struct error *error)
+{
+    if (!tls_start(error))
+        return false;
+    if (!labels_drop(settings.metrics_dropped_labels, error))
+        return error_prefix(error, "%s: settings.metricsDroppedLabels", path);
+    struct buffer lists = {0};
+    bool good = file_read(settings.crl_path, PEM_MOST_BYTES, &lists, error)
+                    ? cert_store_set_revocations(
+                          &(struct pem_text){settings.crl_path, lists.data, lists.length}, error)
+                    : errno == ENOENT;
+    buffer_free(&lists);
+    return good || error_prefix(error, "%s: settings.crlPath", path);
+}
+
 bool config_source_check(const char *path, struct error *error)
 {
-    bool good = config_source_load(path, error) && tls_start(error) &&
+    bool good = config_source_load(path, error) && check_delegated_settings(path, error) &&
                 config_file_read_mesh(&first.config, &first.change, error) &&
                 config_file_read_credentials(&first.config, error) &&
                 open_namespaces(&first, true, error);

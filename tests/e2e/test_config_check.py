@@ -156,6 +156,8 @@ def test_a_wrong_shape_fails_the_daemon_and_the_schema(folder, place, value, mes
         ("trustRoots/0", "missing.pem", "trustRoots[0]: missing.pem: No such file"),
         ("trustRoots", ["root.pem", "cart.key"], "trustRoots[1]: cart.key: "),
         ("settings/logLevel", "loud", 'settings.logLevel: "loud" is not LEVEL'),
+        ("settings/crlPath", "root.pem", "settings.crlPath: root.pem: "),
+        ("settings/metricsDroppedLabels", "colour", "settings.metricsDroppedLabels: "),
         ("settings/nodeName", "n9", 'localWorkloads[0]: its workload has the node "n1"'),
         ("localWorkloads/0/serviceAccount", "db", 'localWorkloads[0]: no entry of "workloads"'),
         ("localWorkloads/0/key", "root.pem", "localWorkloads[0]: root.pem: "),

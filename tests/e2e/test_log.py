@@ -2,11 +2,13 @@
 
 import fcntl
 import json
+import os
 import re
 import subprocess
 
 import pytest
 from testbed import apps
+from testbed.waiting import wait_until
 
 
 @pytest.fixture
@@ -43,12 +45,20 @@ def test_lines_that_waited_arrive_whole(piped):
     assert any(json.loads(line)["message"] == "connection complete" for line in pipe)
 
 
-def test_a_closed_stdout_ends_nothing(piped):
+def test_a_reader_that_leaves_ends_nothing(piped):
     daemon, pipe, connect = piped
     pipe.close()
     for _ in range(20):
         apps.assert_echoes(connect()).close()
     daemon.stop()
+
+
+def test_no_socket_takes_the_place_of_a_missing_stdout(grid):
+    (node,) = grid.add_nodes(1)
+    node.settings["adminAddress"] = "localhost:15000"
+    daemon = node.launch(node.config(), preexec_fn=lambda: os.close(1))
+    wait_until(lambda: node.socket().connect_ex(("127.0.0.1", 15000)) == 0, "the admin port")
+    assert os.readlink(f"/proc/{daemon.pid}/fd/1") == "/dev/null"
 
 
 def test_plain_lines_keep_odd_text_on_one_line(grid):
