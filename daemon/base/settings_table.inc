@@ -69,6 +69,8 @@ SETTING(DURATION, handshake_timeout_ms, 10000, "handshakeTimeout", "HBONED_HANDS
         "The limit on the TLS handshake and the HTTP/2 preface", .least = 1)
 SETTING(DURATION, response_timeout_ms, 20000, "responseTimeout", "HBONED_RESPONSE_TIMEOUT",
         "The limit on the answer to a CONNECT", .least = 1)
+SETTING(SWITCH, retries_enabled, true, "retriesEnabled", "HBONED_RETRIES",
+        "Try a service's other endpoints and addresses when one cannot be reached")
 SETTING(DURATION, workload_wait_ms, 5000, "workloadWait", "HBONED_WORKLOAD_WAIT",
         "How long a connection waits for its pod's record, certificate and listed policies")
 SETTING(DURATION, pod_flush_deadline_ms, 5000, "podFlushDeadline", "HBONED_POD_FLUSH_DEADLINE",

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -20,6 +19,10 @@ enum {
      * that has stalled visible early. */
     MOST_UNSENT_BYTES = 64 * 1024,
     SEND_MOST_VECTORS = 32,
+    /* Conntrack keeps a half-closed connection for 60 s. */
+    HALF_CLOSED_IDLE_S = 30,
+    HALF_CLOSED_INTERVAL_S = 10,
+    HALF_CLOSED_RETRIES = 6,
 };
 
 static int own_namespace_fd = -1;
@@ -81,18 +84,27 @@ static int keepalive_seconds(int64_t duration_ms)
     return (int)MIN(MAX(duration_ms / 1000, 1), INT16_MAX);
 }
 
+static int keepalive_retries(void)
+{
+    return (int)MIN(MAX(settings.keepalive_retries, 1), INT8_MAX);
+}
+
+static bool probe_at(int fd, int idle_s, int interval_s, int retries)
+{
+    return set_option(fd, SOL_TCP, TCP_KEEPIDLE, idle_s) &&
+           set_option(fd, SOL_TCP, TCP_KEEPINTVL, interval_s) &&
+           set_option(fd, SOL_TCP, TCP_KEEPCNT, retries);
+}
+
 static bool set_keepalive(int fd)
 {
     int idle_s = keepalive_seconds(settings.keepalive_time_ms);
     int interval_s = keepalive_seconds(settings.keepalive_interval_ms);
-    int retries = (int)MIN(MAX(settings.keepalive_retries, 1), INT8_MAX);
-    int64_t total_ms = 1000 * (idle_s + (int64_t)retries * interval_s);
+    int64_t total_ms = 1000 * (idle_s + (int64_t)keepalive_retries() * interval_s);
     if (settings.user_timeout_enabled &&
         !set_option(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)MIN(total_ms, INT32_MAX)))
         return false;
-    return !settings.keepalive_enabled || (set_option(fd, SOL_TCP, TCP_KEEPIDLE, idle_s) &&
-                                           set_option(fd, SOL_TCP, TCP_KEEPINTVL, interval_s) &&
-                                           set_option(fd, SOL_TCP, TCP_KEEPCNT, retries) &&
+    return !settings.keepalive_enabled || (probe_at(fd, idle_s, interval_s, keepalive_retries()) &&
                                            set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
 }
 
@@ -213,17 +225,26 @@ size_t socket_unacknowledged(int fd)
     return ioctl(fd, SIOCOUTQ, &count) == 0 ? (size_t)count : 0;
 }
 
-uint32_t socket_round_trip_us(int fd)
+bool socket_was_connected(int fd)
 {
+    /* Only an acknowledged SYN gives a round-trip time. */
     struct tcp_info info = {0};
     socklen_t length = sizeof info;
-    return getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 ? info.tcpi_rtt : 0;
+    return getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_rtt > 0;
 }
 
-bool socket_peer_finished(int fd)
+int socket_poll(int fd, short events)
 {
-    struct pollfd probe = {.fd = fd, .events = POLLRDHUP};
-    return poll(&probe, 1, 0) == 1 && probe.revents & POLLRDHUP;
+    struct pollfd probe = {.fd = fd, .events = events};
+    return poll(&probe, 1, 0) == 1 ? probe.revents : 0;
+}
+
+void socket_probe_often(int fd)
+{
+    if (settings.keepalive_enabled)
+        probe_at(fd, MIN(keepalive_seconds(settings.keepalive_time_ms), HALF_CLOSED_IDLE_S),
+                 MIN(keepalive_seconds(settings.keepalive_interval_ms), HALF_CLOSED_INTERVAL_S),
+                 MIN(keepalive_retries(), HALF_CLOSED_RETRIES));
 }
 
 void socket_close_cleanly(int fd)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/queue.h"
 
+#include <poll.h>
 #include <sys/types.h>
 
 /* Where a socket is made. */
@@ -40,6 +41,9 @@ int socket_dial(const struct place *place, const struct ip *source, const struct
 /* Takes the pending errno value; 0 if none. */
 int socket_error(int fd);
 
+/* Whether a socket that has failed had been connected before. */
+bool socket_was_connected(int fd);
+
 bool socket_local_address(int fd, struct address *out);
 /* What the client dialled, before any redirection. */
 bool socket_original_destination(int fd, bool v4, struct address *out);
@@ -50,8 +54,8 @@ ssize_t socket_send(int fd, const void *bytes, size_t length);
 ssize_t socket_send_queue(int fd, struct queue *queue);
 /* Bytes written that the other end has not yet acknowledged. */
 size_t socket_unacknowledged(int fd);
-/* The kernel's estimate; 0 if it has none. */
-uint32_t socket_round_trip_us(int fd);
-/* Whether the other end has sent its FIN or a reset, even if bytes before that are unread. */
-bool socket_peer_finished(int fd);
+/* Which of poll(2)'s `events` hold now, along with POLLERR and POLLHUP. */
+int socket_poll(int fd, short events);
+/* Finds a vanished peer within 90 s, and keeps conntrack from forgetting a half-closed flow. */
+void socket_probe_often(int fd);
 void socket_close_cleanly(int fd);

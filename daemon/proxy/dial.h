@@ -1,0 +1,19 @@
+/* A plain TCP connection being made, with a deadline. */
+#pragma once
+
+#include "io/socket.h"
+#include "io/worker.h"
+
+/* Zeroed, with `done` set, a dial is idle. */
+struct dial {
+    /* Gets the socket, or -1 and the cause. A local connection is made at once, so this may run
+     * inside dial_start. It never runs after dial_cancel. */
+    void (*done)(struct dial *dial, int fd, const char *cause);
+    struct address target;
+    ev_io watcher;
+    ev_timer deadline;
+};
+
+void dial_start(struct dial *dial, const struct place *place, const struct ip *source,
+                const struct address *target);
+void dial_cancel(struct dial *dial);

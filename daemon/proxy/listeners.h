@@ -1,0 +1,9 @@
+/* Accepts a pod's connections on its home worker, and picks a worker for each. */
+#pragma once
+
+#include "proxy/site.h"
+
+/* Both run on the pod's home worker, and are harmless if they have been done before. */
+void listeners_start(struct site *site);
+/* With `take_queued`, first accepts the connections that closing would reset. */
+void listeners_stop(struct site *site, bool take_queued);

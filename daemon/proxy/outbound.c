@@ -1,0 +1,245 @@
+#include "proxy/outbound.h"
+
+#include "base/dice.h"
+#include "base/name.h"
+#include "base/settings.h"
+#include "proxy/attempt.h"
+#include "proxy/baggage.h"
+#include "proxy/route_memory.h"
+#include "telemetry/counters.h"
+
+#include <stdlib.h>
+
+enum {
+    RACE_DELAY_MS = 250
+}; /* RFC 8305 */
+
+enum stage {
+    STAGE_UNTRIED,
+    STAGE_RUNNING,
+    STAGE_FAILED
+};
+
+struct outbound {
+    struct setup setup;
+    void (*report)(struct flow *flow, enum reason reason);
+    struct waiter waiter;
+    ev_timer race;
+    struct route_plan plan;
+    size_t count; /* of attempts */
+    struct attempt attempts[ROUTE_MOST_CANDIDATES];
+    enum stage stages[ROUTE_MOST_CANDIDATES];
+    enum reason first_reason;
+    char *first_cause;
+};
+
+static struct outbound *outbound_of(const struct attempt *attempt)
+{
+    return (struct outbound *)attempt->flow->setup;
+}
+
+static void release(struct setup *setup, enum reason reason)
+{
+    struct outbound *outbound = (struct outbound *)setup;
+    waiter_cancel(&outbound->waiter);
+    ev_timer_stop(worker_loop(), &outbound->race);
+    for (size_t i = 0; i < outbound->count; i++)
+        if (outbound->stages[i] == STAGE_RUNNING)
+            attempt_cancel(&outbound->attempts[i]);
+    route_plan_release(&outbound->plan);
+    free(outbound->first_cause);
+    if (outbound->report)
+        outbound->report(setup->flow, reason);
+}
+
+/* Makes the flow's facts tell of this attempt. */
+static void describe(const struct attempt *attempt)
+{
+    struct flow_facts *facts = &attempt->flow->facts;
+    const struct route *route = attempt->route;
+    const char *peer = attempt->peer_identity ? attempt->peer_identity : route->peer.identity;
+    name_unref(facts->peer_identity);
+    name_unref(facts->authority_hostname);
+    workload_unref(facts->destination_workload);
+    facts->protocol = route->protocol;
+    facts->actual = attempt->next_hop;
+    facts->authority = route->protocol == ROUTE_TCP ? (struct address){0} : attempt->authority;
+    facts->peer_identity = route->protocol == ROUTE_TCP ? NULL : name_ref(peer);
+    facts->authority_hostname =
+        route->authority_hostname ? name_intern(route->authority_hostname) : NULL;
+    facts->destination_workload = workload_ref(route->workload);
+    attempt->flow->is_routed = true;
+}
+
+/* The first attempt at `stage`, or `count` if there is none. */
+static size_t find_stage(const struct outbound *outbound, enum stage stage)
+{
+    size_t i = 0;
+    while (i < outbound->count && outbound->stages[i] != stage)
+        i++;
+    return i;
+}
+
+/* The flow may be established or closed when this returns. */
+static void start_attempt(struct outbound *outbound, size_t index)
+{
+    outbound->stages[index] = STAGE_RUNNING;
+    if (find_stage(outbound, STAGE_UNTRIED) < outbound->count)
+        worker_start_timer(&outbound->race, RACE_DELAY_MS);
+    attempt_start(&outbound->attempts[index]);
+}
+
+static bool start_another(struct outbound *outbound)
+{
+    size_t index = find_stage(outbound, STAGE_UNTRIED);
+    if (index == outbound->count || !route_memory_spend_retry())
+        return false;
+    counters[COUNTER_RETRIES]++;
+    start_attempt(outbound, index);
+    return true;
+}
+
+static void on_race(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    start_another(CONTAINER_OF(timer, struct outbound, race));
+}
+
+static void on_proceeding(struct attempt *winner)
+{
+    struct outbound *outbound = outbound_of(winner);
+    ev_timer_stop(worker_loop(), &outbound->race);
+    for (size_t i = 0; i < outbound->count; i++) {
+        struct attempt *attempt = &outbound->attempts[i];
+        if (attempt == winner || outbound->stages[i] != STAGE_RUNNING)
+            continue;
+        if (attempt < winner) /* it had a head start, and still lost */
+            route_memory_note_failure(attempt->route, worker_now_ms());
+        attempt_cancel(attempt);
+        outbound->stages[i] = STAGE_UNTRIED;
+    }
+    /* Counted from here, so that a burst of flows sees its own effect. */
+    route_memory_release(winner->flow->load_slot);
+    winner->flow->load_slot = outbound->plan.count > 1 ? route_memory_occupy(winner->route) : 0;
+}
+
+static void on_connected(struct attempt *attempt, const char *baggage)
+{
+    struct flow *flow = attempt->flow;
+    describe(attempt);
+    if (baggage) {
+        workload_unref(flow->facts.destination_workload);
+        flow->facts.destination_workload = baggage_parse(baggage, attempt->peer_identity);
+    }
+    if (outbound_of(attempt)->plan.count > 1)
+        route_memory_note_success(attempt->route);
+    flow_establish(flow);
+}
+
+/* Another endpoint would say the same to a denial, and cannot mend what is wrong here. */
+static bool is_fault_of_route(enum reason reason)
+{
+    return reason != REASON_DENIED && reason != REASON_NO_CERTIFICATE && reason != REASON_STOPPED &&
+           reason != REASON_OVERLOADED;
+}
+
+static void on_failed(struct attempt *attempt, enum reason reason, const char *cause)
+{
+    struct outbound *outbound = outbound_of(attempt);
+    struct flow *flow = attempt->flow;
+    outbound->stages[attempt - outbound->attempts] = STAGE_FAILED;
+    if (!is_fault_of_route(reason) || !outbound->first_cause)
+        describe(attempt);
+    if (!is_fault_of_route(reason)) {
+        flow_close(flow, reason, cause);
+        return;
+    }
+    route_memory_note_failure(attempt->route, worker_now_ms());
+    if (!outbound->first_cause) {
+        outbound->first_reason = reason;
+        outbound->first_cause = strdup(cause);
+    }
+    if (!start_another(outbound) && find_stage(outbound, STAGE_RUNNING) == outbound->count)
+        flow_close(flow, outbound->first_reason,
+                   outbound->first_cause ? outbound->first_cause : cause);
+}
+
+static void begin_attempts(struct outbound *outbound)
+{
+    static const struct attempt_handler handler = {on_proceeding, on_connected, on_failed};
+    const struct route *order[ROUTE_MOST_CANDIDATES];
+    route_memory_order(&outbound->plan, worker_now_ms(), order);
+    route_memory_earn_retry();
+    outbound->count = settings.retries_enabled ? outbound->plan.count : 1;
+    uint64_t dice = dice_roll();
+    for (size_t i = 0; i < outbound->count; i++) {
+        struct attempt *attempt = &outbound->attempts[i];
+        attempt->handler = &handler;
+        attempt->flow = outbound->setup.flow;
+        attempt->route = order[i];
+        attempt->dice = dice;
+    }
+    ev_init(&outbound->race, on_race);
+    start_attempt(outbound, 0);
+}
+
+static void plan_route(struct waiter *waiter)
+{
+    struct outbound *outbound = CONTAINER_OF(waiter, struct outbound, waiter);
+    struct flow *flow = outbound->setup.flow;
+    struct flow_facts *facts = &flow->facts;
+    struct route_plan *plan = &outbound->plan;
+    struct error error;
+    enum reason reason = REASON_NOT_READY;
+
+    const struct mesh *mesh = mesh_lock();
+    struct outbound_query query = {.source = site_find_workload(flow->site, mesh, &error),
+                                   .source_ip = facts->source.ip,
+                                   .destination = facts->original,
+                                   .dice = dice_roll()};
+    if (query.source)
+        reason = route_outbound(mesh, &query, plan, &error);
+    mesh_unlock();
+
+    /* Without the answer, a mesh address would pass for an outside one and leave in plaintext. */
+    if (query.source && plan->wanted[0] && mesh_demand(plan->wanted)) {
+        reason = REASON_NOT_READY;
+        error_set(&error, "the control plane has not said what %s is", plan->wanted);
+    }
+    if (reason == REASON_NOT_READY &&
+        waiter_wait(waiter, facts->start_ms + settings.workload_wait_ms)) {
+        route_plan_release(plan);
+        *plan = (struct route_plan){0};
+        return;
+    }
+    facts->source_workload = workload_ref(query.source ? flow->site->workload : NULL);
+    facts->service = service_ref(plan->service);
+    if (reason == REASON_NONE)
+        begin_attempts(outbound);
+    else
+        flow_close(flow, reason, error.text);
+}
+
+void outbound_start(struct flow *flow, void (*report)(struct flow *flow, enum reason reason))
+{
+    struct outbound *outbound = flow_begin_setup(flow, sizeof *outbound, release);
+    if (!outbound)
+        return;
+    outbound->report = report;
+    outbound->waiter.retry = plan_route;
+    plan_route(&outbound->waiter);
+}
+
+void outbound_accept(struct site *site, int fd, const struct address *client)
+{
+    struct flow *flow = flow_capture(site, false, fd, client);
+    if (!flow)
+        return;
+    /* A connection to the listener itself would be dialled again and again. */
+    struct address listener;
+    const struct address *original = &flow->facts.original;
+    if (original->port == PORT_OUTBOUND && socket_local_address(fd, &listener) &&
+        address_equal(original, &listener))
+        flow_close(flow, REASON_NO_ROUTE, "attempted recursive call to ourselves");
+    else
+        outbound_start(flow, NULL);
+}

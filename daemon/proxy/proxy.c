@@ -1,0 +1,157 @@
+#include "proxy/proxy.h"
+
+#include "base/log.h"
+#include "pod/pod_store.h"
+#include "proxy/inbound.h"
+#include "proxy/listeners.h"
+#include "proxy/waiter.h"
+
+enum {
+    DRAIN_POLL_MS = 20
+};
+
+/* One for each worker, so that a burst of changes wakes it once. */
+static struct notice {
+    struct task task;
+    atomic_bool posted;
+} notices[WORKERS_MOST];
+
+static struct {
+    ev_timer poll;
+    int64_t until_ms;
+    bool expired;
+    bool done;
+    void (*on_drained)(void);
+} drain;
+
+static void cut_revoked_tunnels(void)
+{
+    static _Thread_local uint64_t checked_generation;
+    uint64_t generation = cert_store_revocation_generation();
+    if (generation == checked_generation)
+        return;
+    checked_generation = generation;
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
+        tunnel_check_revocation(tunnel);
+}
+
+static void on_notice(struct task *task)
+{
+    atomic_store(&CONTAINER_OF(task, struct notice, task)->posted, false);
+    cut_revoked_tunnels();
+    for (struct site *site = NULL; (site = site_next(site));)
+        inbound_recheck(site);
+    waiters_wake();
+}
+
+static void on_change(void)
+{
+    for (unsigned i = 0; i < workers_count(); i++)
+        if (!atomic_exchange(&notices[i].posted, true))
+            worker_post(worker_at(i), &notices[i].task);
+}
+
+static void start_pod(void *pod)
+{
+    struct site *site = site_get(pod);
+    if (site)
+        listeners_start(site);
+    if (!site || !site->listeners)
+        LOG(LOG_ERROR, LOG_PROXY, "out of memory: pod %s is not served", ((struct pod *)pod)->name);
+}
+
+static void on_pod_added(struct pod *pod)
+{
+    if (drain.on_drained)
+        pod_close_listeners(pod);
+    else
+        worker_call(pod->home, start_pod, pod);
+}
+
+static void stop_pod(void *argument)
+{
+    struct pod *pod = argument;
+    struct site *site = pod->sites[worker_index(worker_self())];
+    if (!site)
+        return;
+    listeners_stop(site, false);
+    site_stop(site);
+}
+
+static void on_pod_removed(struct pod *pod)
+{
+    workers_call(stop_pod, pod);
+    pod_close_listeners(pod);
+}
+
+void proxy_start(void)
+{
+    static const struct pod_observer observer = {on_pod_added, on_pod_removed};
+    for (unsigned i = 0; i < workers_count(); i++)
+        notices[i].task.run = on_notice;
+    pod_store_observe(&observer);
+    mesh_observe(on_change);
+    cert_store_observe(on_change);
+}
+
+static void stop_listening(UNUSED void *argument)
+{
+    for (struct site *site = NULL; (site = site_next(site));) {
+        if (site->listeners) {
+            listeners_stop(site, true);
+            pod_close_listeners(site->pod);
+        }
+    }
+}
+
+static void wind_down(UNUSED void *argument)
+{
+    for (struct site *site = NULL; (site = site_next(site));) {
+        if (drain.expired)
+            site_cut(site, "the proxy's drain deadline has passed");
+        drain.done &= site_wind_down(site);
+    }
+}
+
+static void on_drain_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    drain.expired = worker_now_ms() >= drain.until_ms;
+    drain.done = true;
+    workers_call(wind_down, NULL);
+    if (drain.done)
+        drain.on_drained();
+    else
+        worker_start_timer(timer, DRAIN_POLL_MS);
+}
+
+void proxy_drain(int64_t deadline_ms, void (*on_drained)(void))
+{
+    if (drain.on_drained)
+        return;
+    drain.on_drained = on_drained;
+    drain.until_ms = worker_now_ms() + deadline_ms;
+    workers_call(stop_listening, NULL);
+    ev_init(&drain.poll, on_drain_poll);
+    worker_start_timer(&drain.poll, 0);
+}
+
+struct visit {
+    proxy_flow_visitor *visit;
+    void *context;
+};
+
+static void visit_flows(void *argument)
+{
+    const struct visit *visit = argument;
+    for (struct site *site = NULL; (site = site_next(site));) {
+        const struct flow *flow = NULL;
+        LIST_FOREACH (flow, &site->flows, listed)
+            if (flow->is_routed)
+                visit->visit(visit->context, site->pod, &flow->facts, &flow->relay.bytes);
+    }
+}
+
+void proxy_visit_flows(proxy_flow_visitor *visit, void *context)
+{
+    workers_call(visit_flows, &(struct visit){visit, context});
+}

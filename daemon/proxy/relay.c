@@ -1,0 +1,462 @@
+/* A socket that is neither read nor written gives no event when it is reset or times out, and
+ * nothing tells when the kernel has delivered what we wrote. So relays in those states are
+ * patrolled: often at first, then every few seconds. */
+#include "proxy/relay.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    COPY_BYTES = 128 * 1024,
+    PATROL_PERIOD_MS = 100,
+    PATROL_LONGEST_GAP = 32,
+    /* A side that blocks the last bytes of a failed flow gets 10 s. */
+    PATROLS_STUCK_MOST = 100,
+};
+
+static _Thread_local LIST_HEAD(, relay) patrolled;
+static _Thread_local ev_timer patrol_timer;
+
+static void on_patrol(struct ev_loop *loop, ev_timer *timer, int events);
+
+/* NULL if the other side is a stream. */
+static struct leg *other_leg(struct relay *relay, const struct leg *leg)
+{
+    if (leg == &relay->remote)
+        return &relay->local;
+    return relay->stream ? NULL : &relay->remote;
+}
+
+static void count(struct relay *relay, bool from_pod, size_t length)
+{
+    *(from_pod ? &relay->bytes.sent : &relay->bytes.received) += length;
+    *(from_pod ? &relay->series_bytes->sent : &relay->series_bytes->received) += length;
+}
+
+static void watch(struct relay *relay, struct leg *leg)
+{
+    if (leg->watcher.fd < 0 || relay->state == RELAY_WAITING || relay->state == RELAY_DONE)
+        return;
+    int events = (leg->reading == READ_OPEN ? EV_READ : 0) | (leg->pending.length ? EV_WRITE : 0);
+    worker_watch(&leg->watcher, events);
+    bool calm =
+        events != 0 && leg->reading != READ_DONE && !leg->failure && relay->state == RELAY_RUNNING;
+    if (calm || relay->is_patrolled)
+        return;
+    relay->is_patrolled = true;
+    relay->patrols = 0;
+    LIST_INSERT_HEAD(&patrolled, relay, patrolled);
+    if (!ev_is_active(&patrol_timer)) {
+        ev_init(&patrol_timer, on_patrol);
+        worker_start_timer(&patrol_timer, PATROL_PERIOD_MS);
+    }
+}
+
+static void set_reading(struct relay *relay, struct leg *leg, enum read_state state)
+{
+    leg->reading = state;
+    watch(relay, leg);
+}
+
+static void close_leg(struct leg *leg, bool cleanly)
+{
+    ev_io_stop(worker_loop(), &leg->watcher);
+    if (leg->watcher.fd >= 0 && cleanly)
+        socket_close_cleanly(leg->watcher.fd);
+    else if (leg->watcher.fd >= 0)
+        close(leg->watcher.fd);
+    leg->watcher.fd = -1;
+    queue_clear(&leg->pending);
+}
+
+static void end(struct relay *relay, enum reason reason, const char *cause)
+{
+    if (relay->state == RELAY_FLUSHING && relay->reason != REASON_NONE) {
+        reason = relay->reason;
+        cause = relay->cause ? relay->cause : cause;
+    }
+    if (relay->state != RELAY_DONE)
+        relay->on_done(relay, reason, reason == REASON_NONE ? NULL : cause);
+}
+
+static bool is_delivered(const struct leg *leg)
+{
+    return leg->writing == WRITE_DONE && socket_unacknowledged(leg->watcher.fd) == 0;
+}
+
+/* The side opposite `survivor` has failed. Closing now would discard what the kernel still holds.
+ */
+static void lose_side(struct relay *relay, struct leg *survivor, enum reason reason,
+                      const char *cause)
+{
+    if (relay->state != RELAY_RUNNING || !survivor || survivor->failure ||
+        survivor->writing == WRITE_OPEN || is_delivered(survivor)) {
+        end(relay, reason, cause);
+        return;
+    }
+    relay->state = RELAY_FLUSHING;
+    relay->reason = reason;
+    relay->cause = strdup(cause);
+    relay->patrols = relay->patrols_stuck = 0;
+    if (!relay->stream)
+        close_leg(other_leg(relay, survivor), false);
+    set_reading(relay, survivor, survivor->reading == READ_DONE ? READ_DONE : READ_OPEN);
+}
+
+static void lose_leg(struct relay *relay, struct leg *leg, int failure)
+{
+    struct error cause;
+    error_set(&cause, "%s: %s", leg == &relay->local ? "the application" : "the remote end",
+              strerror(failure));
+    lose_side(relay, other_leg(relay, leg), REASON_RESET, cause.text);
+}
+
+/* A server may answer and then abort. The answer is passed on first, if that needs no waiting; and
+ * with waiting too if its FIN came before the reset, which the kernel reports as EPIPE. */
+static void on_write_failed(struct relay *relay, struct leg *leg, int failure)
+{
+    leg->failure = failure;
+    queue_clear(&leg->pending);
+    if (leg->reading == READ_DONE || relay->state == RELAY_FLUSHING ||
+        (leg->reading == READ_PAUSED && failure != EPIPE)) {
+        lose_leg(relay, leg, failure);
+        return;
+    }
+    struct leg *source = other_leg(relay, leg);
+    if (source && source->reading == READ_OPEN)
+        set_reading(relay, source, READ_PAUSED);
+    watch(relay, leg);
+}
+
+static bool is_complete(struct relay *relay)
+{
+    const struct leg *local = &relay->local;
+    return local->reading == READ_DONE && local->writing == WRITE_DONE && !local->failure &&
+           (relay->stream || (relay->remote.writing == WRITE_DONE && !relay->remote.failure));
+}
+
+/* Sends the FIN once everything before it has gone. */
+static void finish_writing(struct relay *relay, struct leg *leg)
+{
+    if (leg->writing != WRITE_DRAINING || leg->pending.length > 0 || leg->failure ||
+        relay->state == RELAY_WAITING)
+        return;
+    leg->writing = WRITE_DONE;
+    if (relay->state == RELAY_RUNNING && is_complete(relay))
+        end(relay, REASON_NONE, NULL); /* the close sends the FIN */
+    else
+        shutdown(leg->watcher.fd, SHUT_WR); /* if it was reset, reading will tell */
+}
+
+static void on_sent(struct relay *relay, struct leg *leg, size_t length)
+{
+    count(relay, leg != &relay->local, length);
+    if (relay->stream)
+        stream_consume(relay->stream, length);
+}
+
+static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, size_t length)
+{
+    if (leg->failure)
+        return;
+    bool direct = leg->pending.length == 0 && relay->state != RELAY_WAITING;
+    ssize_t sent = direct ? socket_send(leg->watcher.fd, bytes, length) : 0;
+    if (sent < 0) {
+        on_write_failed(relay, leg, errno);
+        return;
+    }
+    if (sent > 0)
+        on_sent(relay, leg, (size_t)sent);
+    if ((size_t)sent == length)
+        return;
+    if (queue_append(&leg->pending, bytes + sent, length - (size_t)sent))
+        watch(relay, leg);
+    else
+        end(relay, REASON_OVERLOADED, "out of memory");
+}
+
+static void on_writable(struct relay *relay, struct leg *leg)
+{
+    ssize_t sent = socket_send_queue(leg->watcher.fd, &leg->pending);
+    if (sent < 0) {
+        on_write_failed(relay, leg, errno);
+        return;
+    }
+    on_sent(relay, leg, (size_t)sent);
+    struct leg *source = other_leg(relay, leg);
+    if (leg->pending.length == 0 && source && source->reading == READ_PAUSED)
+        set_reading(relay, source, READ_OPEN);
+    watch(relay, leg);
+    finish_writing(relay, leg);
+}
+
+static void on_eof(struct relay *relay, struct leg *leg)
+{
+    /* After a reset whose error a write has taken, reading gives EOF too. */
+    if (leg->failure && leg->failure != EPIPE) {
+        lose_leg(relay, leg, leg->failure);
+        return;
+    }
+    struct leg *sink = other_leg(relay, leg);
+    leg->reading = READ_DONE;
+    if (sink) {
+        sink->writing = WRITE_DRAINING;
+        finish_writing(relay, sink);
+    } else {
+        stream_finish(relay->stream);
+    }
+    if (relay->state == RELAY_DONE)
+        return;
+    if (leg->failure)
+        lose_leg(relay, leg, leg->failure);
+    else if (is_complete(relay))
+        end(relay, REASON_NONE, NULL);
+    else
+        watch(relay, leg);
+}
+
+/* Handles the result of a read that gave no bytes. */
+static void on_nothing_read(struct relay *relay, struct leg *leg, ssize_t result)
+{
+    if (result == 0)
+        on_eof(relay, leg);
+    else if (errno != EAGAIN || leg->failure)
+        lose_leg(relay, leg, leg->failure ? leg->failure : errno);
+    else
+        set_reading(relay, leg, READ_OPEN);
+}
+
+static void pause_reading(struct relay *relay, struct leg *leg)
+{
+    if (leg->failure && leg->failure != EPIPE)
+        lose_leg(relay, leg, leg->failure);
+    else
+        set_reading(relay, leg, READ_PAUSED);
+}
+
+static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sink)
+{
+    static _Thread_local uint8_t *area;
+    if (!area && !(area = malloc(COPY_BYTES))) {
+        end(relay, REASON_OVERLOADED, "out of memory");
+        return;
+    }
+    ssize_t length = recv(leg->watcher.fd, area, COPY_BYTES, 0);
+    if (length <= 0) {
+        on_nothing_read(relay, leg, length);
+        return;
+    }
+    deliver(relay, sink, area, (size_t)length);
+    if (relay->state == RELAY_RUNNING && sink->pending.length > 0)
+        pause_reading(relay, leg);
+}
+
+static void offer_to_stream(struct relay *relay, struct leg *leg)
+{
+    if (stream_wake(relay->stream))
+        return;
+    uint8_t byte = 0; /* a FIN or a reset needs no window */
+    ssize_t length = recv(leg->watcher.fd, &byte, 1, MSG_PEEK);
+    if (length > 0)
+        pause_reading(relay, leg);
+    else
+        on_nothing_read(relay, leg, length);
+}
+
+/* An application that is blocked in a write would never read the rest of its bytes. */
+static void discard_input(struct relay *relay, struct leg *leg)
+{
+    ssize_t length = recv(leg->watcher.fd, NULL, COPY_BYTES, MSG_TRUNC);
+    if (length > 0)
+        relay->discarded = true;
+    else if (length == 0)
+        set_reading(relay, leg, READ_DONE);
+    else if (errno != EAGAIN)
+        lose_leg(relay, leg, errno);
+}
+
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct relay *relay = watcher->data;
+    struct leg *leg = CONTAINER_OF(watcher, struct leg, watcher);
+    if (events & EV_WRITE)
+        on_writable(relay, leg);
+    if (!(events & EV_READ) || leg->watcher.fd < 0 || leg->reading != READ_OPEN)
+        return;
+    if (relay->state == RELAY_FLUSHING)
+        discard_input(relay, leg);
+    else if (relay->stream)
+        offer_to_stream(relay, leg);
+    else
+        copy_to_socket(relay, leg, other_leg(relay, leg));
+}
+
+static size_t pull(void *owner, const struct iovec *vectors, int vector_count, size_t room)
+{
+    struct relay *relay = owner;
+    struct leg *leg = &relay->local;
+    ssize_t length = vector_count == 1 ? recv(leg->watcher.fd, vectors->iov_base, room, 0)
+                                       : readv(leg->watcher.fd, vectors, vector_count);
+    if (length <= 0) {
+        on_nothing_read(relay, leg, length);
+        return 0;
+    }
+    count(relay, true, (size_t)length);
+    if ((size_t)length < room && leg->reading == READ_PAUSED)
+        set_reading(relay, leg, READ_OPEN);
+    return (size_t)length;
+}
+
+static void on_stream_data(void *owner, const uint8_t *bytes, size_t length)
+{
+    struct relay *relay = owner;
+    deliver(relay, &relay->local, bytes, length);
+}
+
+static void on_stream_end(void *owner)
+{
+    struct relay *relay = owner;
+    relay->local.writing = WRITE_DRAINING;
+    finish_writing(relay, &relay->local);
+}
+
+static void on_stream_reset(void *owner, enum reason reason, const char *cause)
+{
+    struct relay *relay = owner;
+    lose_side(relay, &relay->local,
+              relay->state == RELAY_WAITING && !reason ? REASON_RESET : reason, cause);
+}
+
+/* Returns whether the leg still needs patrols. The relay may have ended. */
+static bool patrol_leg(struct relay *relay, struct leg *leg)
+{
+    if (leg->watcher.fd < 0 || (worker_watched(&leg->watcher) && leg->reading != READ_DONE))
+        return false;
+    if (leg->reading == READ_DONE && !leg->probes_often) {
+        leg->probes_often = true;
+        socket_probe_often(leg->watcher.fd);
+    }
+    int failure = leg->failure ? 0 : socket_error(leg->watcher.fd);
+    if (failure)
+        on_write_failed(relay, leg, failure);
+    return true;
+}
+
+static bool is_stuck(struct relay *relay, const struct leg *leg)
+{
+    uint64_t progress = relay->bytes.sent + relay->bytes.received;
+    if (relay->state == RELAY_FLUSHING)
+        progress -= socket_unacknowledged(leg->watcher.fd);
+    relay->patrols_stuck = progress == relay->progress ? relay->patrols_stuck + 1 : 0;
+    relay->progress = progress;
+    return relay->patrols_stuck >= PATROLS_STUCK_MOST;
+}
+
+static bool patrol(struct relay *relay)
+{
+    bool flushing = relay->state == RELAY_FLUSHING;
+    struct leg *local = &relay->local;
+    struct leg *survivor = local->watcher.fd >= 0 ? local : &relay->remote;
+    struct leg *failed = local->failure ? local : &relay->remote;
+    if (flushing && is_delivered(survivor)) {
+        end(relay, REASON_NONE, NULL);
+    } else if (flushing && relay->discarded && is_stuck(relay, survivor)) {
+        end(relay, REASON_RESET, "the application writes, but does not read its last bytes");
+    } else if (!flushing && failed->failure && is_stuck(relay, failed)) {
+        lose_leg(relay, failed, failed->failure);
+    }
+    uint32_t number = ++relay->patrols;
+    if (relay->state == RELAY_DONE || !(powerof2(number) || number % PATROL_LONGEST_GAP == 0))
+        return true;
+    bool needed = patrol_leg(relay, local);
+    needed |= patrol_leg(relay, &relay->remote);
+    return needed || relay->state != RELAY_RUNNING || failed->failure;
+}
+
+static void leave_patrol(struct relay *relay)
+{
+    if (relay->is_patrolled)
+        LIST_REMOVE(relay, patrolled);
+    relay->is_patrolled = false;
+}
+
+static void on_patrol(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    /* Ending a relay ends no other, so the next one stays listed. */
+    for (struct relay *relay = LIST_FIRST(&patrolled), *next = NULL; relay; relay = next) {
+        next = LIST_NEXT(relay, patrolled);
+        if (!patrol(relay))
+            leave_patrol(relay);
+    }
+    if (!LIST_EMPTY(&patrolled))
+        worker_start_timer(timer, PATROL_PERIOD_MS);
+}
+
+void relay_init(struct relay *relay,
+                void (*on_done)(struct relay *relay, enum reason reason, const char *cause))
+{
+    *relay = (struct relay){.on_done = on_done};
+    relay_set_socket(&relay->local, -1);
+    relay_set_socket(&relay->remote, -1);
+    relay->local.watcher.data = relay->remote.watcher.data = relay;
+}
+
+void relay_set_socket(struct leg *leg, int fd)
+{
+    ev_io_init(&leg->watcher, on_socket, fd, 0);
+}
+
+void relay_set_stream(struct relay *relay, struct stream *stream)
+{
+    static const struct stream_handler handler = {
+        .on_data = on_stream_data,
+        .on_end = on_stream_end,
+        .on_reset = on_stream_reset,
+        .pull = pull,
+    };
+    relay->stream = stream;
+    stream_set_owner(stream, &handler, relay);
+}
+
+void relay_resume(struct relay *relay)
+{
+    watch(relay, &relay->local);
+    watch(relay, &relay->remote);
+}
+
+void relay_start(struct relay *relay, struct byte_counts *series_bytes)
+{
+    relay->series_bytes = series_bytes;
+    relay->state = RELAY_RUNNING;
+    relay_resume(relay);
+    finish_writing(relay, &relay->local);
+}
+
+void relay_suspend(struct relay *relay)
+{
+    leave_patrol(relay);
+    ev_io_stop(worker_loop(), &relay->local.watcher);
+    ev_io_stop(worker_loop(), &relay->remote.watcher);
+}
+
+bool relay_has_output(const struct relay *relay)
+{
+    const struct leg *local = &relay->local;
+    return relay->remote.pending.length > 0 ||
+           (relay->remote.writing == WRITE_DONE && !is_delivered(&relay->remote)) ||
+           (relay->state == RELAY_RUNNING && local->reading != READ_DONE &&
+            socket_poll(local->watcher.fd, POLLIN) != 0);
+}
+
+void relay_close(struct relay *relay, enum reason reason)
+{
+    relay->state = RELAY_DONE;
+    leave_patrol(relay);
+    close_leg(&relay->local, reason == REASON_NONE);
+    close_leg(&relay->remote, reason == REASON_NONE);
+    stream_close(relay->stream, reason);
+    relay->stream = NULL;
+    free(relay->cause);
+    relay->cause = NULL;
+}

@@ -1,0 +1,114 @@
+#include "proxy/site.h"
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "proxy/baggage.h"
+#include "proxy/flow.h"
+
+#include <stdlib.h>
+
+enum {
+    STOPPING_POLL_MS = 50
+};
+
+static _Thread_local LIST_HEAD(, site) sites;
+
+struct site *site_get(struct pod *pod)
+{
+    struct site **slot = &pod->sites[worker_index(worker_self())];
+    if (atomic_load(&pod->removed))
+        return NULL;
+    if (!*slot && (*slot = calloc(1, sizeof **slot))) {
+        (*slot)->pod = pod_ref(pod);
+        (*slot)->pool.place = &pod->place;
+        LIST_INSERT_HEAD(&sites, *slot, listed);
+    }
+    return *slot;
+}
+
+struct site *site_next(const struct site *site)
+{
+    return site ? LIST_NEXT(site, listed) : LIST_FIRST(&sites);
+}
+
+const struct workload *site_find_workload(struct site *site, const struct mesh *mesh,
+                                          struct error *error)
+{
+    const struct pod *pod = site->pod;
+    const struct workload *workload =
+        mesh_find_local(mesh, pod->name, pod->namespace, pod->service_account);
+    if (!workload) {
+        error_set(error, "the mesh has no workload %s/%s with service account %s on this node",
+                  pod->namespace, pod->name, pod->service_account);
+    } else if (workload != site->workload) {
+        workload_unref(site->workload);
+        free(site->baggage);
+        site->workload = workload_ref(workload);
+        site->baggage = baggage_format(&workload->labels);
+        site->workload_is_new = true;
+    }
+    return workload;
+}
+
+enum cert_state site_get_credential(const struct site *site, const struct credential **out,
+                                    struct error *error)
+{
+    const char *key = site->pod->certificate_key;
+    return cert_store_get(key ? key : site->workload->labels.identity, clock_wall_ms(), out, error);
+}
+
+void site_cut(struct site *site, const char *cause)
+{
+    while (!LIST_EMPTY(&site->flows))
+        flow_close(LIST_FIRST(&site->flows), REASON_STOPPED, cause);
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));)
+        tunnel_fail(tunnel, REASON_STOPPED, "%s", cause);
+}
+
+bool site_wind_down(struct site *site)
+{
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));) {
+        struct tunnel_view view = tunnel_view(tunnel);
+        if (view.is_inner || pool_is_awaited(tunnel))
+            continue;
+        if (view.is_server || view.tls)
+            tunnel_retire(tunnel);
+        else
+            tunnel_fail(tunnel, REASON_STOPPED, "no longer needed");
+    }
+    return LIST_EMPTY(&site->flows) && !tunnel_next(NULL, &site->pool);
+}
+
+static void free_site(struct site *site)
+{
+    LIST_REMOVE(site, listed);
+    site->pod->sites[worker_index(worker_self())] = NULL;
+    pod_unref(site->pod);
+    workload_unref(site->workload);
+    free(site->baggage);
+    free(site);
+}
+
+static void on_stopping(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    static const char cause[] = "the pod was removed";
+    struct site *site = CONTAINER_OF(timer, struct site, stopping);
+    if (worker_now_ms() >= site->stop_by_ms)
+        site_cut(site, cause);
+    for (struct flow *flow = LIST_FIRST(&site->flows), *next = NULL; flow; flow = next) {
+        next = LIST_NEXT(flow, listed);
+        if (!relay_has_output(&flow->relay))
+            flow_close(flow, REASON_STOPPED, cause);
+    }
+    if (site_wind_down(site))
+        free_site(site);
+    else
+        worker_start_timer(timer, STOPPING_POLL_MS);
+}
+
+void site_stop(struct site *site)
+{
+    site->stop_by_ms = worker_now_ms() + settings.pod_flush_deadline_ms;
+    ev_init(&site->stopping, on_stopping);
+    on_stopping(worker_loop(), &site->stopping, 0);
+}

@@ -1,0 +1,41 @@
+/* A pod as one worker sees it: its flows and tunnels there, and its latest record. */
+#pragma once
+
+#include "pod/pod.h"
+#include "tunnel/pool.h"
+
+struct site {
+    struct pod *pod;
+    struct pool pool; /* its address is the group of all the site's tunnels */
+    LIST_HEAD(, flow) flows;
+    struct listeners *listeners; /* on the pod's home worker */
+    LIST_ENTRY(site) listed;
+
+    const struct workload *workload; /* the last record seen, or NULL */
+    char *baggage;                   /* describes it; may be NULL */
+    bool workload_is_new;            /* since live flows were last authorized */
+    uint64_t policy_generation;      /* at which they were */
+
+    ev_timer stopping;
+    int64_t stop_by_ms;
+};
+
+/* This worker's site for the pod. NULL if the pod is removed or memory ran out. */
+struct site *site_get(struct pod *pod);
+/* This worker's sites, from NULL to NULL. */
+struct site *site_next(const struct site *site);
+
+/* Looks the pod's record up and remembers it. NULL, with `error` set, if the mesh has none. */
+const struct workload *site_find_workload(struct site *site, const struct mesh *mesh,
+                                          struct error *error);
+/* The pod's certificate. Needs a record to have been seen. */
+enum cert_state site_get_credential(const struct site *site, const struct credential **out,
+                                    struct error *error);
+
+/* The pod is gone. Resets its flows, but first passes on what its application has written, and
+ * frees the site once nothing is left. */
+void site_stop(struct site *site);
+/* Resets all flows and tunnels at once. */
+void site_cut(struct site *site, const char *cause);
+/* Retires the tunnels that no flow waits for. True once the site has neither flows nor tunnels. */
+bool site_wind_down(struct site *site);

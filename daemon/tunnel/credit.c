@@ -1,0 +1,58 @@
+/* Receive windows. The connection's credit is returned on receipt, so stalled streams cannot starve
+ * a tunnel. A stream's is returned as its bytes leave, and its window follows the rate at which
+ * they do: memory goes to flows that use it. */
+#include "base/clock.h"
+#include "base/settings.h"
+#include "tunnel/internal.h"
+
+enum {
+    /* Kernel buffers swallow this many first windows even if the application never reads. */
+    ROUNDS_BEFORE_GROWTH = 3,
+    /* Scheduling delays that a round trip measured at a quiet time does not show. */
+    ROUND_SLACK_US = 3000,
+};
+
+void credit_send(struct tunnel *tunnel, int32_t stream_id, uint32_t increment)
+{
+    uint32_t body = htobe32(increment);
+    session_queue_frame(
+        tunnel, (struct frame_header){sizeof body, NGHTTP2_WINDOW_UPDATE, 0, stream_id}, &body);
+}
+
+void credit_tunnel(struct tunnel *tunnel, uint32_t received)
+{
+    tunnel->owed += received;
+    if (tunnel->owed < tunnel->terms.tunnel_window / 4)
+        return;
+    credit_send(tunnel, 0, tunnel->owed);
+    tunnel->owed = 0;
+}
+
+/* A round is one window of bytes. If it took about a round trip, the window was the limit. */
+static void end_round(struct stream *stream)
+{
+    const struct tunnel *tunnel = stream->tunnel;
+    uint32_t now_us = (uint32_t)clock_read_us(CLOCK_MONOTONIC);
+    uint32_t took_us = now_us - stream->round_start_us;
+    bool quick = took_us < 2 * (uint64_t)tunnel->round_trip_us + ROUND_SLACK_US;
+    stream->round_start_us = now_us;
+    stream->round_bytes = 0;
+    if (stream->rounds < ROUNDS_BEFORE_GROWTH)
+        stream->rounds++;
+    else if (quick && stream->unconsumed < stream->window / 2)
+        stream->window = MIN(2 * stream->window, settings.stream_window_bytes);
+    else if (!quick && stream->unconsumed > stream->window / 2)
+        stream->window = MAX(stream->window / 2, tunnel->terms.stream_window);
+}
+
+void credit_stream(struct stream *stream, uint32_t consumed)
+{
+    stream->round_bytes += consumed;
+    if (stream->round_bytes >= stream->window)
+        end_round(stream);
+    int64_t due = (int64_t)stream->window - stream->unconsumed - stream->credit;
+    if (due <= stream->window / 4)
+        return;
+    stream->credit += (int32_t)due;
+    credit_send(stream->tunnel, stream->id, (uint32_t)due);
+}

@@ -1,0 +1,237 @@
+#include "tunnel/pool.h"
+
+#include "base/name.h"
+#include "base/settings.h"
+#include "telemetry/counters.h"
+#include "tunnel/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+/* Without the padding at the end of the struct. */
+enum {
+    KEY_BYTES = offsetof(struct pool_key, next_hop) + sizeof(struct address)
+};
+
+struct pool_entry {
+    struct pool_slot *slot;
+    struct tunnel *tunnel;
+    uintptr_t expectation; /* stands for the identities that the handshake accepts */
+    TAILQ_HEAD(, pool_request) waiting;
+    TAILQ_ENTRY(pool_entry) listed;
+    ev_timer idle;
+};
+
+struct pool_slot {
+    struct pool_key key;
+    struct pool *pool;
+    TAILQ_HEAD(, pool_entry) entries; /* oldest first, so that the newest fall idle */
+    UT_hash_handle hh;
+};
+
+static uintptr_t expectation_of(const struct expected_peer *expected)
+{
+    uintptr_t digest = 0;
+    for (size_t i = 0; i < expected->alternative_count; i++)
+        digest = digest * 31 + (uintptr_t)expected->alternatives[i];
+    return digest;
+}
+
+static struct pool_slot *find_slot(const struct pool *pool, const struct pool_key *key)
+{
+    struct pool_slot *slot = NULL;
+    HASH_FIND(hh, pool->slots, key, KEY_BYTES, slot);
+    return slot;
+}
+
+static struct pool_slot *make_slot(struct pool *pool, const struct pool_key *key)
+{
+    struct pool_slot *slot = find_slot(pool, key);
+    if (slot)
+        return slot;
+    slot = calloc(1, sizeof *slot);
+    if (!slot)
+        return NULL;
+    slot->key = *key;
+    slot->pool = pool;
+    TAILQ_INIT(&slot->entries);
+    HASH_ADD(hh, pool->slots, key, KEY_BYTES, slot);
+    if (!slot->hh.tbl) {
+        free(slot);
+        return NULL;
+    }
+    name_ref(key->source_identity);
+    name_ref(key->destination_identity);
+    return slot;
+}
+
+static void remove_entry(struct pool_entry *entry)
+{
+    struct pool_slot *slot = entry->slot;
+    ev_timer_stop(worker_loop(), &entry->idle);
+    TAILQ_REMOVE(&slot->entries, entry, listed);
+    free(entry);
+    if (!TAILQ_EMPTY(&slot->entries))
+        return;
+    HASH_DELETE(hh, slot->pool->slots, slot);
+    name_unref(slot->key.source_identity);
+    name_unref(slot->key.destination_identity);
+    free(slot);
+}
+
+static void answer_first(struct pool_entry *entry, struct tunnel *tunnel, enum reason reason,
+                         const char *cause)
+{
+    struct pool_request *request = TAILQ_FIRST(&entry->waiting);
+    pool_cancel(request);
+    request->done(request, tunnel, reason, cause);
+}
+
+static void on_idle(void *owner, UNUSED struct tunnel *tunnel)
+{
+    worker_start_timer(&((struct pool_entry *)owner)->idle, settings.pool_idle_timeout_ms);
+}
+
+static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct tunnel *tunnel = CONTAINER_OF(timer, struct pool_entry, idle)->tunnel;
+    if (tunnel->stream_count > 0 || tunnel_view(tunnel).is_retired)
+        return;
+    tunnel_log(tunnel, "tunnel evicted");
+    tunnel_retire(tunnel);
+}
+
+static void on_room(void *owner, struct tunnel *tunnel)
+{
+    struct pool_entry *entry = owner;
+    while (!TAILQ_EMPTY(&entry->waiting) && tunnel_has_room(tunnel))
+        answer_first(entry, tunnel, REASON_NONE, NULL);
+    if (!tunnel->settled)
+        return;
+    /* Asking again would dial for ever if no tunnel to this peer takes a stream. */
+    bool useless = tunnel->peer_most_streams == 0 || tunnel->highest_stream_id == 0;
+    if (useless && !TAILQ_EMPTY(&entry->waiting))
+        tunnel_retire(tunnel);
+    while (!TAILQ_EMPTY(&entry->waiting))
+        answer_first(entry, NULL, useless ? REASON_REFUSED_STREAM : REASON_NONE,
+                     "the peer takes no streams");
+    if (tunnel->stream_count == 0)
+        on_idle(entry, tunnel);
+}
+
+static void on_closed(void *owner, UNUSED struct tunnel *tunnel, enum reason reason,
+                      const char *cause)
+{
+    struct pool_entry *entry = owner;
+    while (!TAILQ_EMPTY(&entry->waiting))
+        answer_first(entry, NULL, reason == REASON_NONE ? REASON_REFUSED_STREAM : reason, cause);
+    remove_entry(entry);
+}
+
+static const struct tunnel_handler handler = {
+    .on_room = on_room,
+    .on_idle = on_idle,
+    .on_closed = on_closed,
+};
+
+static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *key,
+                                    struct tunnel *tunnel)
+{
+    struct pool_entry *entry = calloc(1, sizeof *entry);
+    struct pool_slot *slot = entry ? make_slot(pool, key) : NULL;
+    if (!slot) {
+        free(entry);
+        return NULL;
+    }
+    entry->slot = slot;
+    entry->tunnel = tunnel;
+    TAILQ_INIT(&entry->waiting);
+    ev_init(&entry->idle, on_idle_timeout);
+    TAILQ_INSERT_TAIL(&slot->entries, entry, listed);
+    tunnel_set_owner(tunnel, &handler, entry);
+    return entry;
+}
+
+struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
+                             const struct expected_peer *expected)
+{
+    struct pool_slot *slot = find_slot(pool, key);
+    for (struct pool_entry *entry = slot ? TAILQ_FIRST(&slot->entries) : NULL; entry;
+         entry = TAILQ_NEXT(entry, listed)) {
+        if (tunnel_has_room(entry->tunnel) && tls_peer_is(entry->tunnel->tls, expected)) {
+            counters[COUNTER_POOL_HITS]++;
+            tunnel_log(entry->tunnel, "tunnel reused");
+            return entry->tunnel;
+        }
+    }
+    return NULL;
+}
+
+static struct pool_entry *find_dial(struct pool *pool, const struct pool_key *key,
+                                    uintptr_t expectation)
+{
+    struct pool_slot *slot = find_slot(pool, key);
+    struct pool_entry *entry = slot ? TAILQ_FIRST(&slot->entries) : NULL;
+    while (entry && (entry->tunnel->settled || tunnel_view(entry->tunnel).is_retired ||
+                     entry->expectation != expectation))
+        entry = TAILQ_NEXT(entry, listed);
+    return entry;
+}
+
+enum reason pool_wait(struct pool *pool, const struct pool_key *key,
+                      const struct expected_peer *expected, const struct credential *credential,
+                      struct pool_request *request, struct error *error)
+{
+    struct pool_entry *entry = find_dial(pool, key, expectation_of(expected));
+    if (!entry) {
+        int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
+        if (fd < 0) {
+            error_set(error, "connecting to %s: %s", address_text(&key->next_hop).text,
+                      strerror(errno));
+            return REASON_CONNECT_FAILED;
+        }
+        struct tunnel *tunnel =
+            tunnel_connect(fd, &key->next_hop, tls_client_new(credential, expected), pool);
+        entry = tunnel ? add_entry(pool, key, tunnel) : NULL;
+        if (!entry) {
+            if (tunnel)
+                tunnel_fail(tunnel, REASON_OVERLOADED, "out of memory");
+            error_set(error, "out of memory");
+            return REASON_OVERLOADED;
+        }
+        entry->expectation = expectation_of(expected);
+        counters[COUNTER_POOL_DIALS]++;
+    }
+    request->entry = entry;
+    TAILQ_INSERT_TAIL(&entry->waiting, request, listed);
+    return REASON_NONE;
+}
+
+void pool_cancel(struct pool_request *request)
+{
+    if (request->entry)
+        TAILQ_REMOVE(&request->entry->waiting, request, listed);
+    request->entry = NULL;
+}
+
+bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel)
+{
+    struct pool_entry *entry = add_entry(pool, key, tunnel);
+    if (entry)
+        on_idle(entry, tunnel);
+    return entry != NULL;
+}
+
+const struct pool_key *pool_key_of(const struct tunnel *tunnel)
+{
+    return tunnel->handler == &handler ? &((struct pool_entry *)tunnel->owner)->slot->key : NULL;
+}
+
+bool pool_is_awaited(const struct tunnel *tunnel)
+{
+    return tunnel->handler == &handler &&
+           !TAILQ_EMPTY(&((struct pool_entry *)tunnel->owner)->waiting);
+}

@@ -1,0 +1,49 @@
+/* One pod's outbound tunnels on one worker.
+ *
+ * - Two source identities never share a tunnel, nor do two destination identities or addresses.
+ * - A tunnel is given out only if its verified peer is one that the caller expects.
+ * - Callers that find no room share one handshake; they never wait for a stream to end.
+ * - A tunnel without streams is evicted after a time. */
+#pragma once
+
+#include "tunnel/tunnel.h"
+
+/* The identities are names. */
+struct pool_key {
+    const char *source_identity;
+    const char *destination_identity; /* may be NULL */
+    struct address next_hop;
+};
+
+/* The pool is its tunnels' group. It may be freed once it has none. */
+struct pool {
+    struct pool_slot *slots;
+    const struct place *place;
+};
+
+struct pool_request {
+    /* Runs once, never inside pool_wait and never after pool_cancel. It gets a tunnel with room; or
+     * a reason and its cause; or neither, when others have filled the tunnel and it should ask
+     * again. */
+    void (*done)(struct pool_request *request, struct tunnel *tunnel, enum reason reason,
+                 const char *cause);
+    struct pool_entry *entry; /* NULL unless waiting */
+    TAILQ_ENTRY(pool_request) listed;
+};
+
+/* A tunnel with room for a stream, or NULL. */
+struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
+                             const struct expected_peer *expected);
+/* Joins or starts a dial. `request` stays the caller's. On failure, `done` will not run. */
+enum reason pool_wait(struct pool *pool, const struct pool_key *key,
+                      const struct expected_peer *expected, const struct credential *credential,
+                      struct pool_request *request, struct error *error);
+/* Harmless if the request is not waiting. The dial goes on, for whoever comes next. */
+void pool_cancel(struct pool_request *request);
+
+/* Puts a tunnel from a predecessor into the pool. False when out of memory. */
+bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel);
+/* The key that a tunnel is pooled under, or NULL. */
+const struct pool_key *pool_key_of(const struct tunnel *tunnel);
+/* Whether a request waits for this tunnel. */
+bool pool_is_awaited(const struct tunnel *tunnel);

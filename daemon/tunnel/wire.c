@@ -1,0 +1,285 @@
+/* Bytes pass through two areas that the worker lends for one turn: the application's are read
+ * straight into the plaintext area and sealed into the other, and back. A tunnel keeps only what
+ * is left over: half a record, or ciphertext that the socket would not take. */
+#include "tunnel/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD
+};
+
+struct work_areas {
+    uint8_t sealed[SEALED_BYTES];
+    uint8_t plain[SEALED_BYTES];
+};
+
+/* An inner tunnel receives while its carrier's bytes are still in the outer areas. */
+static struct work_areas *borrow_areas(struct tunnel *tunnel)
+{
+    static _Thread_local struct work_areas *by_depth[2];
+    struct work_areas **areas = &by_depth[tunnel->is_inner];
+    if (!*areas)
+        *areas = malloc(sizeof **areas);
+    if (!*areas)
+        tunnel_on_lost(tunnel, REASON_OVERLOADED, "out of memory");
+    return *areas;
+}
+
+static void fail_for_tls(struct tunnel *tunnel)
+{
+    struct error error;
+    enum reason reason = tls_failure(tunnel->tls, &error);
+    queue_clear(&tunnel->frames); /* only the alert can still be sent */
+    tunnel_fail(tunnel, reason, "%s", error.text);
+}
+
+/* The first `length` bytes of the sealed area begin at a record. */
+static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t length)
+{
+    size_t consumed = 0;
+    size_t produced = 0;
+    tunnel->heard_ms = worker_now_ms();
+    enum tls_status status =
+        tls_open(tunnel->tls, areas->sealed, length, &consumed, areas->plain, &produced);
+    if (status == TLS_OK &&
+        !queue_append(&tunnel->partial_record, areas->sealed + consumed, length - consumed)) {
+        tunnel_fail(tunnel, REASON_OVERLOADED, "out of memory");
+        return;
+    }
+    if (tunnel->state == TUNNEL_HANDSHAKING) {
+        wire_flush_soon(tunnel);
+        if (status == TLS_OK ? tls_established(tunnel->tls) : produced > 0)
+            tunnel_on_established(tunnel);
+    }
+    session_receive(tunnel, areas->plain, produced);
+    if (status == TLS_FAILED)
+        fail_for_tls(tunnel);
+    else if (status == TLS_CLOSED)
+        tunnel_on_lost(tunnel, REASON_TUNNEL_LOST, "closed by the peer");
+}
+
+static void read_socket(struct tunnel *tunnel)
+{
+    struct work_areas *areas = borrow_areas(tunnel);
+    if (!areas)
+        return;
+    size_t kept = tunnel->partial_record.length;
+    ssize_t length = recv(tunnel->socket.fd, areas->sealed + kept, SEALED_BYTES - kept, 0);
+    if (length < 0 && errno == EAGAIN)
+        return;
+    if (length <= 0) {
+        tunnel_on_lost(tunnel, REASON_TUNNEL_LOST,
+                       length == 0 ? "closed by the peer" : strerror(errno));
+    } else if (tunnel->state != TUNNEL_CLOSING) {
+        queue_take(&tunnel->partial_record, areas->sealed, kept);
+        receive(tunnel, areas, kept + (size_t)length);
+    }
+}
+
+/* Seals one turn's worth of frames, and returns their length in the sealed area. */
+static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
+{
+    size_t length = queue_take(&tunnel->frames, areas->plain, TUNNEL_TURN_BYTES);
+    length += streams_fill(tunnel, areas->plain + length, TUNNEL_TURN_BYTES - length);
+    /* END_STREAM and resets that the pulls have just caused. */
+    length += queue_take(&tunnel->frames, areas->plain + length, TUNNEL_TURN_BYTES - length);
+    if (length == 0)
+        return 0;
+    size_t sealed = tls_seal(tunnel->tls, areas->plain, length, areas->sealed);
+    if (sealed == 0)
+        tunnel_on_lost(tunnel, REASON_TLS, "cannot encrypt");
+    return sealed;
+}
+
+static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t length)
+{
+    int fd = tunnel->socket.fd;
+    bool direct = fd >= 0 && tunnel->unsent.length == 0;
+    ssize_t sent = direct && length > 0 ? socket_send(fd, sealed, length) : 0;
+    if (sent >= 0 && !queue_append(&tunnel->unsent, sealed + sent, length - (size_t)sent))
+        return false;
+    if (fd >= 0 && !direct)
+        sent = socket_send_queue(fd, &tunnel->unsent);
+    else if (tunnel->carrier && tunnel->unsent.length > 0)
+        stream_wake(tunnel->carrier);
+    if (sent < 0) { /* reading will find the end, after whatever the peer had to say */
+        tunnel->write_failed = true;
+        queue_clear(&tunnel->unsent);
+    }
+    tunnel->blocked = tunnel->write_failed || tunnel->unsent.length > 0;
+    return true;
+}
+
+static void shut_output(struct tunnel *tunnel)
+{
+    tunnel->write_shut = true;
+    if (tunnel->carrier)
+        stream_finish(tunnel->carrier);
+    else
+        shutdown(tunnel->socket.fd, SHUT_WR);
+}
+
+static void flush(struct tunnel *tunnel)
+{
+    if (tunnel->fault) /* the frames may end in half of one, so none is sent */
+        tunnel_on_lost(tunnel, REASON_OVERLOADED, tunnel->fault);
+    tunnel_close_if_spent(tunnel);
+    if (tunnel->state == TUNNEL_DIALING || tunnel->state == TUNNEL_CLOSED || tunnel->write_shut ||
+        tunnel->write_failed)
+        return;
+    struct work_areas *areas = borrow_areas(tunnel);
+    if (!areas)
+        return;
+    bool sound = tls_take_output(tunnel->tls, &tunnel->unsent);
+    /* Even a blocked socket may have room by now, and then there is no need to wait a turn. */
+    if (sound && tunnel->blocked)
+        sound = write_out(tunnel, areas->sealed, 0);
+    if (sound && !tunnel->blocked)
+        sound = write_out(tunnel, areas->sealed, tunnel->session ? seal_turn(tunnel, areas) : 0);
+    if (!sound)
+        tunnel_on_lost(tunnel, REASON_OVERLOADED, "out of memory");
+    if (tunnel->state == TUNNEL_CLOSED)
+        return;
+
+    bool more = tunnel->frames.length > 0 || streams_can_send(tunnel);
+    if (!tunnel->blocked && tunnel->state == TUNNEL_CLOSING && !more) {
+        if (tunnel->notified_close)
+            shut_output(tunnel);
+        else if (tunnel->reason == REASON_NONE)
+            tls_shutdown(tunnel->tls);
+        more = !tunnel->notified_close;
+        tunnel->notified_close = true;
+    }
+    if (!tunnel->blocked && more)
+        worker_start_timer(&tunnel->next_turn, 0); /* after others have had theirs */
+    wire_watch(tunnel);
+}
+
+static void on_flush(struct task *task)
+{
+    struct tunnel *tunnel = CONTAINER_OF(task, struct tunnel, flush);
+    /* What the flush itself queues waits for the next turn, so that one tunnel cannot hog this. */
+    flush(tunnel);
+    tunnel->flush_deferred = false;
+    if (tunnel->state == TUNNEL_OPEN && (tunnel->fault || tunnel_is_spent(tunnel)))
+        wire_flush_soon(tunnel);
+}
+
+void wire_flush_soon(struct tunnel *tunnel)
+{
+    if (tunnel->flush_deferred || tunnel->state == TUNNEL_CLOSED || tunnel->muted)
+        return;
+    tunnel->flush_deferred = true;
+    worker_defer(&tunnel->flush);
+}
+
+static void on_next_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    wire_flush_soon(CONTAINER_OF(timer, struct tunnel, next_turn));
+}
+
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct tunnel *tunnel = CONTAINER_OF(watcher, struct tunnel, socket);
+    if (tunnel->state == TUNNEL_DIALING) {
+        tunnel_on_connected(tunnel);
+        return;
+    }
+    if (events & EV_WRITE)
+        wire_flush_soon(tunnel);
+    if (events & EV_READ)
+        read_socket(tunnel);
+}
+
+void wire_watch(struct tunnel *tunnel)
+{
+    if (tunnel->socket.fd < 0)
+        return;
+    int events = EV_READ | (tunnel->unsent.length > 0 ? EV_WRITE : 0);
+    if (tunnel->state == TUNNEL_DIALING)
+        events = EV_WRITE;
+    else if (tunnel->state == TUNNEL_CLOSED || tunnel->muted)
+        events = 0;
+    worker_watch(&tunnel->socket, events);
+}
+
+void wire_init(struct tunnel *tunnel, int fd)
+{
+    ev_io_init(&tunnel->socket, on_socket, fd, 0);
+    ev_init(&tunnel->next_turn, on_next_turn);
+    tunnel->flush.run = on_flush;
+}
+
+static void on_carrier_data(void *owner, const uint8_t *bytes, size_t length)
+{
+    struct tunnel *tunnel = owner;
+    stream_consume(tunnel->carrier, length); /* the inner windows bound what can pile up */
+    struct work_areas *areas = borrow_areas(tunnel);
+    while (areas && length > 0 && tunnel->state < TUNNEL_CLOSING) {
+        size_t kept = queue_take(&tunnel->partial_record, areas->sealed, SEALED_BYTES);
+        size_t part = MIN(length, SEALED_BYTES - kept);
+        memcpy(areas->sealed + kept, bytes, part);
+        bytes += part;
+        length -= part;
+        receive(tunnel, areas, kept + part);
+    }
+}
+
+static void on_carrier_end(void *owner)
+{
+    tunnel_on_lost(owner, REASON_TUNNEL_LOST, "closed by the gateway");
+}
+
+static void on_carrier_reset(void *owner, enum reason reason, const char *cause)
+{
+    tunnel_on_lost(owner, reason == REASON_NONE ? REASON_TUNNEL_LOST : reason, cause);
+}
+
+static size_t pull_for_carrier(void *owner, const struct iovec *vectors, int count,
+                               UNUSED size_t room)
+{
+    struct tunnel *tunnel = owner;
+    size_t length = 0;
+    for (int i = 0; i < count; i++)
+        length += queue_take(&tunnel->unsent, vectors[i].iov_base, vectors[i].iov_len);
+    if (tunnel->unsent.length == 0)
+        wire_flush_soon(tunnel);
+    return length;
+}
+
+void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier)
+{
+    static const struct stream_handler handler = {
+        .on_data = on_carrier_data,
+        .on_end = on_carrier_end,
+        .on_reset = on_carrier_reset,
+        .pull = pull_for_carrier,
+    };
+    tunnel->is_inner = true;
+    tunnel->carrier = carrier;
+    stream_set_owner(carrier, &handler, tunnel);
+}
+
+bool wire_is_delivered(const struct tunnel *tunnel)
+{
+    /* A gateway may hold bytes, and would drop them on a reset: only its END_STREAM tells. */
+    if (tunnel->is_inner)
+        return false;
+    return tunnel->write_failed ||
+           (tunnel->write_shut && socket_unacknowledged(tunnel->socket.fd) == 0);
+}
+
+void wire_close(struct tunnel *tunnel)
+{
+    ev_io_stop(worker_loop(), &tunnel->socket);
+    ev_timer_stop(worker_loop(), &tunnel->next_turn);
+    if (tunnel->socket.fd >= 0)
+        close(tunnel->socket.fd);
+    if (tunnel->carrier && tunnel->reason == REASON_NONE)
+        stream_finish(tunnel->carrier);
+    stream_close(tunnel->carrier, tunnel->reason);
+    tunnel->carrier = NULL;
+}
