@@ -8,6 +8,7 @@
 #include "control/istio.h"
 #include "control/local_yaml.h"
 #include "control/readiness.h"
+#include "io/service_manager.h"
 #include "proxy/proxy.h"
 #include "tls/tls_context.h"
 
@@ -31,16 +32,24 @@ static void drain(void)
     draining = true;
     LOG_FIELDS(LOG_INFO, LOG_APP, "draining",
                LOG_NUMBER("deadline_ms", settings.drain_deadline_ms));
+    service_notify("STOPPING=1");
     admin_set_draining();
     if (!from_file)
         istio_stop();
     proxy_drain(settings.drain_deadline_ms, on_drained);
 }
 
+static void reload(void)
+{
+    service_notify("RELOADING=1");
+    config_source_reload();
+    service_notify("READY=1");
+}
+
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events UNUSED)
 {
     if (watcher->signum == SIGHUP && from_file && !draining)
-        config_source_reload();
+        reload();
     else if (watcher->signum == SIGHUP)
         LOG(LOG_WARN, LOG_APP, "no reload %s", draining ? "during a drain" : "without --config");
     else if (watcher->signum == SIGINT && draining)
@@ -77,6 +86,7 @@ static void announce_if_ready(struct ev_loop *loop, ev_prepare *watcher, int eve
         return;
     ev_prepare_stop(loop, watcher);
     LOG(LOG_INFO, LOG_APP, "ready");
+    service_notify("READY=1");
 }
 
 static void raise_descriptor_limit(void)
