@@ -24,7 +24,7 @@ typedef bool block_reader(const struct block *block, void *out, struct error *er
 
 static const char *find(const char *from, const char *end, const char *text)
 {
-    return from < end ? memmem(from, (size_t)(end - from), text, strlen(text)) : NULL;
+    return from && from < end ? memmem(from, (size_t)(end - from), text, strlen(text)) : NULL;
 }
 
 static bool blame_line(const struct pem_text *text, const char *at, struct error *error)
@@ -63,13 +63,13 @@ static bool each_block(const struct pem_text *text, block_reader *read, void *ou
     for (;;) {
         const char *begin = find(at, end, BEGIN);
         const char *closing = find(at, end, END);
-        if (!begin && !closing)
-            return true;
         if (closing && (!begin || closing < begin)) {
             error_set(error, "this PEM block has no BEGIN line");
             return blame_line(text, closing, error);
         }
-        struct block block;
+        if (!begin)
+            return true;
+        struct block block = {0};
         if (!delimit(begin, closing, &block, error) || !read(&block, out, error))
             return blame_line(text, begin, error);
         at = closing + strlen(END);

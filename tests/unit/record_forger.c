@@ -55,6 +55,7 @@ struct comparison {
     const char *label; /* of the secret that the readers need, in the key log */
     uint8_t secret[CIPHER_MOST_SECRET];
     bool bad_ticket_possible;
+    bool last_was_alert;
 };
 
 static void on_key_log(const SSL *ssl, const char *line)
@@ -143,6 +144,7 @@ static void forge_step(struct comparison *comparison, CBS *script, struct buffer
     uint8_t choice = next_byte(script) % 32;
     size_t length = next_size(script);
     memset(data, next_byte(script) % 4, length);
+    comparison->last_was_alert = choice >= 26 && choice < 29;
     if (choice < 8) {
         size_t padding = next_size(script);
         forge_record(keys, SSL3_RT_APPLICATION_DATA, data, length,
@@ -172,6 +174,7 @@ static void forge_step(struct comparison *comparison, CBS *script, struct buffer
         for (size_t i = 0; i < length; i++)
             data[i] = next_byte(script);
         forge_record(keys, type, data, length, 0, wire);
+        comparison->last_was_alert = type == SSL3_RT_ALERT || type == 0;
         comparison->bad_ticket_possible |= type == SSL3_RT_HANDSHAKE || type == 0;
     } else {
         forge_record(keys, SSL3_RT_APPLICATION_DATA, data, length, 0, wire);
@@ -219,6 +222,9 @@ static bool differs_by_design(const struct comparison *comparison, const char *o
         return true;
     /* RFC 8446, section 5.4, forbids these; BoringSSL counts them as empty records. */
     if (strstr(our_cause, "empty handshake"))
+        return true;
+    /* Section 5.1 forbids any record inside a handshake message; BoringSSL allows an alert. */
+    if (strstr(our_cause, "inside") && comparison->last_was_alert)
         return true;
     /* We pass over a ticket's body, and BoringSSL parses it. */
     return comparison->bad_ticket_possible && !comparison->ours.is_server &&
