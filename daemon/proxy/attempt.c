@@ -4,6 +4,7 @@
 #include "base/settings.h"
 #include "proxy/baggage.h"
 #include "telemetry/counters.h"
+#include "telemetry/dns_metrics.h"
 
 #include <stdio.h>
 
@@ -240,9 +241,13 @@ void attempt_start(struct attempt *attempt)
 {
     attempt->next_hop = attempt->route->next_hop;
     attempt->authority = attempt->route->authority;
-    if (!attempt->route->resolve)
+    if (!attempt->route->resolve) {
         prepare(attempt);
-    else if (!(attempt->lookup = resolver_lookup(attempt->route->resolve, on_resolved, attempt)))
+        return;
+    }
+    dns_metrics_on_demand(attempt->flow->facts.source_workload, attempt->route->workload,
+                          attempt->route->resolve);
+    if (!(attempt->lookup = resolver_lookup(attempt->route->resolve, on_resolved, attempt)))
         fail(attempt, REASON_OVERLOADED, "out of memory");
 }
 
