@@ -8,7 +8,14 @@ enum {
     FIRST_CAPACITY = 4
 };
 
-struct __attribute__((packed, aligned(4))) slot {
+/* LeakSanitizer follows aligned pointers only, and would take items in packed slots for leaks. */
+#ifdef __SANITIZE_ADDRESS__
+#define SLOT_LAYOUT
+#else
+#define SLOT_LAYOUT __attribute__((packed, aligned(4)))
+#endif
+
+struct SLOT_LAYOUT slot {
     const void *item; /* NULL if free */
     uint32_t hash;
 };

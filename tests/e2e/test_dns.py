@@ -238,6 +238,8 @@ def test_malformed_queries_get_the_protocols_errors(grid, site, tcp):
     good = wire_of(WEB)
     update = dns.message.make_query(WEB, "SOA")
     update.set_opcode(dns.opcode.UPDATE)
+    future = dns.message.make_query(WEB, "A", use_edns=0)
+    future.ednsflags = 1 << 16  # version 1
     padded = dns.message.make_query(WEB, "A", options=[dns.edns.GenericOption(12, bytes(5000))])
     for wire, code in [
         (good[:-1], dns.rcode.FORMERR),
@@ -245,7 +247,7 @@ def test_malformed_queries_get_the_protocols_errors(grid, site, tcp):
         (good[:12] + b"\xc0\x0c\0\1\0\1", dns.rcode.FORMERR),
         (padded.to_wire(max_size=65535), dns.rcode.FORMERR),
         (update.to_wire(), dns.rcode.NOTIMP),
-        (dns.message.make_query(WEB, "A", use_edns=1).to_wire(), dns.rcode.BADVERS),
+        (future.to_wire(), dns.rcode.BADVERS),
     ]:
         with send(site.client, wire, tcp) as connection:
             reply = receive(connection)
