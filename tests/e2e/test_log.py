@@ -64,9 +64,9 @@ def test_no_socket_takes_the_place_of_a_missing_stdout(grid):
 def test_plain_lines_keep_odd_text_on_one_line(grid):
     (node,) = grid.add_nodes(1)
     node.settings["logFormat"] = "plain"
-    daemon = node.launch(node.config())
-    daemon.wait_for(re.compile(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z\tinfo\tapp\tready$"))
-    line = daemon.reload({"a\nb\tc\x1b[2J": 1})["message"]
-    _, level, target, _, fields = line.split("\t")
+    daemon = node.start()
+    daemon.reload({"a\nb\tc\x1b[2J": 1})
+    time, level, target, _, fields = daemon.log_path.read_text().splitlines()[-1].split("\t")
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", time)
     assert (level, target) == ("error", "config")
     assert r"unknown key \"a\nb\tc\u001B[2J\"" in fields
