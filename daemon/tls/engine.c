@@ -256,6 +256,14 @@ static size_t next_feed(const uint8_t *rest, size_t length)
     return size <= length ? size : 0;
 }
 
+/* An OpenSSL client that refuses our certificate says so in the clear, which BoringSSL reports only
+ * as a record of the wrong type. */
+static bool is_clear_fatal_alert(const uint8_t *record, size_t size)
+{
+    return size == RECORD_HEADER + 2 && record[0] == SSL3_RT_ALERT &&
+           record[RECORD_HEADER] == SSL3_AL_FATAL;
+}
+
 void engine_open(struct tls_session *session, const uint8_t *input, size_t length, size_t *consumed,
                  uint8_t *output, size_t *produced)
 {
@@ -267,7 +275,9 @@ void engine_open(struct tls_session *session, const uint8_t *input, size_t lengt
             return;
         CBS_init(&engine->input, record, size);
         *consumed += size;
-        if (session->phase == SESSION_HANDSHAKE) {
+        if (session->phase == SESSION_HANDSHAKE && is_clear_fatal_alert(record, size)) {
+            session_fail_by_alert(session, record[RECORD_HEADER + 1]);
+        } else if (session->phase == SESSION_HANDSHAKE) {
             advance_handshake(engine);
         } else {
             int result = SSL_read(engine->ssl, output + *produced, (int)size);
