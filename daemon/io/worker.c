@@ -147,6 +147,8 @@ static void *run_worker(void *argument)
 bool workers_start(unsigned count, struct error *error)
 {
     const unsigned flags = EVBACKEND_EPOLL | EVFLAG_NOENV;
+    /* Under a sanitizer nothing else sets up glibc's heap, and two first trims at once crash. */
+    malloc_trim(0);
     self = &control;
     if (!prepare_worker(&control, ev_default_loop(flags), error))
         return false;
