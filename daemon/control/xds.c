@@ -28,12 +28,12 @@ enum {
 _Static_assert((int)XDS_SUBSCRIPTION_COUNT == XDS_TYPE_COUNT, "each type has its statistics");
 
 struct xds_statistics xds_statistics = {
-    .terminations = {[XDS_CONNECTION_ERROR] = {"ConnectionError"},
-                     [XDS_ERROR] = {"Error"},
-                     [XDS_RECONNECT] = {"Reconnect"},
-                     [XDS_COMPLETE] = {"Complete"}},
-    .received = {[XDS_ADDRESS] = {"type.googleapis.com/istio.workload.Address"},
-                 [XDS_AUTHORIZATION] = {"type.googleapis.com/istio.security.Authorization"}},
+    .terminations = {[XDS_CONNECTION_ERROR] = {.reason = "ConnectionError"},
+                     [XDS_ERROR] = {.reason = "Error"},
+                     [XDS_RECONNECT] = {.reason = "Reconnect"},
+                     [XDS_COMPLETE] = {.reason = "Complete"}},
+    .received = {[XDS_ADDRESS] = {.url = "type.googleapis.com/istio.workload.Address"},
+                 [XDS_AUTHORIZATION] = {.url = "type.googleapis.com/istio.security.Authorization"}},
 };
 
 static struct grpc_channel *channel;

@@ -443,9 +443,11 @@ void relay_suspend(struct relay *relay)
 bool relay_has_output(const struct relay *relay)
 {
     const struct leg *local = &relay->local;
+    /* A short job can write, close and be deleted before its CONNECT has been answered. */
+    bool will_read = relay->state == RELAY_RUNNING || relay->state == RELAY_WAITING;
     return relay->remote.pending.length > 0 ||
            (relay->remote.writing == WRITE_DONE && !is_delivered(&relay->remote)) ||
-           (relay->state == RELAY_RUNNING && local->reading != READ_DONE &&
+           (will_read && local->watcher.fd >= 0 && local->reading != READ_DONE &&
             socket_poll(local->watcher.fd, POLLIN) != 0);
 }
 

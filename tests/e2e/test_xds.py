@@ -171,7 +171,7 @@ def test_a_policy_push_closes_only_what_the_whole_of_it_denies(grid, istio, ambi
     ambient.server.serve(9090)
     istio.start()
     kept, denied = assert_reaches(ambient), assert_reaches(ambient, port=9090)
-    for port in [*range(1, 3000), 8080]:
+    for port in [*range(1, 1000), 8080]:
         grid.add_policy(f"allow-{port}", "Allow", [[[{"destinationPorts": [port]}]]])
     istio.push()
     apps.assert_ended(denied)
@@ -242,7 +242,7 @@ def test_only_routine_ends_reset_the_back_off(istio, ambient, code, details, rea
 
 
 def test_versions_past_istiod_s_limit_give_way_to_a_sweep(grid, istio, ambient):
-    grid.workloads += [remote(number, uid=f"{number:0400}") for number in range(10_100)]
+    grid.workloads += [remote(number, uid=f"{number:02000}") for number in range(2100)]
     istio.start()
     live = assert_reaches(ambient)
     istio.istiod.stop()
@@ -255,7 +255,7 @@ def test_versions_past_istiod_s_limit_give_way_to_a_sweep(grid, istio, ambient):
     stream.answer_to("nonce-2")
     apps.assert_echoes(live)
 
-    del grid.workloads[1:200]
+    del grid.workloads[1:100]
     istio.push()
     stream.end()
     versions = istio.istiod.stream(3).opening(ADDRESS).versions

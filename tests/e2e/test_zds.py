@@ -10,6 +10,7 @@ import pytest
 from testbed import apps, hbone
 from testbed.istio import http_get, readiness, wait_ready
 from testbed.istio_cni import HELLO, add_request
+from testbed.istiod import Istiod
 from testbed.protobuf import encode
 from testbed.waiting import PATIENCE_S, wait_until
 
@@ -162,18 +163,42 @@ def test_a_deleted_pod_loses_its_listeners_flows_and_descriptors(istio, ambient,
     wait_until(lambda: daemon.descriptor_count() <= descriptors, "descriptors to be closed")
 
 
-def test_what_a_deleted_pod_has_sent_and_closed_is_still_delivered(istio, ambient, cni):
+@pytest.mark.parametrize("stage", ["being set up", "blocked", "read whole"])
+def test_what_a_deleted_pod_has_sent_and_closed_is_still_delivered(istio, ambient, cni, stage):
     listener = ambient.server.listen(9090)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    istio.start(HBONED_POD_FLUSH_DEADLINE="60s", HTTP2_STREAM_WINDOW_SIZE=4096)
-    data = random.Random(1).randbytes(200_000)
+    record = ambient.server.record
+    if stage == "being set up":  # the CONNECT is held until the policy is no longer listed
+        record["authorizationPolicies"] = ["default/late"]
+    window = {"HTTP2_STREAM_WINDOW_SIZE": 4096} if stage == "blocked" else {}
+    istio.start(HBONED_POD_FLUSH_DEADLINE="60s", HBONED_WORKLOAD_WAIT="60s", **window)
+    daemon = ambient.node.daemon
+    data = random.Random(1).randbytes(200_000 if stage == "blocked" else 30_000)
     with ambient.client.connect(ambient.server.ip, 9090) as sender:
         sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-        receiver = ambient.server.own(listener.accept()[0])
         sender.sendall(data)
+    if stage == "being set up":
+        daemon.wait_for("tunnel established")
+    else:
+        daemon.wait_for("connection opened", direction="outbound")
     cni.delete(ambient.client)
-    receiver.settimeout(PATIENCE_S)
-    assert apps.read_to_end(receiver) == data
+    record.pop("authorizationPolicies", None)
+    istio.push()
+    with listener.accept()[0] as receiver:
+        receiver.settimeout(PATIENCE_S)
+        assert apps.read_to_end(receiver) == data
+
+
+def test_the_flush_of_a_deleted_pod_has_a_deadline(istio, ambient, cni):
+    ambient.server.listen(9090).setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    istio.start(HBONED_POD_FLUSH_DEADLINE="300ms", HTTP2_STREAM_WINDOW_SIZE=4096)
+    daemon = ambient.node.daemon
+    with ambient.client.connect(ambient.server.ip, 9090) as sender:
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        sender.sendall(bytes(200_000))
+    daemon.wait_for("connection opened", direction="outbound")
+    cni.delete(ambient.client)
+    daemon.wait_for("connection complete", direction="outbound", error="the pod was removed")
 
 
 def test_a_bad_request_gets_an_error_and_a_new_connection_and_leaks_nothing(istio, ambient, cni):
@@ -251,15 +276,18 @@ def test_dedicated_mode_serves_one_workload_from_its_own_namespace(grid, istio, 
     pod.enrolled = False
     pod.serve(8080)
     istio.start()
-    info = "default/solo/solo"
-    daemon = istio.launch(
-        far, pod, PROXY_MODE="dedicated", PROXY_WORKLOAD_INFO=info, PACKET_MARK=1337
-    )
+    # The pod's rules would capture a connection to the hub, which carries no mark.
+    near = pod.own(Istiod(pod, "127.0.0.1", grid.ca))
+    near.resources = istio.istiod.resources
+    env = {"XDS_ADDRESS": near.address, "CA_ADDRESS": near.address, "PACKET_MARK": 1337}
+    env.update(PROXY_MODE="dedicated", PROXY_WORKLOAD_INFO="default/solo/solo")
+    daemon = istio.launch(far, pod, **env)
     daemon.wait_for("pod added", name="solo")
     assert readiness(pod) == "ready"
     apps.assert_echoes(pod.connect(ambient.server.ip, 8080))
     apps.assert_echoes(ambient.client.connect(pod.ip, 8080))
     assert not istio.cni(far).connections
+    assert [request.metadata for request in near.csrs] == [{}]
 
 
 def test_with_xds_off_the_mesh_comes_from_local_yaml(istio, ambient):
