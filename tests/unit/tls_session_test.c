@@ -326,6 +326,17 @@ static void key_usage_is_checked_for_the_role(UNUSED void **state)
     credential_unref(serves);
 }
 
+static void an_ed25519_key_serves_in_both_roles(UNUSED void **state)
+{
+    EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, (uint8_t[32]){1}, 32);
+    const struct credential *credential =
+        under_root(CERT(test_root(), .uris = {SERVER}, .key = key));
+    connect_both(credential, credential);
+    assert_connected();
+    credential_unref(credential);
+    EVP_PKEY_free(key);
+}
+
 static void the_identity_used_is_the_one_that_passed(UNUSED void **state)
 {
     const struct credential *both =
@@ -567,6 +578,7 @@ int main(void)
         TEST(bad_issuers_are_refused_with_their_cause),
         TEST(bad_alternative_names_are_refused),
         TEST(key_usage_is_checked_for_the_role),
+        TEST(an_ed25519_key_serves_in_both_roles),
         TEST(the_identity_used_is_the_one_that_passed),
         TEST(a_service_s_names_stand_in_for_the_identity),
         TEST(an_intermediate_serves_in_the_chain_or_as_the_anchor),
