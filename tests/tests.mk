@@ -9,6 +9,11 @@ $(BUILD)/tests/unit/libsupport.a: $(UNIT_SUPPORT)
 $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/libsupport.a $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES) -lcmocka
 
+$(BUILD)/tests/unit/mesh_memory_test: private LIBRARIES += -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
+
+$(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_wire.o $(BUILD)/libhboned.a
+	$(LINK) -o $@ $^ $(LIBRARIES)
+
 $(BUILD)/bench-load: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/load/*.c))
 	$(LINK) -o $@ $^
 

@@ -1,0 +1,59 @@
+#include "base/macros.h"
+#include "mesh/identity.h"
+#include "unit.h"
+
+#include <stdint.h>
+#include <string.h>
+
+static void the_parts_are_found(void **state UNUSED)
+{
+    const char uri[] = "spiffe://cluster.local/ns/shop/sa/cart-and-what-follows";
+    struct identity_parts parts;
+    assert_true(identity_parse(uri, strlen("spiffe://cluster.local/ns/shop/sa/cart"), &parts));
+    assert_int_equal(parts.trust_domain_length, 13);
+    assert_memory_equal(parts.trust_domain, "cluster.local", 13);
+    assert_int_equal(parts.namespace_length, 4);
+    assert_memory_equal(parts.namespace, "shop", 4);
+    assert_int_equal(parts.service_account_length, 4);
+    assert_memory_equal(parts.service_account, "cart", 4);
+}
+
+static void every_other_form_is_refused(void **state UNUSED)
+{
+    const char *bad[] = {
+        "",
+        "spiffe://",
+        "spiffe://td",
+        "spiffe:///ns/a/sa/b",
+        "spiffe://td/ns//sa/b",
+        "spiffe://td/ns/a/sa/",
+        "spiffe://td/ns/a/sa/b/",
+        "spiffe://td/ns/a/sa/b/c",
+        "spiffe://td/sa/b/ns/a",
+        "SPIFFE://td/ns/a/sa/b",
+        "https://td/ns/a/sa/b",
+        "spiffe://td/ns/a/sa/b c",
+        "spiffe://td/ns/a/sa/b\n",
+        "spiffe://td/ns/\xc3\xa9/sa/b",
+    };
+    struct identity_parts parts;
+    for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
+        assert_false(identity_parse(bad[i], strlen(bad[i]), &parts));
+    const char with_nul[] = "spiffe://td/ns/a/sa/b\0c";
+    assert_false(identity_parse(with_nul, sizeof with_nul - 1, &parts));
+
+    char longest[IDENTITY_MOST_BYTES + 1];
+    memset(longest, 'b', sizeof longest);
+    memcpy(longest, with_nul, strlen(with_nul));
+    assert_true(identity_parse(longest, IDENTITY_MOST_BYTES, &parts));
+    assert_false(identity_parse(longest, IDENTITY_MOST_BYTES + 1, &parts));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_parts_are_found),
+        cmocka_unit_test(every_other_form_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
