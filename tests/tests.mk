@@ -47,7 +47,8 @@ bench: optimised $(BUILD)/bench-load
 		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)
 	+@$(if $(BENCH_ARGS),,$(MAKE) -s bench-scale)
 
-bench-scale: optimised $(BUILD)/bench-load
+bench-scale: optimised $(BUILD)/bench-load $(BUILD)/bench-mesh
+	$(BUILD)/bench-mesh
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/scale.py \
 		--load $(BUILD)/bench-load $(SCALE_ARGS)
 

@@ -23,6 +23,7 @@ struct check {
     struct text principal;
     struct text namespace;
     struct text account;
+    struct policy_sieve values; /* one bit in each field */
     struct tally enforced;
     struct tally dry_run;
 };
@@ -102,11 +103,20 @@ static bool rule_holds(const struct check *check, const struct policy_term *rule
     return true;
 }
 
+static bool passes_sieve(const struct check *check, const struct policy *policy)
+{
+    for (size_t field = 0; field < FIELD_UNKNOWN; field++) {
+        if (!(policy->sieve.bits[field] & check->values.bits[field]))
+            return false;
+    }
+    return true;
+}
+
 static void consider(struct check *check, const struct policy *policy)
 {
     struct tally *tally = policy->dry_run ? &check->dry_run : &check->enforced;
     tally->has_allow |= !policy->deny;
-    if (tally->denied_by || (!policy->deny && tally->allowed_by))
+    if (tally->denied_by || (!policy->deny && tally->allowed_by) || !passes_sieve(check, policy))
         return;
     size_t index = 0;
     POLICY_CHILDREN (rule, policy->terms) {
@@ -155,6 +165,14 @@ static struct check check_for(const struct authz_query *query)
         check.namespace = (struct text){parts.namespace, parts.namespace_length};
         check.account = (struct text){parts.service_account, parts.service_account_length};
     }
+    const struct address *destination = &query->destination;
+    uint64_t *bits = check.values.bits;
+    bits[FIELD_NAMESPACE] = policy_sieve_bit(check.namespace.bytes, check.namespace.length);
+    bits[FIELD_PRINCIPAL] = policy_sieve_bit(check.principal.bytes, check.principal.length);
+    bits[FIELD_SERVICE_ACCOUNT] = policy_sieve_bit(check.account.bytes, check.account.length);
+    bits[FIELD_SOURCE_IP] = policy_sieve_bit(&query->source, sizeof query->source);
+    bits[FIELD_DESTINATION_IP] = policy_sieve_bit(&destination->ip, sizeof destination->ip);
+    bits[FIELD_DESTINATION_PORT] = policy_sieve_bit(&destination->port, sizeof destination->port);
     return check;
 }
 

@@ -1,5 +1,6 @@
 #include "mesh/policy.h"
 
+#include "base/hash_index.h"
 #include "base/name.h"
 #include "mesh/record_parts.h"
 
@@ -33,6 +34,48 @@ static bool holds_text(const struct policy_term *term)
     return term->kind <= TERM_ACCOUNT;
 }
 
+uint64_t policy_sieve_bit(const void *value, size_t length)
+{
+    return (uint64_t)1 << (length ? hash_bytes(value, length) % 64 : 0);
+}
+
+static uint64_t bits_of_entry(const struct policy_term *entry)
+{
+    if (entry->kind == TERM_EXACT)
+        return policy_sieve_bit(entry->text, strlen(entry->text));
+    if (entry->kind == TERM_ACCOUNT)
+        return policy_sieve_bit(entry->account, strlen(entry->account));
+    if (entry->kind == TERM_PORT)
+        return policy_sieve_bit(&entry->port, sizeof entry->port);
+    if (entry->kind == TERM_RANGE && entry->range.length == cidr_of_host(&entry->range.ip).length)
+        return policy_sieve_bit(&entry->range.ip, sizeof entry->range.ip);
+    return UINT64_MAX;
+}
+
+/* Errs only towards more bits. */
+static uint64_t bits_of(const struct policy_term *term, enum policy_field field)
+{
+    if (term->kind < TERM_FIELD)
+        return bits_of_entry(term);
+    if (term->span == 1 || (term->kind == TERM_FIELD && (term->field != field || term->negated)))
+        return UINT64_MAX;
+    bool needs_all = term->kind == TERM_MATCH || term->kind == TERM_RULE;
+    uint64_t bits = needs_all ? UINT64_MAX : 0;
+    POLICY_CHILDREN (child, term)
+        bits = needs_all ? bits & bits_of(child, field) : bits | bits_of(child, field);
+    return bits;
+}
+
+static struct policy_sieve sieve_of(const struct policy *policy)
+{
+    struct policy_sieve sieve = {0};
+    POLICY_CHILDREN (rule, policy->terms) {
+        for (enum policy_field field = 0; field < FIELD_UNKNOWN; field++)
+            sieve.bits[field] |= bits_of(rule, field);
+    }
+    return sieve;
+}
+
 struct record *policy_new(struct record_label label, struct policy_draft *draft,
                           struct error *error)
 {
@@ -54,6 +97,8 @@ struct record *policy_new(struct record_label label, struct policy_draft *draft,
                 term->account = pack_name(&packer, term->account);
             }
         }
+        if (!packer.failed)
+            policy->sieve = sieve_of(policy);
     }
     free(draft->terms);
     draft->terms = NULL;

@@ -62,6 +62,15 @@ static inline struct policy_term policy_field_term(size_t position)
     for (const struct policy_term *child = (parent) + 1; (child) < (parent) + (parent)->span;      \
          (child) += (child)->span)
 
+/* For each field, the bits of the values that can match. It rules most policies out without a walk
+ * through their rules, which matters when a thousand apply to one workload. */
+struct policy_sieve {
+    uint64_t bits[FIELD_UNKNOWN];
+};
+
+/* The bit that stands for a value. A collision costs only time. */
+uint64_t policy_sieve_bit(const void *value, size_t length);
+
 struct policy {
     struct record record;
     const char *name;
@@ -69,6 +78,7 @@ struct policy {
     enum policy_scope scope;
     bool deny;
     bool dry_run;
+    struct policy_sieve sieve;
     struct policy_term terms[]; /* the first is the root, whose children are the rules */
 };
 

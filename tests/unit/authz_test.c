@@ -44,7 +44,7 @@ static void no_rules_match_nothing_and_an_empty_rule_everything(void **state UNU
     assert_int_equal(verdict.result, AUTHZ_DENY);
     struct error error;
     authz_describe(&verdict, &error);
-    test_assert_contains(error.text, "allow policies exist, but none allowed");
+    assert_text_has(error.text, "allow policies exist, but none allowed");
 }
 
 static void dry_run_policies_only_report(void **state UNUSED)

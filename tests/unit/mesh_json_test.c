@@ -14,7 +14,7 @@ static void assert_refused(enum mesh_dialect dialect, const char *text, const ch
     struct error error;
     if (test_mesh_try(dialect, test_json("%s", text), &error))
         fail_msg("%s was accepted", text);
-    test_assert_contains(error.text, message);
+    assert_text_has(error.text, message);
 }
 
 static void load_as_ztunnel(json_t *tree)
@@ -172,7 +172,7 @@ static void a_reload_keeps_the_records_that_did_not_change(void **state UNUSED)
 {
 #define TWO_PODS                                                                                   \
     "{'policies': [{" POLICY ", 'rules': %s}], 'workloads': [{'name': 'a', 'namespace': 'n'}, "    \
-                             "{'name': '%s', 'namespace': 'n'}]}"
+    "{'name': '%s', 'namespace': 'n'}]}"
     TEST_MESH(TWO_PODS, "[]", "b");
     const struct workload *kept = workload_ref(test_workload("a"));
     uint64_t generation = mesh_policy_generation(test_mesh());

@@ -84,7 +84,7 @@ static const char *routes_from(const char *source, const char *destination)
 
 #define ROUTES(destination, expected)                                                              \
     assert_string_equal(routes_from("client", destination), expected)
-#define REFUSED(destination, cause) test_assert_contains(routes_from("client", destination), cause)
+#define REFUSED(destination, cause) assert_text_has(routes_from("client", destination), cause)
 #define TO_A "10.0.0.2:15008 > 10.0.0.2:8080 as a"
 #define TO_B "10.0.0.3:15008 > 10.0.0.3:8080 as b"
 
@@ -178,7 +178,7 @@ static void a_workload_waypoint_serves_only_traffic_to_the_pod_ip(void **state U
         ROUTES("10.0.0.2:8080", "10.0.0.9:15008 > 10.0.0.2:8080 as way");
         ROUTES("10.9.0.1:80", TO_A);
         assert_string_equal(routes_from("way", "10.0.0.2:8080"), TO_A);
-        test_assert_contains(routes_from("twin", "10.0.0.2:8080"), "as way");
+        assert_text_has(routes_from("twin", "10.0.0.2:8080"), "as way");
     }
 }
 
@@ -385,8 +385,8 @@ static void a_plan_explains_itself_and_outlives_the_mesh(void **state UNUSED)
     query.trace = collect;
     query.trace_context = &reasons;
     assert_int_equal(route_outbound(test_mesh(), &query, &plan, &error), REASON_NONE);
-    test_assert_contains(reasons.text, "10.9.0.1 is service shop/web");
-    test_assert_contains(reasons.text, "endpoint Kubernetes//Pod/shop/a of shop/web is drawn");
+    assert_text_has(reasons.text, "10.9.0.1 is service shop/web");
+    assert_text_has(reasons.text, "endpoint Kubernetes//Pod/shop/a of shop/web is drawn");
     LOAD(CLIENT, "");
     assert_string_equal(plan.service->hostname, "web");
     assert_string_equal(plan.candidates[0].peer.identity, "spiffe://cluster.local/ns/shop/sa/a");

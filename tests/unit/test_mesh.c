@@ -104,12 +104,6 @@ struct address test_address(const char *text)
     return address;
 }
 
-void test_assert_contains(const char *text, const char *part)
-{
-    if (!strstr(text, part))
-        fail_msg("\"%s\" lacks \"%s\"", text, part);
-}
-
 void test_assert_dump(enum record_kind kind, json_t *expected)
 {
     json_t *all = json_array();

@@ -21,7 +21,5 @@ const struct workload *test_workload(const char *name);
 struct ip test_ip(const char *text);
 struct address test_address(const char *text);
 
-/* Fails the test unless `text` contains `part`. */
-void test_assert_contains(const char *text, const char *part);
 /* Fails the test unless the dump of the kind's records, in order, equals `expected`. */
 void test_assert_dump(enum record_kind kind, json_t *expected);

@@ -172,7 +172,7 @@ static void a_bad_resource_keeps_its_previous_version(void **state UNUSED)
     apply(XDS_ADDRESS, "a", pod("a", TEXT(9, "first")));
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         assert_false(try_apply(XDS_ADDRESS, "a", cases[i].wire));
-        test_assert_contains(error.text, cases[i].cause);
+        assert_text_has(error.text, cases[i].cause);
     }
     assert_string_equal(test_workload("a")->node, "first");
     assert_false(try_apply(XDS_AUTHORIZATION, "n/p", NUMBER(4, 2)));
@@ -180,7 +180,7 @@ static void a_bad_resource_keeps_its_previous_version(void **state UNUSED)
     assert_false(try_apply(XDS_AUTHORIZATION, "n/p", NOTHING));
     static uint8_t huge[XDS_RESOURCE_MOST_BYTES + 1];
     assert_false(xds_resources_apply(XDS_ADDRESS, "a", "", huge, sizeof huge, &error));
-    test_assert_contains(error.text, "larger than");
+    assert_text_has(error.text, "larger than");
 }
 
 static struct authz_verdict verdict_at(int64_t now_ms)
