@@ -34,11 +34,9 @@ static void serve_readiness(UNUSED const struct http_request *request,
 
 static void serve_metrics(const struct http_request *request, struct http_response *response)
 {
-    struct page page = {
-        .open_metrics = http_request_accepts(request, HTTP_ACCEPT, "application/openmetrics-text")};
-    metrics_write(&page);
-    response->body = page.text;
-    response->content_type = page.open_metrics
+    bool open_metrics = http_request_accepts(request, HTTP_ACCEPT, "application/openmetrics-text");
+    metrics_serve(open_metrics, response);
+    response->content_type = open_metrics
                                  ? "application/openmetrics-text; version=1.0.0; charset=utf-8"
                                  : "text/plain; version=0.0.4; charset=utf-8";
     response->compress = http_request_accepts(request, HTTP_ACCEPT_ENCODING, "gzip");

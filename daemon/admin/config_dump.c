@@ -81,6 +81,6 @@ struct http_source *config_dump_new(void)
     struct config_dump *dump = calloc(1, sizeof *dump);
     if (!dump)
         return NULL;
-    dump->source = (struct http_source){produce, dump_free};
+    dump->source = (struct http_source){.produce = produce, .free = dump_free};
     return &dump->source;
 }

@@ -10,6 +10,7 @@ struct http_source {
     /* Appends some more. False once the body is whole. */
     bool (*produce)(struct http_source *source, struct buffer *body);
     void (*free)(struct http_source *source);
+    size_t held_bytes; /* what it keeps meanwhile, if that is much */
 };
 
 /* Starts zeroed. */

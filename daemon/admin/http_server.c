@@ -12,7 +12,7 @@
 enum {
     /* Past either limit the oldest connections go, so stalled clients cannot lock others out. */
     MOST_CONNECTIONS = 64,
-    MOST_HELD_BYTES = 128 * MIB,
+    MOST_HELD_BYTES = 64 * MIB,
 
     REQUEST_DEADLINE_MS = 2000,
     RESPONSE_STALL_MS = 10000,
@@ -72,18 +72,23 @@ static void enter(struct connection *connection, enum connection_state state, in
     worker_start_timer(&connection->deadline, deadline_ms);
 }
 
+static size_t held_by(const struct connection *connection)
+{
+    return connection->response.source ? connection->response.source->held_bytes : 0;
+}
+
 static void limit_held_bytes(struct server *server)
 {
     size_t held = 0;
     struct connection *connection;
     TAILQ_FOREACH (connection, &server->connections, link)
-        held += connection->response.body.length;
+        held += held_by(connection);
     struct connection *next;
     for (connection = TAILQ_FIRST(&server->connections); held > MOST_HELD_BYTES;
          connection = next) {
         next = TAILQ_NEXT(connection, link);
-        held -= connection->response.body.length;
-        if (connection->state == CONNECTION_WRITING)
+        held -= held_by(connection);
+        if (held_by(connection) > 0)
             connection_free(connection);
     }
 }

@@ -7,13 +7,19 @@
 #include "control/zds.h"
 #include "pod/pod_store.h"
 #include "telemetry/counters.h"
-#include "telemetry/dns_metrics.h"
+#include "telemetry/scrape.h"
 #include "telemetry/series.h"
-#include "telemetry/traffic.h"
 #include "tls/cert_store.h"
 
 #include <dirent.h>
+#include <stdlib.h>
 #include <sys/resource.h>
+
+struct metrics {
+    struct http_source source;
+    struct page page;
+    struct scrape *scrape;
+};
 
 struct counter_family {
     const char *name;
@@ -139,24 +145,55 @@ static void write_descriptors(struct page *page)
                 count - 1); /* the folder's own */
 }
 
-void metrics_write(struct page *page)
+static void write_daemon(struct page *page)
 {
-    series_refresh();
     write_build(page);
-    traffic_write(page);
-    dns_metrics_write(page);
     write_counters(page);
     write_xds(page);
     write_pods(page);
     write_descriptors(page);
     page_family(page, "hboned_certificate_expiry_timestamp_seconds", METRIC_GAUGE,
                 "When a certificate's chain runs out, in Unix time.");
-    page->text.failed |= !cert_store_list(clock_wall_ms(), write_expiry, page);
+    page->text->failed |= !cert_store_list(clock_wall_ms(), write_expiry, page);
     page_single(page, "hboned_buffered_bytes", METRIC_GAUGE,
                 "Memory in buffers for bytes that wait to be passed on.", queue_total_bytes());
     page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
                 "Log lines dropped because the output did not keep up.", log_dropped_lines());
     page_single(page, "hboned_metrics_series", METRIC_GAUGE,
                 "Sets of workload labels that are being counted.", series_count());
+}
+
+static bool produce(struct http_source *source, struct buffer *body)
+{
+    struct metrics *metrics = CONTAINER_OF(source, struct metrics, source);
+    struct page *page = &metrics->page;
+    page->text = body;
+    if (scrape_write_next(metrics->scrape, page))
+        return true;
     page_end(page);
+    return false;
+}
+
+static void metrics_free(struct http_source *source)
+{
+    struct metrics *metrics = CONTAINER_OF(source, struct metrics, source);
+    scrape_free(metrics->scrape);
+    free(metrics);
+}
+
+void metrics_serve(bool open_metrics, struct http_response *response)
+{
+    series_refresh();
+    struct scrape *scrape = scrape_new();
+    struct metrics *metrics = scrape ? malloc(sizeof *metrics) : NULL;
+    if (!metrics) {
+        scrape_free(scrape);
+        response->body.failed = true;
+        return;
+    }
+    *metrics = (struct metrics){{produce, metrics_free, scrape_bytes(scrape)},
+                                {.text = &response->body, .open_metrics = open_metrics},
+                                scrape};
+    write_daemon(&metrics->page);
+    response->source = &metrics->source;
 }

@@ -1,6 +1,7 @@
 /* Everything that /metrics lists. For the control thread. */
 #pragma once
 
-#include "telemetry/page.h"
+#include "admin/http_response.h"
 
-void metrics_write(struct page *page);
+/* Sets the response's body, in OpenMetrics or in Prometheus's text format. */
+void metrics_serve(bool open_metrics, struct http_response *response);

@@ -1,7 +1,6 @@
 #include "telemetry/dns_metrics.h"
 
 #include "base/name.h"
-#include "telemetry/series.h"
 
 #include <arpa/nameser.h>
 
@@ -68,39 +67,42 @@ void dns_metrics_on_demand(const struct workload *source, const struct workload 
     name_unref(name);
 }
 
-static void write_proxy(struct page *page, const struct series_row *rows, size_t count)
+static void write_requests(struct page *page, const struct series_row *row)
 {
-    page_family(page, "istio_dns_requests_total", METRIC_COUNTER, "Queries from pods.");
-    for (size_t i = 0; i < count; i++)
-        page_sample(page, &rows[i].text, NULL, NULL, rows[i].totals->dns.requests);
-    page_family(page, "istio_dns_upstream_requests_total", METRIC_COUNTER,
-                "Queries passed on to the name servers.");
-    for (size_t i = 0; i < count; i++)
-        page_sample(page, &rows[i].text, NULL, NULL, rows[i].totals->dns.forwarded);
-    page_family(page, "istio_dns_upstream_failures_total", METRIC_COUNTER,
-                "Passed-on queries that got no reply, or an error other than NXDOMAIN.");
-    for (size_t i = 0; i < count; i++)
-        page_sample(page, &rows[i].text, NULL, NULL, rows[i].totals->dns.failed);
-    page_family(page, "istio_dns_upstream_request_duration_seconds", METRIC_HISTOGRAM,
-                "Time spent waiting for the name servers.");
-    for (size_t i = 0; i < count; i++)
-        page_histogram(page, &rows[i].text, bound_names, rows[i].totals->dns.durations,
-                       SERIES_DNS_BUCKETS, rows[i].totals->dns.duration_sum_us);
+    page_sample(page, &row->text, NULL, NULL, row->totals.dns.requests);
 }
 
-void dns_metrics_write(struct page *page)
+static void write_forwarded(struct page *page, const struct series_row *row)
 {
-    struct series_row *rows;
-    size_t count = series_rows(SERIES_DNS, &rows, &page->text.failed);
-    if (count > 0)
-        write_proxy(page, rows, count);
-    series_rows_free(rows, count);
-
-    count = series_rows(SERIES_ON_DEMAND_DNS, &rows, &page->text.failed);
-    if (count > 0)
-        page_family(page, "istio_on_demand_dns_total", METRIC_COUNTER,
-                    "Connections to endpoints that have only a hostname.");
-    for (size_t i = 0; i < count; i++)
-        page_sample(page, &rows[i].text, NULL, NULL, rows[i].totals->lookups);
-    series_rows_free(rows, count);
+    page_sample(page, &row->text, NULL, NULL, row->totals.dns.forwarded);
 }
+
+static void write_failed(struct page *page, const struct series_row *row)
+{
+    page_sample(page, &row->text, NULL, NULL, row->totals.dns.failed);
+}
+
+static void write_lookups(struct page *page, const struct series_row *row)
+{
+    page_sample(page, &row->text, NULL, NULL, row->totals.lookups);
+}
+
+static void write_durations(struct page *page, const struct series_row *row)
+{
+    page_histogram(page, &row->text, bound_names, row->totals.dns.durations, SERIES_DNS_BUCKETS,
+                   row->totals.dns.duration_sum_us);
+}
+
+const struct series_family dns_families[] = {
+    {"istio_dns_requests_total", METRIC_COUNTER, "Queries from pods.", SERIES_DNS, write_requests},
+    {"istio_dns_upstream_requests_total", METRIC_COUNTER, "Queries passed on to the name servers.",
+     SERIES_DNS, write_forwarded},
+    {"istio_dns_upstream_failures_total", METRIC_COUNTER,
+     "Passed-on queries that got no reply, or an error other than NXDOMAIN.", SERIES_DNS,
+     write_failed},
+    {"istio_dns_upstream_request_duration_seconds", METRIC_HISTOGRAM,
+     "Time spent waiting for the name servers.", SERIES_DNS, write_durations},
+    {"istio_on_demand_dns_total", METRIC_COUNTER,
+     "Connections to endpoints that have only a hostname.", SERIES_ON_DEMAND_DNS, write_lookups},
+    {0},
+};

@@ -1,8 +1,7 @@
 /* The istio_dns_* and istio_on_demand_dns_total series. Workers count; any workload may be NULL. */
 #pragma once
 
-#include "mesh/records.h"
-#include "telemetry/page.h"
+#include "telemetry/series.h"
 
 struct dns_series;
 
@@ -16,5 +15,4 @@ void dns_metrics_close(struct dns_series *series);
 void dns_metrics_on_demand(const struct workload *source, const struct workload *destination,
                            const char *hostname);
 
-/* Adds the totals, as of the last series_refresh. For the control thread. */
-void dns_metrics_write(struct page *page);
+extern const struct series_family dns_families[];

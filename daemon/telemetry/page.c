@@ -10,7 +10,7 @@ void page_family(struct page *page, const char *name, enum metric_type type, con
     size_t length = strlen(name);
     if (type == METRIC_COUNTER && page->open_metrics)
         length -= strlen("_total");
-    buffer_printf(&page->text, "# HELP %.*s %s\n# TYPE %.*s %s\n", (int)length, name, help,
+    buffer_printf(page->text, "# HELP %.*s %s\n# TYPE %.*s %s\n", (int)length, name, help,
                   (int)length, name, types[type]);
     page->family = name;
 }
@@ -49,7 +49,7 @@ void page_label(struct buffer *labels, const char *key, const char *value)
 static void begin_sample(struct page *page, const char *suffix, const struct buffer *labels,
                          const char *key, const char *value)
 {
-    struct buffer *out = &page->text;
+    struct buffer *out = page->text;
     bool has_list = labels && labels->length > 0;
     out->failed |= labels && labels->failed;
     buffer_append_text(out, page->family);
@@ -70,7 +70,7 @@ static void end_sample(struct page *page, uint64_t number)
 {
     char text[sizeof " 18446744073709551615\n"];
     snprintf(text, sizeof text, " %" PRIu64 "\n", number);
-    buffer_append_text(&page->text, text);
+    buffer_append_text(page->text, text);
 }
 
 void page_sample(struct page *page, const struct buffer *labels, const char *key, const char *value,
@@ -90,7 +90,7 @@ void page_histogram(struct page *page, const struct buffer *labels, const char *
         end_sample(page, total);
     }
     begin_sample(page, "_sum", labels, NULL, NULL);
-    buffer_printf(&page->text, " %.6f\n", (double)sum_us / 1e6);
+    buffer_printf(page->text, " %.6f\n", (double)sum_us / 1e6);
     begin_sample(page, "_count", labels, NULL, NULL);
     end_sample(page, total);
 }
@@ -105,5 +105,5 @@ void page_single(struct page *page, const char *name, enum metric_type type, con
 void page_end(struct page *page)
 {
     if (page->open_metrics)
-        buffer_append_text(&page->text, "# EOF\n");
+        buffer_append_text(page->text, "# EOF\n");
 }

@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 
 struct page {
-    struct buffer text; /* `failed` tells of any lack of memory on the way */
+    struct buffer *text; /* `failed` tells of any lack of memory on the way */
     bool open_metrics;
     const char *family; /* the one that samples now belong to */
 };

@@ -233,27 +233,26 @@ bool series_start(struct error *error)
     return true;
 }
 
-size_t series_rows(enum series_kind kind, struct series_row **rows, bool *failed)
+struct series_row *series_rows(enum series_kind kind, size_t *count)
 {
-    *rows = calloc(listed_count[kind] + 1, sizeof **rows);
-    if (!*rows) {
-        *failed = true;
-        return 0;
-    }
-    struct series_row *row = *rows;
+    struct series_row *rows = calloc(listed_count[kind] + 1, sizeof *rows);
+    *count = 0;
+    if (!rows)
+        return NULL;
     struct series *series;
     LIST_FOREACH (series, &listed[kind], link) {
-        row->labels = &series->key.labels;
-        row->totals = &series->totals;
-        labels_format(row->labels, &row->text);
-        row++;
+        rows[(*count)++] =
+            (struct series_row){.labels = series->key.labels, .totals = series->totals};
+        labels_ref(&series->key.labels);
     }
-    return listed_count[kind];
+    return rows;
 }
 
 void series_rows_free(struct series_row *rows, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        labels_unref(&rows[i].labels);
         buffer_free(&rows[i].text);
+    }
     free(rows);
 }

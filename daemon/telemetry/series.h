@@ -4,6 +4,7 @@
 
 #include "telemetry/flow_facts.h"
 #include "telemetry/labels.h"
+#include "telemetry/page.h"
 
 enum series_kind {
     SERIES_TRAFFIC,
@@ -65,13 +66,22 @@ void series_refresh(void);
 void series_expire(int64_t now_ms);
 size_t series_count(void);
 
+/* A copy of a series. */
 struct series_row {
-    const struct labels *labels;
-    const union counts *totals;
-    struct buffer text; /* the labels, formatted */
+    struct labels labels;
+    union counts totals;
+    struct buffer text; /* for the labels, once they are formatted */
 };
 
-/* Lists the series of one kind in `rows`, and returns how many. They last until the next
- * series_expire; free them with series_rows_free. Lack of memory gives 0 and sets `failed`. */
-size_t series_rows(enum series_kind kind, struct series_row **rows, bool *failed);
+/* NULL when out of memory. */
+struct series_row *series_rows(enum series_kind kind, size_t *count);
 void series_rows_free(struct series_row *rows, size_t count);
+
+/* A metric that has samples for each series of a kind. */
+struct series_family {
+    const char *name; /* NULL ends a list */
+    enum metric_type type;
+    const char *help;
+    enum series_kind kind;
+    void (*write)(struct page *page, const struct series_row *row);
+};

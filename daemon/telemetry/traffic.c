@@ -1,7 +1,5 @@
 #include "telemetry/traffic.h"
 
-#include "telemetry/series.h"
-
 enum response_flag {
     FLAG_NONE,
     FLAG_DENY,
@@ -106,48 +104,53 @@ static void write_sample(struct page *page, const struct series_row *row, enum r
     page_sample(page, &row->text, "response_flags", flag_names[flag], number);
 }
 
-static void write_closed(struct page *page, const struct series_row *rows, size_t count,
-                         enum response_flag first)
+static void write_opened(struct page *page, const struct series_row *row)
 {
-    for (const struct series_row *row = rows; row < rows + count; row++)
-        for (unsigned flag = first; flag < SERIES_RESPONSE_FLAGS; flag++)
-            if (flag == FLAG_NONE || row->totals->traffic.closed[flag] > 0)
-                write_sample(page, row, flag, row->totals->traffic.closed[flag]);
+    write_sample(page, row, FLAG_NONE, row->totals.traffic.opened);
+}
+
+static void write_failed(struct page *page, const struct series_row *row)
+{
+    for (unsigned flag = FLAG_NONE + 1; flag < SERIES_RESPONSE_FLAGS; flag++)
+        if (row->totals.traffic.closed[flag] > 0)
+            write_sample(page, row, flag, row->totals.traffic.closed[flag]);
+}
+
+static void write_closed(struct page *page, const struct series_row *row)
+{
+    write_sample(page, row, FLAG_NONE, row->totals.traffic.closed[FLAG_NONE]);
+    write_failed(page, row);
 }
 
 /* Flows count from the local pod's view, and Istio from the server's. */
-static void write_bytes(struct page *page, const struct series_row *rows, size_t count,
-                        bool by_server)
+static struct byte_counts servers_bytes(const struct series_row *row)
 {
-    for (const struct series_row *row = rows; row < rows + count; row++) {
-        const struct byte_counts *bytes = &row->totals->traffic.bytes;
-        bool pod_is_server = row->labels->values[LABEL_REPORTER] == reporter_inbound;
-        write_sample(page, row, FLAG_NONE,
-                     pod_is_server == by_server ? bytes->sent : bytes->received);
-    }
+    struct byte_counts bytes = row->totals.traffic.bytes;
+    if (row->labels.values[LABEL_REPORTER] == reporter_inbound)
+        return bytes;
+    return (struct byte_counts){.sent = bytes.received, .received = bytes.sent};
 }
 
-void traffic_write(struct page *page)
+static void write_received(struct page *page, const struct series_row *row)
 {
-    struct series_row *rows;
-    size_t count = series_rows(SERIES_TRAFFIC, &rows, &page->text.failed);
-    if (count > 0) {
-        page_family(page, "istio_tcp_connections_opened_total", METRIC_COUNTER,
-                    "Connections opened.");
-        for (size_t i = 0; i < count; i++)
-            write_sample(page, &rows[i], FLAG_NONE, rows[i].totals->traffic.opened);
-        page_family(page, "istio_tcp_connections_closed_total", METRIC_COUNTER,
-                    "Connections closed, failed ones included.");
-        write_closed(page, rows, count, FLAG_NONE);
-        page_family(page, "istio_tcp_connections_failed_total", METRIC_COUNTER,
-                    "Connections that failed.");
-        write_closed(page, rows, count, FLAG_NONE + 1);
-        page_family(page, "istio_tcp_received_bytes_total", METRIC_COUNTER,
-                    "Bytes from clients to servers.");
-        write_bytes(page, rows, count, false);
-        page_family(page, "istio_tcp_sent_bytes_total", METRIC_COUNTER,
-                    "Bytes from servers to clients.");
-        write_bytes(page, rows, count, true);
-    }
-    series_rows_free(rows, count);
+    write_sample(page, row, FLAG_NONE, servers_bytes(row).received);
 }
+
+static void write_sent(struct page *page, const struct series_row *row)
+{
+    write_sample(page, row, FLAG_NONE, servers_bytes(row).sent);
+}
+
+const struct series_family traffic_families[] = {
+    {"istio_tcp_connections_opened_total", METRIC_COUNTER, "Connections opened.", SERIES_TRAFFIC,
+     write_opened},
+    {"istio_tcp_connections_closed_total", METRIC_COUNTER,
+     "Connections closed, failed ones included.", SERIES_TRAFFIC, write_closed},
+    {"istio_tcp_connections_failed_total", METRIC_COUNTER, "Connections that failed.",
+     SERIES_TRAFFIC, write_failed},
+    {"istio_tcp_received_bytes_total", METRIC_COUNTER, "Bytes from clients to servers.",
+     SERIES_TRAFFIC, write_received},
+    {"istio_tcp_sent_bytes_total", METRIC_COUNTER, "Bytes from servers to clients.", SERIES_TRAFFIC,
+     write_sent},
+    {0},
+};

@@ -1,8 +1,7 @@
 /* The istio_tcp_* series. Each worker counts in its own, so these calls share nothing. */
 #pragma once
 
-#include "telemetry/flow_facts.h"
-#include "telemetry/page.h"
+#include "telemetry/series.h"
 
 struct traffic_series;
 
@@ -14,5 +13,4 @@ struct byte_counts *traffic_bytes(struct traffic_series *series);
 /* Counts the connection as closed and, for a reason that is a failure, as failed. */
 void traffic_close(struct traffic_series *series, enum reason reason);
 
-/* Adds the totals, as of the last series_refresh. For the control thread. */
-void traffic_write(struct page *page);
+extern const struct series_family traffic_families[];

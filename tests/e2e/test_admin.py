@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import signal
 import socket
 
@@ -11,6 +10,7 @@ from cryptography import x509
 from testbed import apps, endpoints
 from testbed.endpoints import ADMIN, READINESS, STATS, config_dump, fetch
 from testbed.istiod import ADDRESS, Code
+from testbed.peers import peer_binary
 from testbed.waiting import wait_until
 
 pytestmark = pytest.mark.settings(**endpoints.SETTINGS)
@@ -217,9 +217,9 @@ def test_the_dump_shows_the_mesh_the_pods_and_their_connections(grid, busy):
             assert shown["expirationTime"] == certificate.not_valid_after.isoformat() + "Z"
 
 
-@pytest.mark.skipif("ISTIOCTL" not in os.environ, reason="ISTIOCTL names no istioctl binary")
-def test_every_view_of_istioctl_reads_the_dump(grid, busy):
-    node, client, server, service, _ = busy
+def test_every_view_of_istioctl_reads_the_dump(request, grid):
+    istioctl = peer_binary("HBONED_ISTIOCTL")
+    node, client, server, service, _ = request.getfixturevalue("busy")
     path = grid.folder / "dump.json"
     path.write_bytes(fetch(node, ADMIN, "/config_dump").body)
     for view, wanted in [
@@ -230,7 +230,7 @@ def test_every_view_of_istioctl_reads_the_dump(grid, busy):
         ("connections", "client.default"),
         ("all", "gate"),
     ]:
-        command = [os.environ["ISTIOCTL"], "ztunnel-config", view, "--file", path]
+        command = [istioctl, "ztunnel-config", view, "--file", path]
         shown = node.run(*command, env={"HOME": str(grid.folder)})
         assert wanted in shown.stdout, view
 

@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import re
 import resource
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 from testbed import apps, endpoints, hbone
 from testbed.endpoints import OPEN_METRICS, STATS, Metrics, fetch, wait_for_total
 from testbed.name_server import resolv_conf
+from testbed.peers import peer_binary
 from testbed.waiting import wait_until
 
 pytestmark = pytest.mark.settings(**endpoints.SETTINGS)
@@ -95,6 +97,44 @@ def test_both_ends_report_a_connection_as_ztunnel_does(grid):
         assert metrics.find(FAILED) == []
     assert [metrics.total(f"hboned_pool_{name}_total") for name in ("dials", "hits")] == [1, 1]
     wait_for_total(n1, "istio_tcp_sockets_open", 0)
+
+
+def test_real_ztunnel_reports_the_same_samples_and_log_fields(grid, istio):
+    ztunnel = peer_binary("HBONED_ZTUNNEL")
+    (node,) = grid.add_nodes(1)
+    client, server = (node.add_pod(name, **described(name)) for name in ["client", "server"])
+    plain, outsider = node.add_peer("plain", **described("plain")), node.add_outsider("outsider")
+    service = grid.add_service("web", [server])
+    for host in server, outsider:
+        host.serve(8080, answer_twice)
+
+    def report(**options):
+        istio.start(RUST_LOG="info", **options)
+        for source, ip, port in [
+            (client, service.ip, 80),
+            (client, outsider.ip, 8080),
+            (plain, server.ip, 8080),
+            (outsider, server.ip, 8080),
+        ]:
+            assert apps.exchange(source.connect(ip, port), bytes(10)) == bytes(20)
+        node.daemon.wait_for("connection complete", count=5)
+        page = fetch(node, STATS, "/metrics").text
+        node.daemon.stop()
+        samples = [
+            (line.partition("{")[0], sorted(re.findall(r'\w+="[^"]*"', line)), line.split()[-1])
+            for line in page.splitlines()
+            if line.startswith("istio_tcp_") and "sockets_open" not in line
+        ]
+        varying = ("time", "duration", "src.addr", "proxy", "outbound", "inbound")
+        lines = [
+            sorted(item for item in line.items() if item[0] not in varying)
+            for line in node.daemon.find("connection complete")
+        ]
+        return sorted(samples), sorted(lines)
+
+    ours, theirs = report(), report(binary=ztunnel)
+    assert ours[0] == theirs[0]
+    assert ours[1] == theirs[1]
 
 
 def test_failures_carry_their_flag(grid, pair):

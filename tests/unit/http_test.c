@@ -131,7 +131,7 @@ static void gunzip(struct buffer *body, size_t most)
 
 static void large_bodies_go_out_in_pieces_in_every_form(UNUSED void **state)
 {
-    struct http_source source = {produce_line, free_source};
+    struct http_source source = {.produce = produce_line, .free = free_source};
     struct buffer wanted = {0};
     while (produce_line(&source, &wanted))
         continue;

@@ -2,6 +2,7 @@
 #include "io/worker.h"
 #include "telemetry/counters.h"
 #include "telemetry/dns_metrics.h"
+#include "telemetry/scrape.h"
 #include "telemetry/series.h"
 #include "telemetry/traffic.h"
 
@@ -20,7 +21,7 @@ enum {
     TURNS = 400,
 };
 
-static struct page page;
+static struct buffer text;
 
 static struct traffic_series *open_from(const char *workload_name, bool inbound)
 {
@@ -32,27 +33,29 @@ static struct traffic_series *open_from(const char *workload_name, bool inbound)
     return series;
 }
 
-static void render(void)
+static void render(struct scrape *copy)
 {
-    buffer_free(&page.text);
-    buffer_append_text(&page.text, "");
-    traffic_write(&page);
-    dns_metrics_write(&page);
-    assert_false(page.text.failed);
+    buffer_free(&text);
+    buffer_append_text(&text, "");
+    struct page page = {.text = &text};
+    while (scrape_write_next(copy, &page))
+        continue;
+    scrape_free(copy);
+    assert_false(text.failed);
 }
 
 static void scrape(int64_t now_ms)
 {
     series_collect_own(now_ms);
     series_expire(now_ms);
-    render();
+    render(scrape_new());
 }
 
 /* The value of the one sample of `name` whose line holds `part`; -1 if there is none. */
 static long sample(const char *name, const char *part)
 {
     long value = -1;
-    for (char *line = (char *)page.text.data; *line; line = strchr(line, '\n') + 1) {
+    for (char *line = (char *)text.data; *line; line = strchr(line, '\n') + 1) {
         size_t length = strcspn(line, "\n");
         if (strncmp(line, name, strlen(name)) == 0 && memmem(line, length, part, strlen(part))) {
             assert_int_equal(value, -1);
@@ -153,6 +156,17 @@ static void a_series_expires_only_once_it_has_been_idle(UNUSED void **state)
     traffic_close(lasting, REASON_NONE);
 }
 
+static void a_scrape_under_way_outlasts_its_series(UNUSED void **state)
+{
+    traffic_close(open_from("brief", false), REASON_NONE);
+    series_collect_own(0);
+    struct scrape *slow = scrape_new();
+    scrape(EXPIRY_MS);
+    assert_int_equal(opened("brief"), -1);
+    render(slow);
+    assert_int_equal(opened("brief"), 1);
+}
+
 static void past_the_cap_only_known_series_grow(UNUSED void **state)
 {
     settings.metrics_max_series = 1;
@@ -234,7 +248,7 @@ static void workers_add_up_and_never_go_backwards(UNUSED void **state)
         for (unsigned i = 0; i < WORKERS; i++)
             done &= countings[i].turns_left == 0;
         series_refresh();
-        render();
+        render(scrape_new());
         assert_true(opened("shared") >= before);
     }
     assert_int_equal(before, WORKERS * TURNS * FLOWS_PER_TURN);
@@ -251,6 +265,7 @@ int main(void)
         TEST(all_that_is_shown_as_unknown_is_one_series),
         TEST(odd_values_stay_text_and_stay_apart),
         TEST(a_series_expires_only_once_it_has_been_idle),
+        TEST(a_scrape_under_way_outlasts_its_series),
         TEST(past_the_cap_only_known_series_grow),
         TEST(dropping_a_label_merges_series),
         TEST(durations_fill_cumulative_buckets),
