@@ -38,11 +38,13 @@ static bool failed_lately(const struct route *route, int64_t now_ms)
     return slots[slot].failed_route == hash_of(route) >> 32 && now_ms < slots[slot].failed_until_ms;
 }
 
+/* Counting the new flow too. Otherwise an idle endpoint would beat one of nine times its capacity
+ * that has a single flow, and light traffic would ignore the weights. */
 static bool second_is_less_loaded(const struct route *first, const struct route *second)
 {
     /* Another address of one endpoint is no other choice. */
     return first->workload && second->workload && first->workload != second->workload &&
-           (uint64_t)slots[slot_of(second)].flows * first->workload->capacity <
+           (slots[slot_of(second)].flows + UINT64_C(1)) * first->workload->capacity <=
                (uint64_t)slots[slot_of(first)].flows * second->workload->capacity;
 }
 
