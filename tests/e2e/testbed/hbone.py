@@ -45,6 +45,7 @@ class Stream:
         self.reset_code = None  # RST_STREAM came
         self.unread = bytearray()
         self._finished = False
+        self._sent_reset = False
 
     @property
     def status(self):
@@ -60,7 +61,7 @@ class Stream:
         return self.reset_code
 
     def _is_cut(self):
-        return self.reset_code is not None or self.tunnel.closed
+        return self.reset_code is not None or self._sent_reset or self.tunnel.closed
 
     def _reset_error(self):
         return ConnectionResetError(f"RST_STREAM {self.reset_code!r}, tunnel {self.tunnel.error!r}")
@@ -110,8 +111,9 @@ class Stream:
 
     def reset(self, code):
         with self.tunnel.h2() as session:
-            self._finished = True
+            self._sent_reset = True
             session.reset_stream(self.id, code)
+            self.tunnel.changed.notify_all()
 
 
 class Tunnel:
@@ -134,7 +136,7 @@ class Tunnel:
         self.closed = False
         self.error = None
         self._on_request = on_request
-        self._changed = threading.Condition()
+        self.changed = threading.Condition()
         self._output = queue.SimpleQueue()
         self._plaintext = bytearray()
         self._preface_left = len(PREFACE) if on_request else 0
@@ -188,13 +190,13 @@ class Tunnel:
     @contextlib.contextmanager
     def h2(self):
         """Lends the H2Connection. What the block submits leaves in one write."""
-        with self._changed:
+        with self.changed:
             yield self._session
             self.send_plaintext(b"")
 
     def send_plaintext(self, data):
         """Sends any bytes inside TLS, behind h2's back."""
-        with self._changed:
+        with self.changed:
             data = self._session.data_to_send() + data
             if data and not self.closed:
                 self.tls.write(data)
@@ -245,9 +247,11 @@ class Tunnel:
         assert not self.closed, f"the tunnel closed: {self.error!r} {self.goaways}"
 
     def wait(self, condition, what):
-        with self._changed:
+        """Only the test's own thread times out: a handler may be idle for as long as the test."""
+        is_test = threading.current_thread() is threading.main_thread()
+        with self.changed:
             self.send_plaintext(b"")
-            if not self._changed.wait_for(condition, PATIENCE_S):
+            if not self.changed.wait_for(condition, PATIENCE_S if is_test else None):
                 raise TimeoutError(f"waited in vain for {what}")
 
     def wait_closed(self):
@@ -270,12 +274,12 @@ class Tunnel:
                 with self.h2():
                     self._in.write(data)
                     self._decrypt()
-                    self._changed.notify_all()
+                    self.changed.notify_all()
         except Exception as error:
             self.error = error
-        with self._changed:
+        with self.changed:
             self.closed = True
-            self._changed.notify_all()
+            self.changed.notify_all()
         self.close()
 
     def _decrypt(self):
