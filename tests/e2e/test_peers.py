@@ -94,17 +94,20 @@ def around_envoy(grid):
     n1, n2, n3 = grid.add_nodes(3)
     envoy = Envoy(n2.add_peer("envoy"))
     client, server = n1.add_pod("client"), n3.add_pod("server")
-    grid.settings.update(poolMaxStreams=1000, maxInboundStreams=100, logLevel="info")
+    grid.settings.update(poolMaxStreams=1000, maxInboundStreams=1000, logLevel="info")
     return client, envoy, server, server.serve(8080)
 
 
 def test_envoy_as_a_client(grid, around_envoy):
     _, envoy, server, app = around_envoy
-    grid.start()
+    grid.start(maxInboundStreams=100)
     envoy.as_client(server, 8080)
     assert apps.exchange(envoy.pod.connect("127.0.0.1", CLIENT_PORT), MEBIBYTE) == MEBIBYTE
-    assert_carries_at_once(lambda: envoy.pod.connect("127.0.0.1", CLIENT_PORT), 350)
-    assert envoy.tunnel_count("dport") >= 4
+    # One by one, for Envoy overfills a new tunnel until it has read the server's SETTINGS.
+    assert_carries_at_once(
+        lambda: apps.assert_echoes(envoy.pod.connect("127.0.0.1", CLIENT_PORT)), 350
+    )
+    assert envoy.tunnel_count("dport") == 4
     assert set(app.peers) == {envoy.pod.ip}
 
 
