@@ -64,7 +64,7 @@ $(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) -MD -MP -c -o $@ $<
 
-$(BUILD)/daemon/cli/capture_rules.o: config/capture.nft
+$(BUILD)/daemon/cli/capture_rules.o: config/capture.nft config/capture-host.nft
 
 # Rewritten only when the flags change, so that switching BoringSSL rebuilds everything.
 $(BUILD)/flags: FORCE

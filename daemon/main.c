@@ -109,12 +109,19 @@ static void fill_standard_descriptors(void)
         close(fd);
 }
 
+/* With a file, namespaces are checked when a workload names one. */
+static bool check_capabilities(struct error *error)
+{
+    return settings.dedicated ||
+           (socket_prepare_namespaces(error) && (from_file || socket_may_enter_namespaces(error)));
+}
+
 static bool start(const char *config_path, struct error *error)
 {
     from_file = config_path != NULL;
     if (!(from_file ? config_source_load(config_path, error)
                     : settings_load_environment(&settings, error)) ||
-        !tls_start(error) || (!settings.dedicated && !socket_prepare_namespaces(error)) ||
+        !tls_start(error) || !check_capabilities(error) ||
         !log_start(settings.log_filter, settings.log_json, error) ||
         !workers_start(settings.workers, error))
         return false;

@@ -19,9 +19,14 @@
 #define USAGE                                                                                      \
     "usage: hboned capture install|remove|print (--netns PATH | --config FILE) [OPTION]..."
 
-/* The words of `ip`'s arguments that name our rule and our route. */
-#define RULE "priority", "32764", "fwmark", "0x111/0xfff", "lookup", "100"
-#define ROUTE "local", "default", "dev", "lo", "table", "100"
+/* The words of `ip`'s arguments that name our rule and our route. systemd-networkd deletes those
+ * that it did not make, unless their protocol is the kernel's. */
+#define RULE(table) "priority", "32764", "fwmark", "0x111/0xfff", "lookup", table
+#define ROUTE(table) "local", "default", "dev", "lo", "table", table
+#define KEPT "protocol", "kernel"
+/* A pod's is istio-cni's. On a host, a number as round as that may well be in use. */
+#define POD_TABLE "100"
+#define HOST_TABLE "15008"
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum action {
@@ -93,33 +98,38 @@ static bool has_ipv6(void)
     return has;
 }
 
-static bool add_routes(const char *family, struct error *error)
+static bool add_routes(const char *family, const char *table, struct error *error)
 {
-    return run(WORDS("ip", family, "route", "replace", ROUTE), "", NULL, error) &&
-           run(WORDS("ip", family, "rule", "add", RULE), "", strerror(EEXIST), error);
+    return run(WORDS("ip", family, "route", "replace", ROUTE(table), KEPT), "", NULL, error) &&
+           run(WORDS("ip", family, "rule", "add", RULE(table), KEPT), "", strerror(EEXIST), error);
 }
 
-static bool delete_routes(const char *family, struct error *error)
+static bool delete_routes(const char *family, const char *table, struct error *error)
 {
-    return run(WORDS("ip", family, "rule", "delete", RULE), "", strerror(ENOENT), error) &&
-           run(WORDS("ip", family, "route", "flush", "table", "100", "type", "local", "dev", "lo",
+    return run(WORDS("ip", family, "rule", "delete", RULE(table)), "", strerror(ENOENT), error) &&
+           run(WORDS("ip", family, "route", "flush", "table", table, "type", "local", "dev", "lo",
                      "exact", "default"),
                "", "table does not exist", error);
 }
 
-static bool install(const char *rules, struct error *error)
+static bool install(const char *rules, const char *table, struct error *error)
 {
     return run(WORDS("nft", "-f", "-"), rules, NULL, error) &&
            run(WORDS("ip", "link", "set", "lo", "up"), "", NULL, error) &&
-           add_routes("-4", error) && (!has_ipv6() || add_routes("-6", error));
+           add_routes("-4", table, error) && (!has_ipv6() || add_routes("-6", table, error));
 }
 
-static bool uninstall(struct error *error)
+static bool uninstall(const char *table, struct error *error)
 {
     return run(WORDS("nft", "-f", "-"), "table inet hboned\ndelete table inet hboned\n", NULL,
                error) &&
-           delete_routes("-4", error) &&
-           (access("/proc/sys/net/ipv6", F_OK) != 0 || delete_routes("-6", error));
+           delete_routes("-4", table, error) &&
+           (access("/proc/sys/net/ipv6", F_OK) != 0 || delete_routes("-6", table, error));
+}
+
+static bool change(enum action action, const char *rules, const char *table, struct error *error)
+{
+    return action == ACTION_INSTALL ? install(rules, table, error) : uninstall(table, error);
 }
 
 /* -1 on failure. */
@@ -141,7 +151,7 @@ static int open_pod_namespace(const char *path, struct error *error)
 
 /* Opens every namespace before it enters any, so that one wrong path changes nothing. */
 static bool change_namespaces(const struct request *request, const struct config_file *config,
-                              const char *rules, struct error *error)
+                              const char *rules, const char *host_rules, struct error *error)
 {
     size_t count = request->netns_path ? 1 : config->workload_count;
     struct {
@@ -154,16 +164,20 @@ static bool change_namespaces(const struct request *request, const struct config
     size_t opened = 0;
     for (size_t i = 0; good && i < count; i++) {
         const char *path = request->netns_path ?: config->workloads[i].namespace_path;
+        if (!path)
+            continue;
         pods[opened].path = path;
         pods[opened].fd = open_pod_namespace(path, error);
         good = pods[opened].fd >= 0;
         opened += good;
     }
+    if (good && host_rules && !change(request->action, host_rules, HOST_TABLE, error))
+        good = error_prefix(error, "the host");
     for (size_t i = 0; i < opened; i++) {
         if (good && setns(pods[i].fd, CLONE_NEWNET) != 0)
             good = error_set(error, "%s: cannot enter it: %s. Run this as root", pods[i].path,
                              strerror(errno));
-        if (good && !(request->action == ACTION_INSTALL ? install(rules, error) : uninstall(error)))
+        if (good && !change(request->action, rules, POD_TABLE, error))
             good = error_prefix(error, "%s", pods[i].path);
         close(pods[i].fd);
     }
@@ -235,6 +249,23 @@ static bool read_config(const char *path, struct config_file *out, struct error 
     return json_reader_end(&reader) && settings_override(&out->settings, error);
 }
 
+static void print_rules(const char *rules, const char *table)
+{
+    printf("%s\n# And for each FAMILY that is on, -4 and -6:\n"
+           "#   ip FAMILY route replace %s %s %s %s %s %s %s %s\n"
+           "#   ip FAMILY rule add %s %s %s %s %s %s %s %s\n",
+           rules, ROUTE(table), KEPT, RULE(table), KEPT);
+}
+
+static const struct host_place *find_host(const struct config_file *config)
+{
+    for (size_t i = 0; i < config->workload_count; i++) {
+        if (config->workloads[i].host)
+            return config->workloads[i].host;
+    }
+    return NULL;
+}
+
 static bool carry_out(struct request *request, const struct config_file *config,
                       struct error *error)
 {
@@ -242,26 +273,32 @@ static bool carry_out(struct request *request, const struct config_file *config,
     options->mark = config->settings.packet_mark;
     options->dns =
         request->dns == TRISTATE_AUTO ? config->settings.dns_enabled : request->dns == TRISTATE_ON;
-    char host[INET6_ADDRSTRLEN];
-    if (!address_split(config->settings.dns_address, host, sizeof host, &options->dns_port) &&
+    char dns_host[INET6_ADDRSTRLEN];
+    if (!address_split(config->settings.dns_address, dns_host, sizeof dns_host,
+                       &options->dns_port) &&
         options->dns)
         return error_set(error, "--dns needs the setting dnsAddress");
 
     struct buffer rules = {0};
-    bool good = capture_rules_write(options, &rules, error);
+    struct buffer host_rules = {0};
+    const struct host_place *host = find_host(config);
+    bool good = capture_rules_write(options, &rules, error) &&
+                (!host || capture_rules_write_host(config, host, &host_rules, error));
     if (good && request->action == ACTION_PRINT)
-        printf("%s\n# And for each FAMILY that the pod has, -4 and -6:\n"
-               "#   ip FAMILY route replace %s %s %s %s %s %s\n"
-               "#   ip FAMILY rule add %s %s %s %s %s %s\n",
-               (const char *)rules.data, ROUTE, RULE);
+        print_rules((const char *)(host ? host_rules : rules).data, host ? HOST_TABLE : POD_TABLE);
     else if (good)
-        good = change_namespaces(request, config, (const char *)rules.data, error);
+        good = change_namespaces(request, config, (const char *)rules.data,
+                                 (const char *)host_rules.data, error);
+    buffer_free(&host_rules);
     buffer_free(&rules);
     return good;
 }
 
 bool capture_command(int argc, char **argv, struct error *error)
 {
+    /* Needs no file, so that it works when the file is broken or names the host no more. */
+    if (argc == 3 && strcmp(argv[1], "remove") == 0 && strcmp(argv[2], "--host") == 0)
+        return uninstall(HOST_TABLE, error);
     struct request request;
     struct config_file config = {0};
     bool good = parse_arguments(argc, argv, &request, error) &&

@@ -9,9 +9,11 @@ enum {
     RETURN_MARK = 0x111
 };
 
-extern const char capture_template[];
+extern const char capture_template[], capture_host_template[];
 __asm__(".pushsection .rodata\n"
         "capture_template: .incbin \"config/capture.nft\"\n"
+        ".byte 0\n"
+        "capture_host_template: .incbin \"config/capture-host.nft\"\n"
         ".byte 0\n"
         ".popsection");
 
@@ -46,22 +48,31 @@ static void write_line(const struct capture_options *options, const char *line, 
     buffer_printf(out, "%.*s\n", (int)length, line);
 }
 
-bool capture_rules_write(const struct capture_options *options, struct buffer *out,
-                         struct error *error)
+static bool write_template(const char *template, const struct capture_options *options,
+                           struct buffer *out, struct error *error)
 {
     /* With no mark, the rules would take every packet for the proxy's own and capture nothing. */
     uint32_t mark = options->mark & MARK_MASK;
     if (mark == 0 || mark == RETURN_MARK)
         return error_set(error, "the low 12 bits of packetMark (PACKET_MARK) must be neither 0 nor "
                                 "0x111");
-    buffer_printf(out, "define proxy_mark = %#x\ndefine dns_port = %u\n", mark, options->dns_port);
+    buffer_printf(out, "define proxy_mark = %#x\n", mark);
 
-    const char *line = strstr(capture_template, "\n\n") + 1; /* past the file's own description */
+    const char *line = strstr(template, "\n\n") + 1; /* past the file's own description */
     while (*line) {
         size_t length = strcspn(line, "\n");
         write_line(options, line, length, out);
         line += length + (line[length] == '\n');
     }
+    return true;
+}
+
+bool capture_rules_write(const struct capture_options *options, struct buffer *out,
+                         struct error *error)
+{
+    buffer_printf(out, "define dns_port = %u\n", options->dns_port);
+    if (!write_template(capture_template, options, out, error))
+        return false;
     for (size_t i = 0; i < options->interface_count; i++) {
         const char *name = options->interfaces[i];
         if (!is_interface_name(name))
@@ -71,5 +82,46 @@ bool capture_rules_write(const struct capture_options *options, struct buffer *o
                              name, IF_NAMESIZE - 1);
         buffer_printf(out, "add element inet hboned virtual_interfaces { \"%s\" }\n", name);
     }
+    return !out->failed || error_set(error, "out of memory");
+}
+
+static void write_ports(const char *set, const struct port_list *list, struct buffer *out)
+{
+    for (size_t i = 0; i < list->count; i++)
+        buffer_printf(out, "add element inet hboned %s { %u }\n", set, list->ports[i]);
+}
+
+/* One statement a set: nft merges ranges that overlap only within a statement. */
+static void write_ranges(struct json_node ranges, bool v4, struct buffer *out)
+{
+    size_t written = 0;
+    JSON_READ_ELEMENTS (element, &ranges) {
+        struct cidr range = json_read_cidr(element);
+        if (ip_is_v4(&range.ip) != v4)
+            continue;
+        if (written++ == 0)
+            buffer_printf(out, "add element inet hboned mesh_ipv%c {\n", v4 ? '4' : '6');
+        buffer_printf(out, "\t%s,\n", cidr_text(&range).text);
+    }
+    if (written > 0)
+        buffer_append_text(out, "}\n");
+}
+
+bool capture_rules_write_host(const struct config_file *config, const struct host_place *host,
+                              struct buffer *out, struct error *error)
+{
+    struct capture_options options = {.mark = config->settings.packet_mark};
+    if (!write_template(capture_host_template, &options, out, error))
+        return false;
+    write_ports("inbound_ports", &host->inbound, out);
+    write_ports("exempt_ports", &host->exempt, out);
+
+    struct json_reader reader;
+    struct json_node root = json_reader_begin(&reader, config->tree, error);
+    struct json_node ranges = json_read_member(&root, "meshRanges");
+    write_ranges(ranges, true, out);
+    write_ranges(ranges, false, out);
+    if (!json_reader_end(&reader))
+        return error_prefix(error, "%s", config->path);
     return !out->failed || error_set(error, "out of memory");
 }

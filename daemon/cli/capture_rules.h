@@ -1,8 +1,8 @@
-/* config/capture.nft, made into the script for one pod. */
+/* config/capture.nft, made into the script for one pod, and its like for the host. */
 #pragma once
 
 #include "base/buffer.h"
-#include "base/error.h"
+#include "control/config_file.h"
 
 enum {
     CAPTURE_MOST_INTERFACES = 32
@@ -21,3 +21,6 @@ struct capture_options {
 /* Appends input for `nft -f` to `out`. */
 bool capture_rules_write(const struct capture_options *options, struct buffer *out,
                          struct error *error);
+/* The same for the host, from a file whose mesh has not been read. */
+bool capture_rules_write_host(const struct config_file *config, const struct host_place *host,
+                              struct buffer *out, struct error *error);

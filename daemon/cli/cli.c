@@ -23,6 +23,7 @@ static const char usage[] =
     "      --no-inbound              let inbound plaintext go straight to the application\n"
     "      --no-probes               do not exempt the address of Kubernetes' probes\n"
     "      --virtual-interface NAME  treat TCP that arrives on NAME as outbound; repeatable\n"
+    "  hboned capture remove --host  remove the rules of the host itself, with no file\n"
     "  hboned --help | --version\n"
     "\n"
     "Settings are listed by key in the file and by variable. A variable overrides the file.\n";

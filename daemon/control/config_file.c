@@ -38,16 +38,27 @@ static char *read_copy(struct json_node node, const char *file)
     return copy;
 }
 
+static void read_place(struct json_node node, const char *file, struct local_workload *workload)
+{
+    struct json_node namespace = json_read_member(&node, "networkNamespace");
+    struct json_node host = json_read_member(&node, "host");
+    if (!namespace.value == !host.value)
+        json_read_fail(node, "needs either \"networkNamespace\" or \"host\"");
+    else if (host.value)
+        workload->host = host_place_read(host);
+    else
+        workload->namespace_path = read_copy(namespace, file);
+}
+
 static void read_local_workload(struct json_node node, struct config_file *config)
 {
-    JSON_READ_KEYS(node, "name", "namespace", "serviceAccount", "networkNamespace", "certificate",
-                   "key");
+    JSON_READ_KEYS(node, "name", "namespace", "serviceAccount", "networkNamespace", "host",
+                   "certificate", "key");
     struct local_workload *workload = &config->workloads[config->workload_count++];
     workload->name = read_copy(json_read_required(&node, "name"), "");
     workload->namespace = read_copy(json_read_required(&node, "namespace"), "");
     workload->service_account = read_copy(json_read_required(&node, "serviceAccount"), "");
-    workload->namespace_path =
-        read_copy(json_read_required(&node, "networkNamespace"), config->path);
+    read_place(node, config->path, workload);
     struct json_node certificate = json_read_required(&node, "certificate");
     struct json_node key = json_read_member(&node, "key");
     workload->certificate_path = read_copy(certificate, config->path);
@@ -62,7 +73,10 @@ static void read_local_workload(struct json_node node, struct config_file *confi
     for (size_t i = 0; i < node.index; i++) {
         if (strcmp(config->workloads[i].uid, workload->uid) == 0)
             json_read_fail(node, "localWorkloads[%zu] is %s too", i, workload->uid);
-        if (strcmp(config->workloads[i].namespace_path, workload->namespace_path) == 0)
+        const char *other_path = config->workloads[i].namespace_path;
+        if (workload->host && !other_path)
+            json_read_fail(node, "localWorkloads[%zu] is the host too", i);
+        if (!workload->host && other_path && strcmp(other_path, workload->namespace_path) == 0)
             json_read_fail(node, "localWorkloads[%zu] has the same network namespace", i);
     }
 }
@@ -230,6 +244,7 @@ void config_file_free(struct config_file *config)
         free(workload->namespace);
         free(workload->service_account);
         free(workload->namespace_path);
+        free(workload->host);
         free(workload->certificate_path);
         free(workload->key_path);
         name_unref(workload->identity);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "control/host_place.h"
 #include "mesh/mesh_change.h"
 #include "tls/credential.h"
 
@@ -18,7 +19,8 @@ struct local_workload {
     char *name;
     char *namespace;
     char *service_account;
-    char *namespace_path;
+    char *namespace_path; /* one of these two is NULL */
+    struct host_place *host;
     char *certificate_path;
     char *key_path;
     const char *identity;                /* a name; from config_file_read_mesh */

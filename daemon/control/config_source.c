@@ -142,7 +142,10 @@ static bool open_namespaces(struct staging *staging, bool may_be_missing, struct
         return error_set(error, "out of memory");
     for (size_t i = 0; i < staging->config.workload_count; i++) {
         const char *path = staging->config.workloads[i].namespace_path;
-        int fd = staging->pods[staging->pod_count++].namespace_fd = netns_open(path, error);
+        int fd = path ? netns_open(path, error) : -1;
+        staging->pods[staging->pod_count++].namespace_fd = fd;
+        if (!path)
+            continue;
         if (fd < 0 && may_be_missing && errno == ENOENT) {
             LOG_FIELDS(LOG_WARN, LOG_CONFIG, "network namespace does not exist yet",
                        LOG_TEXT("path", path));
@@ -176,6 +179,8 @@ static bool open_pods(struct staging *staging, struct error *error)
         const struct pod *served = pod_store_find(spec.uid);
         if (served && pod_matches(served, &spec))
             continue;
+        if (!workload->host && !socket_may_enter_namespaces(error))
+            return blame_workload(staging, i, error);
         staging->pods[i].pod = pod_new(&spec, error);
         if (!staging->pods[i].pod)
             return blame_workload(staging, i, error);

@@ -46,14 +46,20 @@ static int close_and_fail(int fd)
     return -1;
 }
 
+bool socket_may_enter_namespaces(struct error *error)
+{
+    return setns(own_namespace_fd, CLONE_NEWNET) == 0 ||
+           error_set(error,
+                     "cannot enter network namespaces: %s. Run as root, or grant the "
+                     "SYS_ADMIN capability",
+                     strerror(errno));
+}
+
 bool socket_prepare_namespaces(struct error *error)
 {
     own_namespace_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    if (own_namespace_fd < 0 || setns(own_namespace_fd, CLONE_NEWNET) != 0)
-        return error_set(error,
-                         "cannot enter network namespaces: %s. Run as root, or grant the "
-                         "SYS_ADMIN capability",
-                         strerror(errno));
+    if (own_namespace_fd < 0)
+        return error_set(error, "/proc/self/ns/net: %s. Mount /proc", strerror(errno));
     int fd = socket_open(&(struct place){-1, settings.packet_mark}, AF_INET, SOCK_STREAM);
     if (fd < 0)
         return error_set(error,

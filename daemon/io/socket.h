@@ -15,9 +15,11 @@ struct place {
 };
 #define PLACE_OWN ((struct place){.namespace_fd = -1})
 
-/* Call once, before threads start, if pods' namespaces will be entered. Checks that the daemon may
- * do so and may set marks; the error names the missing capability. */
+/* Call once, before threads start, if pods will be served. Checks that the daemon may set marks.
+ * The errors of these two name the missing capability. */
 bool socket_prepare_namespaces(struct error *error);
+/* After that. A daemon that serves only its host has no need to. */
+bool socket_may_enter_namespaces(struct error *error);
 
 /* The one function that makes sockets. It always returns to the daemon's namespace.
  * -1 with errno on failure, as for all that return a descriptor. */

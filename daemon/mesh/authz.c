@@ -189,6 +189,10 @@ static void add_dry_run(const struct check *check, struct authz_verdict *verdict
 struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
                                  const struct authz_query *query, int64_t now_ms)
 {
+    const struct cidr *range = query->identity ? NULL : mesh_find_range(mesh, &query->source);
+    if (range)
+        return (struct authz_verdict){.result = AUTHZ_DENY, .range = range};
+
     struct check check = check_for(query);
     int64_t wait_ends_ms = now_ms;
     consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
@@ -222,6 +226,9 @@ void authz_describe(const struct authz_verdict *verdict, struct error *out)
 {
     if (verdict->result == AUTHZ_PENDING)
         error_set(out, "a policy that the workload lists has not arrived");
+    else if (verdict->range)
+        error_set(out, "plaintext from the mesh range %s, which requires mutual TLS",
+                  cidr_text(verdict->range).text);
     else if (verdict->policy)
         error_set(out, "explicitly denied by: %s", verdict->policy);
     else

@@ -22,6 +22,7 @@ struct authz_verdict {
     enum authz_result result;
     int64_t pending_until_ms;   /* for AUTHZ_PENDING: when the wait ends, by the monotonic clock */
     const char *policy;         /* "NAMESPACE/NAME" of the one that decided, or NULL */
+    const struct cidr *range;   /* the mesh range that denied plaintext from the source, or NULL */
     size_t rule;                /* the index of its rule that matched */
     const char *dry_run_policy; /* a dry-run policy that matched, or NULL */
     bool dry_run_denies;        /* enforcing the dry-run policies would deny the connection */
