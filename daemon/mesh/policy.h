@@ -59,7 +59,7 @@ static inline struct policy_term policy_field_term(size_t position)
 }
 
 #define POLICY_CHILDREN(child, parent)                                                             \
-    for (const struct policy_term *child = (parent) + 1; (child) < (parent) + (parent)->span;      \
+    for (const struct policy_term *(child) = (parent) + 1; (child) < (parent) + (parent)->span;    \
          (child) += (child)->span)
 
 /* For each field, the bits of the values that can match. It rules most policies out without a walk
