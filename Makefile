@@ -74,7 +74,7 @@ FORCE:
 
 .PHONY: demo
 demo: optimised
-	HBONED=$(BUILD)/hboned demo/demo.sh
+	@HBONED=$(BUILD)/hboned demo/demo.sh
 
 # Goals that build on the way use every core, unless -j says otherwise.
 PARALLEL_MAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))

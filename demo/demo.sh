@@ -106,7 +106,7 @@ show_denial() {
     await "the denial in n2's log" grep 'sa/ads.*error=' "$work/n2.log"
     line=$(grep -m 1 'sa/ads.*error=' "$work/n2.log" | cut -f 2- | tr '\t' ' ')
     check "A policy lets only cart reach db, so ads is denied" "redis-cli: $answer"$'\n'"n2: $line" \
-        test "$answer" != PONG -a "${line/only-cart/}" != "$line"
+        test "$answer" != PONG -a "${line/policy rejection/}" != "$line"
 }
 
 show_throughput() {

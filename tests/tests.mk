@@ -42,8 +42,9 @@ reference: $(BUILD)/tests/unit/reference_test
 e2e: $(BUILD)/hboned
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 
-bench: optimised $(BUILD)/bench-load
-	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
+bench: optimised
+	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load
+	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
 		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)
 	+@$(if $(BENCH_ARGS),,$(MAKE) -s bench-scale)
 
