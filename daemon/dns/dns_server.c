@@ -224,10 +224,14 @@ void dns_server_stop(struct dns_server *server)
         ev_io_stop(worker_loop(), &server->receivers[i]);
         acceptor_stop(&server->acceptors[i]);
     }
-    while (!LIST_EMPTY(&server->datagrams))
-        datagram_free(LIST_FIRST(&server->datagrams));
-    while (!TAILQ_EMPTY(&server->connections))
-        connection_free(TAILQ_FIRST(&server->connections));
+    for (struct datagram *next, *each = LIST_FIRST(&server->datagrams); each; each = next) {
+        next = LIST_NEXT(each, link);
+        datagram_free(each);
+    }
+    for (struct connection *next, *each = TAILQ_FIRST(&server->connections); each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        connection_free(each);
+    }
     pod_unref(server->pod);
     free(server);
 }

@@ -1,5 +1,6 @@
 """The DNS proxy and the resolver, between dnspython's client and server."""
 
+import json
 import re
 import socket
 import struct
@@ -320,6 +321,23 @@ def test_a_query_waits_for_its_pods_record(grid, site, istio):
     istio.push()
     assert values(dns.message.from_wire(receive(early))) == [site.web.ip]
     assert dns.message.from_wire(receive(hopeless)).rcode() == dns.rcode.SERVFAIL
+
+
+def test_a_dedicated_proxy_strips_the_search_domains_of_its_resolv_conf(grid, site, istio):
+    grid.add_service("example", hostname="example.com", vips=["/10.201.0.1"])
+    istio.launch(
+        site.node,
+        site.client,
+        XDS_ADDRESS="",
+        LOCAL_XDS=json.dumps({"workloads": istio.workloads, "services": grid.services}),
+        PROXY_MODE="dedicated",
+        PROXY_WORKLOAD_INFO="default/client/client",
+        PACKET_MARK=1337,
+        ISTIO_META_DNS_CAPTURE="true",
+        HBONED_RESOLV_CONF=resolv_conf(grid, SERVER_IP, search=["corp.test."]),
+    ).wait_ready()
+    assert values(ask(site.client, "example.com.corp.test")) == ["10.201.0.1", "example.com."]
+    assert values(ask(site.client, "outside.test")) == ["192.0.2.1"]
 
 
 def socks5_connect(pod, hostname, port):

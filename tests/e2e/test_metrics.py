@@ -220,6 +220,15 @@ def test_the_node_reports_on_itself(grid, istio):
     assert_promtool_accepts(node)
 
 
+def test_a_certificate_file_that_cannot_be_reloaded_is_counted(inbound):
+    name = "hboned_certificate_renewal_failures_total"
+    assert Metrics(inbound.server.node).total(name) == 0
+    inbound.server.credential.key_path.write_text("no key")
+    metrics = wait_until(lambda: (m := Metrics(inbound.server.node)).total(name) and m)
+    labels = {"identity": inbound.server.identity, "workload": "default/server"}
+    assert metrics.total("hboned_certificate_expiry_timestamp_seconds", **labels) > 0
+
+
 def visit(inbound, names):
     """Makes a connection for each name, as a workload of another network."""
     streams = []
