@@ -1,5 +1,6 @@
 /* Wires the parts together, and turns signals into reloads and drains. */
 #include "admin/admin.h"
+#include "admin/http_server.h"
 #include "base/log.h"
 #include "base/settings_load.h"
 #include "cli/cli.h"
@@ -8,6 +9,7 @@
 #include "control/istio.h"
 #include "control/local_yaml.h"
 #include "control/readiness.h"
+#include "handover/handover.h"
 #include "io/service_manager.h"
 #include "proxy/proxy.h"
 #include "tls/tls_context.h"
@@ -18,6 +20,7 @@
 #include <unistd.h>
 
 static bool from_file;
+static bool stopping;
 static bool draining;
 
 static void on_drained(void)
@@ -25,18 +28,23 @@ static void on_drained(void)
     ev_break(worker_loop(), EVBREAK_ALL);
 }
 
-static void drain(void)
+static void drain(int64_t deadline_ms)
 {
     if (draining)
         return;
-    draining = true;
-    LOG_FIELDS(LOG_INFO, LOG_APP, "draining",
-               LOG_NUMBER("deadline_ms", settings.drain_deadline_ms));
+    stopping = draining = true;
+    LOG_FIELDS(LOG_INFO, LOG_APP, "draining", LOG_NUMBER("deadline_ms", deadline_ms));
     service_notify("STOPPING=1");
     admin_set_draining();
     if (!from_file)
         istio_stop();
-    proxy_drain(settings.drain_deadline_ms, on_drained);
+    proxy_drain(deadline_ms, on_drained);
+}
+
+static void stop(void)
+{
+    stopping = true;
+    handover_stop();
 }
 
 static void reload(void)
@@ -48,14 +56,14 @@ static void reload(void)
 
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events UNUSED)
 {
-    if (watcher->signum == SIGHUP && from_file && !draining)
+    if (watcher->signum == SIGHUP && from_file && !stopping)
         reload();
     else if (watcher->signum == SIGHUP)
-        LOG(LOG_WARN, LOG_APP, "no reload %s", draining ? "during a drain" : "without --config");
-    else if (watcher->signum == SIGINT && draining)
+        LOG(LOG_WARN, LOG_APP, "no reload %s", stopping ? "during a drain" : "without --config");
+    else if (watcher->signum == SIGINT && stopping)
         ev_break(loop, EVBREAK_ALL);
     else
-        drain();
+        stop();
 }
 
 static const int handled_signals[] = {SIGHUP, SIGINT, SIGTERM};
@@ -128,17 +136,20 @@ static bool start(const char *config_path, struct error *error)
     LOG_FIELDS(LOG_INFO, LOG_APP, "starting", LOG_TEXT("version", HBONED_VERSION),
                LOG_NUMBER("workers", settings.workers));
     proxy_start();
-    return admin_start(drain, error) && crl_file_start(error) &&
+    /* On a host, a successor runs in the same network namespace. */
+    http_server_share_ports(from_file && handover_is_enabled(from_file));
+    return handover_start(from_file, drain, error) && admin_start(stop, error) &&
+           crl_file_start(error) &&
            (from_file ? config_source_start(error) : local_yaml_load(error) && istio_start(error));
 }
 
-static bool serve(const char *config_path, struct error *error)
+static bool serve(const char *config_path, bool replace, struct error *error)
 {
     signal(SIGPIPE, SIG_IGN);
     mask_signals(SIG_BLOCK);
     fill_standard_descriptors();
     raise_descriptor_limit();
-    bool started = start(config_path, error);
+    bool started = (!replace || handover_fork_replacement(error)) && start(config_path, error);
     if (started) {
         static ev_prepare before_sleep;
         ev_prepare_init(&before_sleep, announce_if_ready);

@@ -93,7 +93,7 @@ END
 node_config() {
     cat <<END
 {
-  "settings": {"logLevel": "info,tunnel=debug"},
+  "settings": {"logLevel": "info,tunnel=debug", "handoverEnabled": false},
   "trustRoots": ["root.pem"],
   "workloads": [
     $(workload cart),

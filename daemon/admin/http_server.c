@@ -187,10 +187,17 @@ static void on_connection(void *context, int fd)
     enter(connection, CONNECTION_READING, REQUEST_DEADLINE_MS);
 }
 
+static unsigned listen_flags;
+
+void http_server_share_ports(bool share)
+{
+    listen_flags = share ? SOCKET_REUSE_PORT : 0;
+}
+
 static bool listen_on(struct address address, http_handler *handle, struct error *error)
 {
     struct server *server = calloc(1, sizeof *server);
-    int fd = server ? socket_listen(&PLACE_OWN, &address, SOCK_STREAM, 0) : -1;
+    int fd = server ? socket_listen(&PLACE_OWN, &address, SOCK_STREAM, listen_flags) : -1;
     if (fd < 0) {
         int cause = errno;
         free(server);

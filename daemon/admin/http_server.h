@@ -10,3 +10,5 @@ typedef void http_handler(const struct http_request *request, struct http_respon
 
 /* Serves `address`, which is "IP:PORT" or "localhost:PORT", until the process exits. */
 bool http_server_start(const char *address, http_handler *handle, struct error *error);
+/* Whether servers started from now on let another daemon of this user listen on their ports. */
+void http_server_share_ports(bool share);

@@ -40,6 +40,8 @@ static const struct counter_family counter_families[] = {
     {"hboned_pool_hits_total", METRIC_COUNTER, "Connections that took an existing tunnel.",
      .counter = COUNTER_POOL_HITS},
     {"hboned_pool_dials_total", METRIC_COUNTER, "Tunnels dialled.", .counter = COUNTER_POOL_DIALS},
+    {"hboned_handover_available", METRIC_GAUGE, "1 if a successor could take the live connections.",
+     .counter = COUNTER_HANDOVER_AVAILABLE},
     {"hboned_retries_total", METRIC_COUNTER, "Further attempts to set up a connection.",
      .counter = COUNTER_RETRIES},
     {"hboned_certificate_renewal_failures_total", METRIC_COUNTER,

@@ -17,6 +17,10 @@ SETTING(WORKERS, workers, 2, "workers", "ZTUNNEL_WORKER_THREADS",
         "Threads that carry traffic", .shown_default = "by the CPUs")
 SETTING(DURATION, drain_deadline_ms, 5000, "drainDeadline", "CONNECTION_TERMINATION_DEADLINE",
         "How long connections may run on after SIGTERM")
+SETTING(SWITCH, handover_enabled, true, "handoverEnabled", "HBONED_HANDOVER",
+        "Pass live connections to a successor, and take them from a predecessor")
+SETTING(PATH, handover_socket, "", "handoverSocket", "HBONED_HANDOVER_SOCKET",
+        "Where the two meet: beside INPOD_UDS by default, or with a file in /run/hboned if that exists")
 
 SECTION("Capture")
 SETTING(SWITCH, proxy_enabled, true, "proxyEnabled", "ENABLE_PROXY",

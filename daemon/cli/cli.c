@@ -15,6 +15,7 @@ static const char usage[] =
     "\n"
     "Usage:\n"
     "  hboned --config FILE        run from a JSON file; SIGHUP reloads it\n"
+    "      --replace                 take over from the running daemon, in the background\n"
     "  hboned [proxy ztunnel]      run under Istio, from ztunnel's variables\n"
     "  hboned check FILE           check a JSON file and its certificates\n"
     "  hboned capture install|remove|print (--netns PATH | --config FILE)\n"
@@ -59,8 +60,7 @@ static bool check(int argc, char **argv, struct error *error)
     return true;
 }
 
-static bool run(int argc, char **argv, bool (*serve)(const char *, struct error *),
-                struct error *error)
+static bool run(int argc, char **argv, cli_server *serve, struct error *error)
 {
     const char *word = argc > 1 ? argv[1] : "";
     if (strcmp(word, "check") == 0)
@@ -70,14 +70,18 @@ static bool run(int argc, char **argv, bool (*serve)(const char *, struct error 
 
     static const struct option options[] = {
         {"config", required_argument, NULL, 'c'},
+        {"replace", no_argument, NULL, 'r'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
         {0},
     };
     const char *config_path = NULL;
     int option;
-    while ((option = options_next(argc, argv, options, error)) == 'c')
-        config_path = optarg;
+    bool replace = false;
+    while ((option = options_next(argc, argv, options, error)) == 'c' || option == 'r') {
+        config_path = option == 'c' ? optarg : config_path;
+        replace |= option == 'r';
+    }
     if (option == OPTIONS_WRONG)
         return false;
 
@@ -88,13 +92,13 @@ static bool run(int argc, char **argv, bool (*serve)(const char *, struct error 
     else if (option == 'v' || strcmp(word, "version") == 0)
         puts("hboned " HBONED_VERSION);
     else if (strcmp(word, "proxy") == 0)
-        return serve(config_path, error);
+        return serve(config_path, replace, error);
     else
         return error_set(error, "unknown command \"%s\"; see hboned --help", word);
     return true;
 }
 
-int cli_main(int argc, char **argv, bool (*serve)(const char *config_path, struct error *error))
+int cli_main(int argc, char **argv, cli_server *serve)
 {
     struct error error;
     bool good = run(argc, argv, serve, &error);

@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+/* Runs the proxy until it has drained. The path is NULL without --config. */
+typedef bool cli_server(const char *config_path, bool replace, struct error *error);
+
 /* Runs the command that the arguments name, and returns the exit status. A failure is one line on
- * stderr. `serve` runs the proxy until it has drained; its path is NULL without --config. */
-int cli_main(int argc, char **argv, bool (*serve)(const char *config_path, struct error *error));
+ * stderr. */
+int cli_main(int argc, char **argv, cli_server *serve);

@@ -4,8 +4,9 @@
 #include "base/buffer.h"
 
 enum blocker {
-    BLOCKER_MESH, /* "state manager": no first sync yet */
-    BLOCKER_PODS, /* "workload proxy manager": no snapshot of the pods, or one is pending */
+    BLOCKER_CERTIFICATES, /* "certificates": a successor still lacks some of its pods' */
+    BLOCKER_MESH,         /* "state manager": no first sync yet */
+    BLOCKER_PODS,         /* "workload proxy manager": no snapshot of the pods, or one is pending */
     BLOCKER_COUNT,
 };
 

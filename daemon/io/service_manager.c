@@ -3,6 +3,7 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,11 +11,18 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+static atomic_bool silenced;
+
+void service_stop_notifying(void)
+{
+    silenced = true;
+}
+
 void service_notify(const char *state)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     const char *path = getenv("NOTIFY_SOCKET");
-    if (!path || !path[0])
+    if (!path || !path[0] || silenced)
         return;
     size_t length = strnlen(path, sizeof name.sun_path);
     memcpy(name.sun_path, path, length);

@@ -12,6 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
 enum {
     LOAD_PERIOD_US = 50000,
@@ -40,6 +42,7 @@ struct worker {
     _Alignas(CACHE_LINE) pthread_mutex_t mailbox_lock;
     struct task_list mailbox;
     ev_async doorbell;
+    int epoll_fd;
     atomic_uint load;
     _Atomic int64_t load_measured_us;
 };
@@ -117,12 +120,18 @@ static void on_wake(UNUSED struct ev_loop *loop)
     self->awake_since_us = clock_read_us(CLOCK_MONOTONIC);
 }
 
-static bool prepare_worker(struct worker *worker, struct ev_loop *loop, struct error *error)
+static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(unsigned flags),
+                           struct error *error)
 {
+    /* libev does not tell its epoll descriptor, but takes the lowest that is free. */
+    int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    close(epoll_fd);
+    struct ev_loop *loop = make_loop(EVBACKEND_EPOLL | EVFLAG_NOENV);
     if (!loop)
         return error_set(error, "cannot make an event loop: %s", strerror(errno));
     memset(worker, 0, sizeof *worker);
     worker->loop = loop;
+    worker->epoll_fd = epoll_fd;
     worker->awake_since_us = worker->period_start_us = clock_read_us(CLOCK_MONOTONIC);
     pthread_mutex_init(&worker->mailbox_lock, NULL);
     ev_async_init(&worker->doorbell, on_doorbell);
@@ -146,11 +155,10 @@ static void *run_worker(void *argument)
 
 bool workers_start(unsigned count, struct error *error)
 {
-    const unsigned flags = EVBACKEND_EPOLL | EVFLAG_NOENV;
     /* Under a sanitizer nothing else sets up glibc's heap, and two first trims at once crash. */
     malloc_trim(0);
     self = &control;
-    if (!prepare_worker(&control, ev_default_loop(flags), error))
+    if (!prepare_worker(&control, ev_default_loop, error))
         return false;
     workers = aligned_alloc(CACHE_LINE, (count + 1) * sizeof *workers);
     if (!workers)
@@ -162,7 +170,7 @@ bool workers_start(unsigned count, struct error *error)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; worker_count < count; worker_count++) {
         struct worker *worker = &workers[worker_count];
-        if (!prepare_worker(worker, ev_loop_new(flags), error))
+        if (!prepare_worker(worker, ev_loop_new, error))
             break;
         pthread_t thread;
         int failure = pthread_create(&thread, NULL, run_worker, worker);
@@ -270,6 +278,12 @@ void worker_watch(ev_io *watcher, int events)
     ev_io_modify(watcher, events);
     if (events != 0)
         ev_io_start(self->loop, watcher);
+}
+
+void worker_unregister(struct worker *worker, int fd)
+{
+    if (fd >= 0)
+        epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
 unsigned worker_load(const struct worker *worker)

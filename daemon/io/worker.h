@@ -50,5 +50,9 @@ static inline int worker_watched(const ev_io *watcher)
     return ev_is_active(watcher) ? watcher->events & (EV_READ | EV_WRITE) : 0;
 }
 
+/* Call before closing a socket that another process has too. epoll would go on reporting it, and
+ * libev would then rebuild its whole set. From any thread; takes -1. */
+void worker_unregister(struct worker *worker, int fd);
+
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);

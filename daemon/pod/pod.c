@@ -10,9 +10,34 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static void (*lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]);
+/* During pod_new: what the lender gave, and no listener has used yet. */
+static int borrowed[LISTENER_COUNT];
+
+void pod_set_lender(void (*new_lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]))
+{
+    lender = new_lender;
+}
+
+static bool use_borrowed(struct pod *pod, enum pod_listener which, const struct address *address)
+{
+    struct address bound;
+    struct ip any = ip_wildcard(true); /* what a kernel without IPv6 gives for either wildcard */
+    if (borrowed[which] < 0 || !socket_local_address(borrowed[which], &bound) ||
+        bound.port != address->port ||
+        !(ip_equal(&bound.ip, &address->ip) || ip_equal(&bound.ip, &any)))
+        return false;
+    pod->listeners[which] = borrowed[which];
+    pod->is_borrowed = true;
+    borrowed[which] = -1;
+    return true;
+}
+
 static bool listen_on(struct pod *pod, enum pod_listener which, struct address address, int type,
                       unsigned flags, struct error *error)
 {
+    if (use_borrowed(pod, which, &address))
+        return true;
     bool captured = pod->place.namespace_fd >= 0;
     /* Without a namespace of its own, the rules that surround the pod expect marks on dials only.
      */
@@ -117,10 +142,16 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
     pod->place = PLACE_OWN;
     pod->home = worker_at(next_home++ % workers_count());
     for (size_t i = 0; i < LISTENER_COUNT; i++)
-        pod->listeners[i] = -1;
-    if (take_spec(pod, spec, error) &&
-        (!settings.proxy_enabled || open_proxy_listeners(pod, error)) &&
-        (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, error)))
+        pod->listeners[i] = borrowed[i] = -1;
+    if (lender)
+        lender(spec, borrowed);
+    bool opened = take_spec(pod, spec, error) &&
+                  (!settings.proxy_enabled || open_proxy_listeners(pod, error)) &&
+                  (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, error));
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        if (borrowed[i] >= 0)
+            close(borrowed[i]);
+    if (opened)
         return pod;
     pod_unref(pod);
     return NULL;
@@ -149,6 +180,7 @@ bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
 void pod_close_listeners(struct pod *pod)
 {
     for (size_t i = 0; i < LISTENER_COUNT; i++) {
+        worker_unregister(pod->home, pod->listeners[i]);
         if (pod->listeners[i] >= 0)
             close(pod->listeners[i]);
         pod->listeners[i] = -1;

@@ -40,6 +40,7 @@ struct pod {
     const char *service_account;
     const char *certificate_key;
     bool is_self;
+    bool is_borrowed;  /* its listeners came from a predecessor, which may still accept on them */
     bool keeps_source; /* dial applications from the client's address */
     struct place place;
     dev_t namespace_device;
@@ -52,6 +53,8 @@ struct pod {
     struct site *sites[WORKERS_MOST]; /* the proxy's: each worker uses its own element */
 };
 
+/* While a lender is set, pod_new first asks it for listeners. `listeners` comes filled with -1. */
+void pod_set_lender(void (*lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]));
 /* Opens the pod's listeners. NULL, with the port and the cause, if one cannot be opened. */
 struct pod *pod_new(const struct pod_spec *spec, struct error *error);
 /* Whether `spec` describes this very pod, in the same namespace. */

@@ -24,14 +24,20 @@ struct flow *flow_new(struct site *site, bool inbound, const struct address *sou
     struct flow *flow = calloc(1, sizeof *flow);
     if (!flow)
         return NULL;
-    flow->site = site;
     flow->facts.inbound = inbound;
     flow->facts.source = *source;
     flow->facts.start_ms = worker_now_ms();
     relay_init(&flow->relay, on_relay_done);
+    if (site)
+        flow_place(flow, site);
+    return flow;
+}
+
+void flow_place(struct flow *flow, struct site *site)
+{
+    flow->site = site;
     LIST_INSERT_HEAD(&site->flows, flow, listed);
     ++*gauge_of(flow);
-    return flow;
 }
 
 static void on_reap_setup(struct task *task)
@@ -87,8 +93,10 @@ void flow_forget(struct flow *flow, enum reason reason)
     flow_end_setup(flow, reason);
     relay_close(&flow->relay, reason);
     route_memory_release(flow->load_slot);
-    LIST_REMOVE(flow, listed);
-    --*gauge_of(flow);
+    if (flow->site) {
+        LIST_REMOVE(flow, listed);
+        --*gauge_of(flow);
+    }
     flow->reap.run = on_reap;
     worker_defer(&flow->reap);
 }

@@ -21,13 +21,15 @@ struct flow {
     bool is_routed;     /* the facts say more than addresses */
     bool is_authorized; /* inbound: `target` passed the policies, and is checked on each change */
     struct address target;
-    uint16_t load_slot; /* see route_memory.h */
+    uint16_t load_slot;  /* see route_memory.h */
+    unsigned refused_by; /* see parcel.h */
     struct relay relay;
     struct task reap;
 };
 
-/* NULL when out of memory. */
+/* NULL when out of memory. Without a `site`, flow_place gives it one later. */
 struct flow *flow_new(struct site *site, bool inbound, const struct address *source);
+void flow_place(struct flow *flow, struct site *site);
 /* A flow for a redirected connection, with its facts.original. Takes over `fd`, even on NULL. */
 struct flow *flow_capture(struct site *site, bool inbound, int fd, const struct address *client);
 /* Gives the flow a zeroed setup of `size` bytes, which begins with a struct setup. When out of

@@ -64,8 +64,28 @@ static void on_pod_added(struct pod *pod)
 {
     if (drain.on_drained)
         pod_close_listeners(pod);
-    else
+    else if (!pod->is_borrowed)
         worker_call(pod->home, start_pod, pod);
+}
+
+static void pause_listeners(UNUSED void *argument)
+{
+    for (struct site *site = NULL; (site = site_next(site));)
+        listeners_stop(site, false);
+}
+
+static void resume_listeners(UNUSED void *argument)
+{
+    /* The control thread is waiting, so the store holds still. */
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        if (pod->home == worker_self())
+            start_pod(pod);
+}
+
+void proxy_set_accepting(bool accepting)
+{
+    if (!drain.on_drained)
+        workers_call(accepting ? resume_listeners : pause_listeners, NULL);
 }
 
 static void stop_pod(void *argument)
@@ -96,12 +116,8 @@ void proxy_start(void)
 
 static void stop_listening(UNUSED void *argument)
 {
-    for (struct site *site = NULL; (site = site_next(site));) {
-        if (site->listeners) {
-            listeners_stop(site, true);
-            pod_close_listeners(site->pod);
-        }
-    }
+    for (struct site *site = NULL; (site = site_next(site));)
+        listeners_stop(site, true);
 }
 
 static void wind_down(UNUSED void *argument)
@@ -131,6 +147,8 @@ void proxy_drain(int64_t deadline_ms, void (*on_drained)(void))
     drain.on_drained = on_drained;
     drain.until_ms = worker_now_ms() + deadline_ms;
     workers_call(stop_listening, NULL);
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        pod_close_listeners(pod);
     ev_init(&drain.poll, on_drain_poll);
     worker_start_timer(&drain.poll, 0);
 }

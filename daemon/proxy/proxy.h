@@ -8,6 +8,10 @@
  * Call after workers_start and before the first pod is added. */
 void proxy_start(void);
 
+/* Stops or resumes accepting for every pod; the listeners stay open. Until the first call with
+ * true, nothing is accepted on those that are borrowed from a predecessor. */
+void proxy_set_accepting(bool accepting);
+
 /* Closes all listeners and sends GOAWAY. Flows run until they end or `deadline_ms` has passed, and
  * are then reset. `on_drained` runs on the control thread when none is left. */
 void proxy_drain(int64_t deadline_ms, void (*on_drained)(void));

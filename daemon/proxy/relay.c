@@ -433,11 +433,10 @@ void relay_start(struct relay *relay, struct byte_counts *series_bytes)
     finish_writing(relay, &relay->local);
 }
 
-void relay_suspend(struct relay *relay)
+void relay_unregister(struct relay *relay)
 {
-    leave_patrol(relay);
-    ev_io_stop(worker_loop(), &relay->local.watcher);
-    ev_io_stop(worker_loop(), &relay->remote.watcher);
+    worker_unregister(worker_self(), relay->local.watcher.fd);
+    worker_unregister(worker_self(), relay->remote.watcher.fd);
 }
 
 bool relay_has_output(const struct relay *relay)

@@ -70,8 +70,8 @@ void relay_set_stream(struct relay *relay, struct stream *stream);
 void relay_start(struct relay *relay, struct byte_counts *series_bytes);
 /* Watches the sockets as their states require. For a relay that was restored. */
 void relay_resume(struct relay *relay);
-/* Stops all watching, so that no callback runs but those of the stream. */
-void relay_suspend(struct relay *relay);
+/* Call before relay_close if another process has the sockets too. */
+void relay_unregister(struct relay *relay);
 /* Whether the pod has written bytes, or its FIN, that are still to be passed on. */
 bool relay_has_output(const struct relay *relay);
 /* Closes both sides: cleanly for REASON_NONE, otherwise with resets. */

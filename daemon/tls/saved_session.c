@@ -13,9 +13,14 @@ static SavedTlsKeys save_keys(const struct record_keys *keys, const struct ciphe
     return saved;
 }
 
+bool tls_can_save(const struct tls_session *session)
+{
+    return session->phase == SESSION_RECORDS && session->status != TLS_FAILED;
+}
+
 bool tls_save(const struct tls_session *session, struct buffer *out)
 {
-    if (session->phase != SESSION_RECORDS || session->status == TLS_FAILED)
+    if (!tls_can_save(session))
         return false;
     const struct record_layer *records = &session->records;
     const struct verified_peer *peer = &session->peer;

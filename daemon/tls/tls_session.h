@@ -62,6 +62,8 @@ bool tls_peer_revoked(const struct tls_session *session);
 /* The suite's standard name, as constant text. */
 const char *tls_cipher_name(const struct tls_session *session);
 
+/* False for TLS 1.2, and after a failure. */
+bool tls_can_save(const struct tls_session *session);
 /* Writes all state, secrets included, to the empty buffer `out`. False for TLS 1.2. Afterwards only
  * one of the session and its restored copy may ever seal. */
 bool tls_save(const struct tls_session *session, struct buffer *out);

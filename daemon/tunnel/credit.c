@@ -40,7 +40,8 @@ static void end_round(struct stream *stream)
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
         stream->rounds++;
     else if (quick && stream->unconsumed < stream->window / 2)
-        stream->window = MIN(2 * stream->window, settings.stream_window_bytes);
+        stream->window =
+            MIN(2 * stream->window, MIN(settings.stream_window_bytes, STREAM_MOST_WINDOW / 2));
     else if (!quick && stream->unconsumed > stream->window / 2)
         stream->window = MAX(stream->window / 2, tunnel->terms.stream_window);
 }

@@ -6,6 +6,7 @@
  *   stream.c   DATA and the state of streams
  *   credit.c   receive windows
  *   tunnel.c   life and death, deadlines and pings
+ *   saved_tunnel.c and rebuild.c   the way to a successor
  *
  * nghttp2 keeps the state of streams and handles HEADERS, SETTINGS, PING, RST_STREAM and GOAWAY.
  * DATA and WINDOW_UPDATE bypass it, except that END_STREAM passes through as an empty frame: it
@@ -23,6 +24,7 @@ enum {
     /* The most that a tunnel reads, and writes, in one turn of the loop. */
     TUNNEL_TURN_BYTES = 256 * 1024,
     STREAM_FIRST_WINDOW = 128 * 1024,
+    STREAM_MOST_WINDOW = 1024 * 1024 * 1024,
     LEAST_FRAME_BYTES = 16384,
 };
 
@@ -90,6 +92,9 @@ struct tunnel {
     void *owner;
     const void *group;
     LIST_ENTRY(tunnel) listed;
+    bool is_listed;
+    bool is_leaving; /* for a successor */
+    unsigned mark;
     uint64_t id;
     struct address peer;
     struct address local;
@@ -151,6 +156,8 @@ struct tunnel {
 
 /* tunnel.c */
 struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls, const void *group);
+/* tunnel_next finds only those that are listed. */
+void tunnel_set_listed(struct tunnel *tunnel, bool listed);
 void tunnel_on_connected(struct tunnel *tunnel);
 void tunnel_on_established(struct tunnel *tunnel);
 void tunnel_on_probe_answered(struct tunnel *tunnel, bool was_ping);
@@ -205,6 +212,8 @@ int32_t allowance_use(struct allowance *allowance, int32_t per_second, int64_t n
 /* stream.c */
 struct stream *stream_new(struct tunnel *tunnel, int32_t id);
 struct stream *stream_find(const struct tunnel *tunnel, int32_t id);
+/* Takes the stream off its tunnel. Follow with tunnel_on_stream_gone, after its last frame. */
+void stream_detach(struct stream *stream);
 /* Takes the stream off its tunnel, and tells its owner. */
 void stream_on_reset(struct stream *stream, enum reason reason, const char *cause);
 void stream_on_end(struct stream *stream);

@@ -49,8 +49,7 @@ static void requeue(struct stream *stream)
     stream->is_queued = ready;
 }
 
-/* Follow with tunnel_on_stream_gone, once the stream's last frame is queued. */
-static void detach(struct stream *stream)
+void stream_detach(struct stream *stream)
 {
     struct tunnel *tunnel = stream->tunnel;
     stream->has_bytes = false;
@@ -64,7 +63,7 @@ static void detach(struct stream *stream)
 void stream_on_reset(struct stream *stream, enum reason reason, const char *cause)
 {
     struct tunnel *tunnel = stream->tunnel;
-    detach(stream);
+    stream_detach(stream);
     tunnel_on_stream_gone(tunnel);
     if (stream->handler)
         stream->handler->on_reset(stream->owner, reason, cause);
@@ -75,7 +74,7 @@ void stream_on_end(struct stream *stream)
     struct tunnel *tunnel = stream->tunnel;
     stream->received_end = true;
     if (stream->sent_end) {
-        detach(stream);
+        stream_detach(stream);
         tunnel_on_stream_gone(tunnel);
     }
     if (stream->handler)
@@ -259,7 +258,7 @@ void stream_respond(struct stream *stream, unsigned status, const char *baggage)
         requeue(stream);
         return;
     }
-    detach(stream);
+    stream_detach(stream);
     session_send_response(tunnel, stream->id, status, NULL);
     if (!stream->received_end)
         session_send_reset(tunnel, stream->id, NGHTTP2_NO_ERROR);
@@ -292,7 +291,7 @@ void stream_finish(struct stream *stream)
     stream->has_bytes = false;
     requeue(stream);
     if (stream->received_end)
-        detach(stream);
+        stream_detach(stream);
     session_send_end(tunnel, stream->id);
     if (stream->received_end)
         tunnel_on_stream_gone(tunnel);
@@ -301,7 +300,7 @@ void stream_finish(struct stream *stream)
 static void reset(struct stream *stream, uint32_t code)
 {
     struct tunnel *tunnel = stream->tunnel;
-    detach(stream);
+    stream_detach(stream);
     session_send_reset(tunnel, stream->id, code);
     /* Peers ration resets. Leave enough for the streams that remain, and take no more. */
     int32_t sent = allowance_use(&tunnel->sent_resets, SENT_RESETS_PER_SECOND, worker_now_ms());

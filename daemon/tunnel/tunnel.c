@@ -3,6 +3,7 @@
 #include "base/settings.h"
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
+#include "tunnel/saved_tunnel.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -45,16 +46,23 @@ static const char *cause_of(const struct tunnel *tunnel)
     return tunnel->cause ? tunnel->cause : "the tunnel closed";
 }
 
-static int64_t *gauge_of(const struct tunnel *tunnel)
+void tunnel_set_listed(struct tunnel *tunnel, bool listed)
 {
-    return &counters[tunnel->is_server ? COUNTER_TUNNELS_INBOUND : COUNTER_TUNNELS_OUTBOUND];
+    if (listed == tunnel->is_listed)
+        return;
+    tunnel->is_listed = listed;
+    counters[tunnel->is_server ? COUNTER_TUNNELS_INBOUND : COUNTER_TUNNELS_OUTBOUND] +=
+        listed ? 1 : -1;
+    if (listed)
+        LIST_INSERT_HEAD(&tunnels, tunnel, listed);
+    else
+        LIST_REMOVE(tunnel, listed);
 }
 
 static void on_reap(struct task *task)
 {
     struct tunnel *tunnel = CONTAINER_OF(task, struct tunnel, reap);
-    LIST_REMOVE(tunnel, listed);
-    --*gauge_of(tunnel);
+    tunnel_set_listed(tunnel, false);
     if (tunnel->handler->on_closed)
         tunnel->handler->on_closed(tunnel->owner, tunnel, tunnel->reason, cause_of(tunnel));
     nghttp2_session_del(tunnel->session);
@@ -137,6 +145,34 @@ void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause
         error_set(&text, "tunnel lost: %s", cause);
     begin_closing(tunnel, reason, text.text, 0);
     finish_closing(tunnel);
+}
+
+void tunnel_forget(struct tunnel *tunnel)
+{
+    tunnel->muted = true;
+    tunnel->reason = REASON_STOPPED;
+    while (!TAILQ_EMPTY(&tunnel->streams)) {
+        struct stream *stream = TAILQ_FIRST(&tunnel->streams);
+        stream_detach(stream);
+        if (!stream->handler) /* restored, and not yet given an owner */
+            stream_close(stream, REASON_STOPPED);
+    }
+    worker_unregister(worker_self(), tunnel->socket.fd);
+    finish_closing(tunnel);
+    tunnel_set_listed(tunnel, false);
+}
+
+void tunnel_go_live(struct tunnel *tunnel, const void *group)
+{
+    tunnel->muted = false;
+    tunnel->group = group;
+    tunnel->heard_ms = worker_now_ms();
+    tunnel_set_listed(tunnel, true);
+    tunnel_log(tunnel, "tunnel inherited");
+    worker_start_timer(&tunnel->deadline, CLOSING_POLL_MS);
+    tunnel_arm_deadline(tunnel);
+    wire_watch(tunnel);
+    wire_flush_soon(tunnel);
 }
 
 bool tunnel_is_spent(const struct tunnel *tunnel)
@@ -346,8 +382,7 @@ struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls, const
     framer_init(&tunnel->framer, is_server, tunnel->terms.frame_bytes);
     ev_init(&tunnel->deadline, on_deadline);
     wire_init(tunnel, fd);
-    LIST_INSERT_HEAD(&tunnels, tunnel, listed);
-    ++*gauge_of(tunnel);
+    tunnel_set_listed(tunnel, true);
     return tunnel;
 }
 
@@ -404,6 +439,7 @@ bool tunnel_is_settled(const struct tunnel *tunnel)
 bool tunnel_has_room(struct tunnel *tunnel)
 {
     if (tunnel->state != TUNNEL_OPEN || tunnel->fault || tunnel->write_failed ||
+        tunnel->is_leaving ||
         tunnel->stream_count >= MIN(tunnel->peer_most_streams, settings.pool_max_streams))
         return false;
     tunnel_check_expiry(tunnel);

@@ -2,6 +2,7 @@
  * straight into the plaintext area and sealed into the other, and back. A tunnel keeps only what
  * is left over: half a record, or ciphertext that the socket would not take. */
 #include "tunnel/internal.h"
+#include "tunnel/saved_tunnel.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -128,7 +129,7 @@ static void flush(struct tunnel *tunnel)
         tunnel_on_lost(tunnel, REASON_OVERLOADED, tunnel->fault);
     tunnel_close_if_spent(tunnel);
     if (tunnel->state == TUNNEL_DIALING || tunnel->state == TUNNEL_CLOSED || tunnel->write_shut ||
-        tunnel->write_failed)
+        tunnel->write_failed || tunnel->muted)
         return;
     struct work_areas *areas = borrow_areas(tunnel);
     if (!areas)
@@ -250,17 +251,23 @@ static size_t pull_for_carrier(void *owner, const struct iovec *vectors, int cou
     return length;
 }
 
+static const struct stream_handler carrier_handler = {
+    .on_data = on_carrier_data,
+    .on_end = on_carrier_end,
+    .on_reset = on_carrier_reset,
+    .pull = pull_for_carrier,
+};
+
+struct tunnel *stream_inner_tunnel(const struct stream *stream)
+{
+    return stream->handler == &carrier_handler ? stream->owner : NULL;
+}
+
 void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier)
 {
-    static const struct stream_handler handler = {
-        .on_data = on_carrier_data,
-        .on_end = on_carrier_end,
-        .on_reset = on_carrier_reset,
-        .pull = pull_for_carrier,
-    };
     tunnel->is_inner = true;
     tunnel->carrier = carrier;
-    stream_set_owner(carrier, &handler, tunnel);
+    stream_set_owner(carrier, &carrier_handler, tunnel);
 }
 
 bool wire_is_delivered(const struct tunnel *tunnel)

@@ -58,6 +58,8 @@ class Daemon:
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         if config is None:
             environment["LOG_FORMAT"] = "json"
+        if config is not None and "handoverSocket" not in config.get("settings", {}):
+            environment["HBONED_HANDOVER"] = "false"  # never follow a daemon of the machine's own
         environment.update({name: str(value) for name, value in (env or {}).items()})
         command = [*options.pop("wrapper", ()), binary, *arguments]
         with self.log_path.open("wb") as log, self.stderr_path.open("wb") as stderr:

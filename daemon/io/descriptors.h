@@ -1,0 +1,19 @@
+/* Descriptors that travel with a message, which names each by its number here: 1 for the first,
+ * and 0 for none. Zeroed, the list is empty. */
+#pragma once
+
+#include "base/buffer.h"
+
+struct descriptors {
+    struct buffer fds; /* of int */
+};
+
+/* The list does not own `fd`. Returns its number; 0 for -1, or if fds.failed. */
+uint32_t descriptors_add(struct descriptors *list, int fd);
+size_t descriptors_count(const struct descriptors *list);
+/* Moves a descriptor out of the list. -1 if there is no such number, or it has been taken. */
+int descriptors_take(struct descriptors *list, uint32_t number);
+/* Frees a list whose descriptors are others'. */
+void descriptors_forget(struct descriptors *list);
+/* Frees a received list, and closes those that were not taken. */
+void descriptors_close(struct descriptors *list);

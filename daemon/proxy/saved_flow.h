@@ -1,0 +1,16 @@
+/* Saves an established flow, and makes it again. */
+#pragma once
+
+#include "proxy/flow.h"
+#include "proxy/saved_flow.pb-c.h"
+#include "tunnel/saved_tunnel.h"
+
+/* Changes nothing. `tunnel_number` is as in SavedFlow. NULL when out of memory. */
+SavedFlow *flow_save(const struct flow *flow, uint32_t tunnel_number, struct arena *arena,
+                     struct descriptors *descriptors);
+/* A flow that has no site yet and watches nothing. `tunnel` is the restored one that has its
+ * stream, or NULL. Follow with flow_go_live or flow_forget. NULL if it is malformed or memory ran
+ * out. */
+struct flow *flow_restore(const SavedFlow *saved, struct tunnel *tunnel,
+                          struct descriptors *descriptors);
+void flow_go_live(struct flow *flow, struct site *site);
