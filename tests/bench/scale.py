@@ -7,6 +7,7 @@ import re
 import resource
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -100,12 +101,6 @@ def push_message(count, nonce="large"):
     return encode({2: list(cluster_resources(count)), 4: ADDRESS, 5: nonce})
 
 
-def push(stream, message, nonce="large"):
-    stream.send_raw(message)
-    error = stream.answer_to(nonce, PUSH_TIMEOUT_S).error
-    assert error is None, error
-
-
 def push_cost(options):
     """Memory and time by the size of the push, with no traffic."""
     for count in [options.workloads, options.workloads * 10]:
@@ -113,7 +108,8 @@ def push_cost(options):
         with cluster(options) as (istio, route):
             pid = route.pids[0]
             before_mib, before_s = memory_mib(pid, "VmRSS"), cpu_seconds(route)
-            push(istio.istiod.stream(), message)
+            istio.istiod.stream().send_raw(message)
+            assert istio.istiod.stream().answer_to("large", PUSH_TIMEOUT_S).error is None
             settle(route)
             peak_mib = memory_mib(pid, "VmHWM") - before_mib
             label = f"push of {count:,} workloads"
@@ -124,19 +120,27 @@ def push_cost(options):
             show(f"{label}: CPU for each", (cpu_seconds(route) - before_s) * 1e6 / count, "µs")
 
 
+def show_delays(label, reports, target):
+    show(f"new connection {label}: p99", max(r["p99_us"] for r in reports) / 1000, "ms")
+    show(f"new connection {label}: slowest", max(r["max_us"] for r in reports) / 1000, "ms", target)
+
+
 def push_delay(options):
     """The slowest new connection during a push, and during the same push sent again."""
     with cluster(options) as (istio, route):
         pid, stream = route.pids[0], istio.istiod.stream()
-        show("slowest new connection, no push", connect(route, options, 1)["max_us"] / 1000, "ms")
         before_mib = memory_mib(pid, "VmRSS")
+        show_delays("no push", [connect(route, options, seconds=2)], target=None)
         for label in ["during the push", "during a second, full push"]:
             message = push_message(options.workloads, label)
-            probing = in_background(connect, route, options, options.window)
-            time.sleep(0.2)  # for the load to begin
-            push(stream, message, label)
-            assert not probing.done(), "the push outlasted the measurement: raise --window"
-            show(f"slowest new connection {label}", probing.result()["max_us"] / 1000, "ms", 20)
+            # The first tenth of a second is for the load to begin.
+            threading.Timer(0.1, stream.send_raw, [message]).start()
+            answering = in_background(stream.answer_to, label, PUSH_TIMEOUT_S)
+            reports = []
+            while not answering.done():
+                reports.append(connect(route, options, seconds=2))
+            assert answering.result().error is None
+            show_delays(label, reports, target=20)
         show("peak memory over both", memory_mib(pid, "VmHWM") - before_mib, "MiB")
 
 
@@ -202,7 +206,6 @@ def main():
     add("--binary", type=lambda path: Path(path).resolve(), default=BINARY, help="or ztunnel's")
     add("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     add("--workloads", type=int, default=70_000, help="in a push; ten times as many are tried too")
-    add("--window", type=float, default=3, help="seconds of connections around a push")
     options = parser.parse_args()
     if os.geteuid() != 0:
         sys.exit("the benchmark makes network namespaces, so it needs root")
