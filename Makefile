@@ -1,6 +1,7 @@
 # make                    build/hboned, optimised and hardened
 # make BORINGSSL=PREFIX   the same, on the BoringSSL installed under PREFIX
 # make SANITIZE=address,undefined   an instrumented build, in a folder of its own
+# make install, make deb  see packaging/packaging.mk
 # sudo make deps          installs what every other goal needs, on Debian 12
 # sudo make demo          two nodes in network namespaces; KEEP=1 leaves them running
 # sudo make test          see docs/testing.md, also for `make lint` and `make bench`
@@ -18,9 +19,18 @@ ifdef BORINGSSL
 TLS_INCLUDE := $(BORINGSSL)/include
 TLS_LIBRARY := $(firstword $(dir $(wildcard $(BORINGSSL)/lib*/libssl.*)))
 TLS_RUNTIME := -Wl,--as-needed -lstdc++
+TLS_VERSION := $(or $(BORINGSSL_VERSION),unnamed)
 else
-TLS_INCLUDE := /usr/include/android
+TLS_INCLUDE := $(SYSROOT)/usr/include/android
 TLS_LIBRARY := /usr/lib/$(shell $(CC) -print-multiarch)/android
+TLS_VERSION = $(shell dpkg-query --show --showformat='$${Version}' android-libboringssl-dev)
+endif
+
+# For a cross compiler: a folder in which the target's Debian packages are unpacked.
+ifdef SYSROOT
+TARGET_FOLDERS := $(addprefix $(SYSROOT),$(TLS_LIBRARY) $(addsuffix /$(shell $(CC) -print-multiarch),/usr/lib /lib))
+override CPPFLAGS += --sysroot=$(SYSROOT)
+override LDFLAGS += --sysroot=$(SYSROOT) $(foreach folder,$(TARGET_FOLDERS),-L$(folder) -Wl,-rpath-link,$(folder))
 endif
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes
@@ -28,6 +38,8 @@ ifdef SANITIZE
 MODE := -O1 -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 else
 MODE := -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
+# The result is the same wherever the source lies.
+MODE += -ffile-prefix-map="$$PWD"=.
 endif
 PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' -Idaemon \
 	-isystem $(BUILD)/generated -isystem $(TLS_INCLUDE) $(CPPFLAGS)
@@ -35,7 +47,7 @@ PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' -Idaemon \
 COMPILE := $(CC) $(PREPROCESS) -g -fPIE -fno-strict-aliasing -pthread $(WARNINGS) $(MODE) $(CFLAGS)
 LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS) $(LDFLAGS)
 LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
-	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lz -lm
+	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lz -lm
 
 SCHEMAS := $(wildcard daemon/*/*.proto)
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
@@ -66,6 +78,12 @@ $(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
 
 $(BUILD)/daemon/cli/capture_rules.o: config/capture.nft config/capture-host.nft
 
+$(BUILD)/daemon/cli/version.o: $(BUILD)/generated/boringssl_version.h
+$(BUILD)/generated/boringssl_version.h: FORCE
+	@mkdir -p $(@D)
+	@line='#define HBONED_BORINGSSL_VERSION "$(TLS_VERSION)"'; \
+		echo "$$line" | cmp -s - $@ || echo "$$line" >$@
+
 # Rewritten only when the flags change, so that switching BoringSSL rebuilds everything.
 $(BUILD)/flags: FORCE
 	@mkdir -p $(@D)
@@ -85,7 +103,7 @@ optimised:
 clean:
 	$(RM) -r build
 
-include tests/tests.mk tests/lint/lint.mk
+include packaging/packaging.mk tests/system/system.mk tests/tests.mk tests/lint/lint.mk
 -include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)
 
 endif

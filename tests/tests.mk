@@ -33,7 +33,7 @@ test-e2e:
 test-programs: $(UNIT_TESTS) $(BUILD)/hboned
 
 unit: $(UNIT_TESTS)
-	@failed=0; for test in $^; do $$test || failed=1; done; exit $$failed
+	@failed=0; for test in $^; do $(EMULATOR) $$test || failed=1; done; exit $$failed
 
 .PHONY: reference
 reference: $(BUILD)/tests/unit/reference_test

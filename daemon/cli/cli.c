@@ -4,6 +4,7 @@
 #include "base/settings_table.h"
 #include "cli/capture.h"
 #include "cli/options.h"
+#include "cli/version.h"
 #include "control/config_source.h"
 
 #include <ctype.h>
@@ -90,7 +91,7 @@ static bool run(int argc, char **argv, cli_server *serve, struct error *error)
     if (option == 'h' || strcmp(word, "help") == 0)
         print_help();
     else if (option == 'v' || strcmp(word, "version") == 0)
-        puts("hboned " HBONED_VERSION);
+        version_print();
     else if (strcmp(word, "proxy") == 0)
         return serve(config_path, replace, error);
     else

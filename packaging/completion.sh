@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Completion for hboned, on top of the bash-completion package.
+
+_hboned() {
+    # shellcheck disable=SC2034 # _init_completion sets all four
+    local cur prev words cword offers
+    _init_completion || return
+
+    case $prev in
+    --config | check) _filedir json; return ;;
+    --netns) _filedir; return ;;
+    --virtual-interface) _available_interfaces; return ;;
+    esac
+
+    case $cword:${words[1]} in
+    1:*) offers='capture check proxy --config --help --version' ;;
+    2:proxy) offers=ztunnel ;;
+    *:capture)
+        offers='--config --netns --host --dns --no-dns --no-inbound --no-probes --virtual-interface'
+        ((cword > 2)) || offers+=' install print remove'
+        ;;
+    esac
+    mapfile -t COMPREPLY < <(compgen -W "$offers" -- "$cur")
+}
+complete -F _hboned hboned

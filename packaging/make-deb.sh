@@ -1,0 +1,26 @@
+#!/bin/sh
+# Usage: make-deb.sh TREE VERSION PACKAGE
+# Packs TREE/root, as `make install` left it, into a Debian package.
+set -eu
+umask 022
+tree=$1 version=$2 root=$1/root
+architecture=$(dpkg --print-architecture)
+# Every date in the package is this one, so that two builds are equal.
+: "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || stat -c %Y Makefile)}"
+export SOURCE_DATE_EPOCH
+
+strip --remove-section=.comment "$root/usr/bin/hboned"
+gzip -9n "$root/usr/share/man/man8/hboned.8"
+install -m 644 packaging/debian/copyright "$root/usr/share/doc/hboned"
+install -d "$root/etc/hboned" "$root/DEBIAN" "$tree/debian"
+for script in postinst prerm postrm; do
+    install "packaging/debian/$script.sh" "$root/DEBIAN/$script"
+done
+(cd "$root" && find usr -type f | LC_ALL=C sort | xargs md5sum >DEBIAN/md5sums)
+
+: >"$tree/debian/control" # dpkg-shlibdeps wants one
+libraries=$(cd "$tree" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/hboned)
+sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/" \
+    -e "s/@LIBRARIES@/${libraries#*=}/" packaging/debian/control >"$root/DEBIAN/control"
+find "$root" -exec touch --date="@$SOURCE_DATE_EPOCH" {} +
+dpkg-deb --root-owner-group --build "$root" "$3"

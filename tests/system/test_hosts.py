@@ -1,0 +1,189 @@
+"""The PostgreSQL guide as it is written, and then the units, on two machines with real systemd."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from machine import PATIENCE_S, Machine
+from testbed import apps
+from testbed.daemon import REPOSITORY
+from testbed.grid import Grid
+from testbed.waiting import wait_until
+
+pytestmark = pytest.mark.timeout(900)
+CONFIG = "/etc/hboned/hboned.json"
+DATABASE = "postgresql://shop:secret@10.0.2.2/shop?sslmode=disable"
+QUERY = f"psql '{DATABASE}' -Atc 'SELECT 1'"
+NET_ADMIN = "0000000000001000"
+
+
+def follow_guide(app, db):
+    """Returns what the commands printed."""
+    guide = (REPOSITORY / "docs/postgresql.md").read_text()
+    steps = re.findall(r"On\s\*\*([a-z ]+)\*\*:\n\n```sh\n(.*?)```", guide, re.S)
+    assert len(steps) == guide.count("```") / 2
+    places = {"app": [app], "db": [db], "both hosts": [db, app]}
+    return "\n".join(machine.run(script) for place, script in steps for machine in places[place])
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    grid = Grid(tmp_path_factory.mktemp("hosts"))
+    try:
+        *nodes, outsider = grid.add_nodes(3)
+        image = Path(os.environ["MACHINE"]).resolve()
+        app, db = [Machine(node, name, image) for node, name in zip(nodes, ["app", "db"])]
+        app.wait_booted()
+        db.wait_booted()
+        key = db.run("ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; cat .ssh/id_ed25519.pub")
+        app.run("mkdir -p .ssh; cat >.ssh/authorized_keys", input=key)
+        db.run("ssh -o StrictHostKeyChecking=accept-new 10.0.1.2 true")
+        wire = grid.folder / "wire.pcap"
+        with wire.open("wb") as file:
+            words = ["tcpdump", "-i", nodes[1].link, "-Z", "root", "--immediate-mode", "-Uw", "-"]
+            watcher = grid.hub.spawn(*words, stdout=file, stderr=subprocess.PIPE)
+        assert b"listening on" in watcher.stderr.readline()
+        printed = follow_guide(app, db)
+        watcher.terminate()
+        watcher.wait()
+        yield SimpleNamespace(app=app, db=db, outsider=outsider, printed=printed, wire=wire)
+    finally:
+        grid.close()
+
+
+class Session:
+    """A psql on `app` that stays connected. It runs outside the container, on the same network."""
+
+    def __init__(self, hosts):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.psql = hosts.app.node.spawn("psql", "-XAt", DATABASE, text=True, bufsize=1, **pipes)
+        self.backend = self.ask_backend()
+        assert self.backend.strip().isdigit(), self.backend
+
+    def ask_backend(self):
+        self.psql.stdin.write("SELECT pg_backend_pid();\n")
+        return self.psql.stdout.readline()
+
+    def assert_unbroken(self):
+        assert self.ask_backend() == self.backend
+
+
+def confinement(machine):
+    """What the kernel says of the daemon's sandbox."""
+    process = f"/proc/{machine.show('MainPID')}"
+    status = machine.run(f"grep -E '^(Uid|Cap|NoNewPrivs|Seccomp)' {process}/status")
+    found = dict(line.split(":\t") for line in status.splitlines())
+    return found | {"root": machine.run(f"findmnt --task {process[6:]} -no VFS-OPTIONS /")[:2]}
+
+
+def edit_config(machine, change):
+    config = json.loads(machine.run(f"cat {CONFIG}"))
+    change(config)
+    machine.run(f"cat >{CONFIG}", input=json.dumps(config))
+
+
+def test_the_guide_does_what_it_says(hosts):
+    assert "through hboned, from 10.0.1.2/32" in hosts.printed
+    assert "refused, as it should be" in hosts.printed
+    assert 'src.identity="spiffe://cluster.local/ns/shop/sa/app"' in hosts.db.journal()
+    assert b"before hboned" in hosts.wire.read_bytes()
+    assert b"through hboned" not in hosts.wire.read_bytes()
+    with hosts.outsider.connect(hosts.db.node.ip, 5432) as connection:
+        apps.assert_ended(connection)
+    hosts.db.run("systemctl stop hboned; ssh 10.0.1.2 true; systemctl start hboned")
+
+
+def test_the_daemon_has_one_capability_and_the_tools_reach_it(hosts):
+    found = confinement(hosts.db)
+    assert found["CapEff"] == found["CapBnd"] == NET_ADMIN
+    assert (found["NoNewPrivs"], found["Seccomp"], found["root"]) == ("1", "2", "ro")
+    assert "0" not in found["Uid"].split()
+
+
+def test_a_reload_and_a_package_upgrade_keep_a_connection_and_the_sandbox(hosts):
+    session = Session(hosts)
+    for command in ["systemctl reload hboned", "dpkg --install hboned.deb"]:
+        for machine in (hosts.app, hosts.db):
+            before, old = confinement(machine), machine.show("MainPID")
+            machine.run(command)
+            wait_until(lambda m=machine, old=old: not m.succeeds(f"test -e /proc/{old}"), "an exit")
+            session.assert_unbroken()
+            assert machine.show("ActiveState") == "active"
+            assert confinement(machine) == before
+            assert machine.run(f"readlink /proc/{machine.show('MainPID')}/exe") == "/usr/bin/hboned"
+
+    fed = hosts.db.show("WatchdogTimestampMonotonic")
+    wait_until(lambda: hosts.db.show("WatchdogTimestampMonotonic") != fed, "the successor's ping")
+    session.assert_unbroken()
+    hosts.app.run(QUERY)
+
+
+def test_a_reload_that_fails_changes_nothing(hosts):
+    session, db = Session(hosts), hosts.db
+    old = db.show("MainPID")
+    db.run("chmod 600 /etc/hboned/db.key")
+    assert not db.succeeds("systemctl reload hboned")
+    db.run("chmod 640 /etc/hboned/db.key")
+    assert "db.key: Permission denied" in db.journal()
+    assert (db.show("MainPID"), db.show("ActiveState")) == (old, "active")
+    session.assert_unbroken()
+    hosts.app.run(QUERY)
+
+
+def test_a_reload_renews_the_rules(hosts):
+    hosts.outsider.serve(8080)
+    apps.assert_echoes(hosts.app.node.connect(hosts.outsider.ip, 8080)).close()
+    edit_config(hosts.app, lambda config: config["meshRanges"].append(hosts.outsider.ip))
+    hosts.app.run("systemctl reload hboned")
+    apps.assert_turned_away(hosts.app.node, hosts.outsider.ip, 8080)
+    assert "is no known workload" in hosts.app.journal()
+
+
+@pytest.mark.parametrize("verb", ["reload", "restart"])
+def test_the_rules_come_back_after_the_firewall_flushes_them(hosts, verb):
+    hosts.app.run(f"systemctl start nftables; systemctl {verb} nftables")
+    wait_until(lambda: hosts.app.succeeds(f"nft list table inet hboned; {QUERY}"), "the rules")
+
+
+def test_a_frozen_daemon_is_replaced(hosts):
+    old = hosts.db.show("MainPID")
+    hosts.db.run(f"kill -{signal.SIGSTOP} {old}")
+    wait_until(lambda: hosts.db.show("MainPID") not in (old, "0"), "the watchdog", PATIENCE_S)
+    wait_until(lambda: hosts.app.succeeds(QUERY), "the new daemon")
+
+
+def test_the_drop_in_lets_it_serve_a_namespace(hosts):
+    app = hosts.app
+    app.run("ip netns add cart")
+    names = {"name": "cart", "namespace": "shop", "serviceAccount": "app"}
+
+    def add_cart(config):
+        config["workloads"].append(names | {"workloadIps": ["10.1.0.9"], "protocol": "HBONE"})
+        files = {"certificate": "app.pem", "key": "app.key"}
+        config["localWorkloads"].append(names | files | {"networkNamespace": "/run/netns/cart"})
+
+    edit_config(app, add_cart)
+    assert not app.succeeds("systemctl reload hboned")
+    page = (REPOSITORY / "docs/hosts.md").read_text()
+    app.run(re.search(r"```sh\n(for unit.*?)```", page, re.S)[1])
+    app.run("""
+        ip link add cart up type veth peer name eth0 netns cart
+        ip route add 10.1.0.9 dev cart
+        ip -n cart address add 10.1.0.9 dev eth0
+        ip -n cart link set eth0 up
+        ip -n cart route add default via 10.0.1.2 dev eth0 onlink
+    """)
+    assert app.run(f"ip netns exec cart {QUERY}") == "1"
+
+
+def test_removing_the_package_leaves_no_rule_and_no_process(hosts):
+    old = hosts.db.show("MainPID")
+    hosts.db.run("apt-get remove -y hboned")
+    assert "hboned" not in hosts.db.run("nft list ruleset; ls -R /etc/systemd/system")
+    assert "15008" not in hosts.db.run("ip rule; ip -6 rule")
+    assert not hosts.db.succeeds(f"test -e /proc/{old}")
