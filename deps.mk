@@ -1,4 +1,5 @@
 # `make deps [GOAL...]` installs packages, and only then makes the other goals, also under -j.
+# Alone, it also fetches the linters from PyPI, which no goal but `lint` needs.
 
 BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-dev libjansson-dev \
 	libprotobuf-c-dev protobuf-c-compiler libprotobuf-dev libyaml-dev libc-ares-dev \
@@ -24,8 +25,7 @@ LATER_GOALS := $(filter-out deps build-deps build-packages,$(MAKECMDGOALS))
 deps:
 	$(APT) update
 	$(APT) install -y --no-install-recommends $(PACKAGES)
-	$(MAKE) --no-print-directory lint-tools
-	$(if $(LATER_GOALS),$(MAKE) --no-print-directory $(LATER_GOALS))
+	$(MAKE) --no-print-directory $(or $(LATER_GOALS),lint-tools)
 
 # With `make -f deps.mk`: only what the daemon is built from.
 build-deps:
