@@ -13,7 +13,7 @@ def varint(number):
 
 
 def encode(fields):
-    """{number: value}. A value is None, an int, str, bytes, a dict (a message) or a list of them."""
+    """{number: value}: None, an int, str, bytes, a dict (a message) or a list of them."""
     parts = []
     for number, values in fields.items():
         for value in values if isinstance(values, list) else [values]:
