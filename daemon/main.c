@@ -1,6 +1,7 @@
 /* Wires the parts together, and turns signals into reloads and drains. */
 #include "admin/admin.h"
 #include "admin/http_server.h"
+#include "base/crash.h"
 #include "base/log.h"
 #include "base/settings_load.h"
 #include "cli/cli.h"
@@ -10,7 +11,9 @@
 #include "control/local_yaml.h"
 #include "control/readiness.h"
 #include "handover/handover.h"
+#include "io/confinement.h"
 #include "io/service_manager.h"
+#include "io/watchdog.h"
 #include "proxy/proxy.h"
 #include "tls/tls_context.h"
 
@@ -129,8 +132,8 @@ static bool start(const char *config_path, struct error *error)
     from_file = config_path != NULL;
     if (!(from_file ? config_source_load(config_path, error)
                     : settings_load_environment(&settings, error)) ||
-        !tls_start(error) || !check_capabilities(error) ||
-        !log_start(settings.log_filter, settings.log_json, error) ||
+        !confinement_drop_privileges(from_file, error) || !tls_start(error) ||
+        !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
         !workers_start(settings.workers, error))
         return false;
     LOG_FIELDS(LOG_INFO, LOG_APP, "starting", LOG_TEXT("version", HBONED_VERSION),
@@ -143,13 +146,21 @@ static bool start(const char *config_path, struct error *error)
            (from_file ? config_source_start(error) : local_yaml_load(error) && istio_start(error));
 }
 
+static bool confine(struct error *error)
+{
+    return watchdog_start(settings.stall_timeout_ms, error) &&
+           (!settings.system_call_filter || confinement_filter_system_calls(error));
+}
+
 static bool serve(const char *config_path, bool replace, struct error *error)
 {
     signal(SIGPIPE, SIG_IGN);
+    crash_report_signals();
     mask_signals(SIG_BLOCK);
     fill_standard_descriptors();
     raise_descriptor_limit();
-    bool started = (!replace || handover_fork_replacement(error)) && start(config_path, error);
+    bool started = (!replace || handover_fork_replacement(error)) && start(config_path, error) &&
+                   confine(error);
     if (started) {
         static ev_prepare before_sleep;
         ev_prepare_init(&before_sleep, announce_if_ready);

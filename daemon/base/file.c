@@ -52,6 +52,9 @@ bool file_read(const char *path, size_t most_bytes, struct buffer *out, struct e
         error_set(error, "%s: not a regular file", path);
     else if (cause == EAGAIN)
         error_set(error, "%s: still being written", path);
+    else if (cause == EACCES)
+        error_set(error, "%s: %s. Let user %u read it and enter its folders", path, strerror(cause),
+                  geteuid());
     else
         error_set(error, "%s: %s", path, strerror(cause));
     errno = cause;

@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/log_line.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -100,7 +100,7 @@ static size_t format(char out[LOG_LINE_SIZE], enum log_level level, enum log_tar
     return log_line_format(out, &entry, queue.json);
 }
 
-static void *run_writer(void *argument UNUSED)
+static void run_writer(void *argument UNUSED)
 {
     uint64_t reported = 0;
     size_t touched = 0;
@@ -118,7 +118,6 @@ static void *run_writer(void *argument UNUSED)
             reported = dropped;
         }
     }
-    return NULL;
 }
 
 static void enqueue(const char *line, size_t length)
@@ -189,22 +188,11 @@ bool log_start(const char *filter, bool json, struct error *error)
     madvise(batches, size, MADV_NOHUGEPAGE); /* or one line would cost 2 MiB */
     queue.json = json;
     queue.batches = queue.filling = batches;
-
-    sigset_t all;
-    sigset_t before;
-    pthread_t writer;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&writer, NULL, run_writer, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (cause != 0) {
-        queue.batches = NULL;
-        munmap(batches, size);
-        return error_set(error, "cannot start the log's thread: %s", strerror(cause));
-    }
-    pthread_setname_np(writer, "log");
-    pthread_detach(writer);
-    return true;
+    if (thread_start("log", run_writer, NULL, NULL, error))
+        return true;
+    queue.batches = NULL;
+    munmap(batches, size);
+    return false;
 }
 
 void log_stop(void)

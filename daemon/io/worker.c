@@ -2,12 +2,12 @@
 
 #include "base/clock.h"
 #include "base/queue.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,12 +37,15 @@ struct worker {
     int64_t period_start_us;
     int64_t period_awake_us;
     bool just_trimmed;
+    uint64_t turns;
+    _Atomic uint64_t turn; /* the watchdog reads it, seldom */
 
     /* Shared with other threads. */
     _Alignas(CACHE_LINE) pthread_mutex_t mailbox_lock;
     struct task_list mailbox;
     ev_async doorbell;
     int epoll_fd;
+    pthread_t thread;
     atomic_uint load;
     _Atomic int64_t load_measured_us;
 };
@@ -104,6 +107,7 @@ static void on_trim(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSE
 
 static void on_sleep(UNUSED struct ev_loop *loop)
 {
+    atomic_store_explicit(&self->turn, 0, memory_order_relaxed);
     int64_t now_us = clock_read_us(CLOCK_MONOTONIC);
     self->period_awake_us += now_us - self->awake_since_us;
     int64_t period_us = now_us - self->period_start_us;
@@ -118,6 +122,7 @@ static void on_sleep(UNUSED struct ev_loop *loop)
 static void on_wake(UNUSED struct ev_loop *loop)
 {
     self->awake_since_us = clock_read_us(CLOCK_MONOTONIC);
+    atomic_store_explicit(&self->turn, ++self->turns, memory_order_relaxed);
 }
 
 static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(unsigned flags),
@@ -132,6 +137,7 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
     memset(worker, 0, sizeof *worker);
     worker->loop = loop;
     worker->epoll_fd = epoll_fd;
+    worker->turn = worker->turns = 1;
     worker->awake_since_us = worker->period_start_us = clock_read_us(CLOCK_MONOTONIC);
     pthread_mutex_init(&worker->mailbox_lock, NULL);
     ev_async_init(&worker->doorbell, on_doorbell);
@@ -143,14 +149,10 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
     return true;
 }
 
-static void *run_worker(void *argument)
+static void run_worker(void *argument)
 {
     self = argument;
-    char name[16];
-    snprintf(name, sizeof name, "worker-%u", (uint8_t)(self - workers));
-    pthread_setname_np(pthread_self(), name);
     ev_run(self->loop, 0);
-    return NULL;
 }
 
 bool workers_start(unsigned count, struct error *error)
@@ -160,28 +162,20 @@ bool workers_start(unsigned count, struct error *error)
     self = &control;
     if (!prepare_worker(&control, ev_default_loop, error))
         return false;
+    control.thread = pthread_self();
     workers = aligned_alloc(CACHE_LINE, (count + 1) * sizeof *workers);
     if (!workers)
         return error_set(error, "out of memory for %u workers", count);
 
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; worker_count < count; worker_count++) {
         struct worker *worker = &workers[worker_count];
-        if (!prepare_worker(worker, ev_loop_new, error))
-            break;
-        pthread_t thread;
-        int failure = pthread_create(&thread, NULL, run_worker, worker);
-        if (failure != 0) {
-            error_set(error, "cannot start a worker: %s", strerror(failure));
-            break;
-        }
-        pthread_detach(thread);
+        char name[16];
+        snprintf(name, sizeof name, "worker-%u", (uint8_t)worker_count);
+        if (!prepare_worker(worker, ev_loop_new, error) ||
+            !thread_start(name, run_worker, worker, &worker->thread, error))
+            return false;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return worker_count == count;
+    return true;
 }
 
 unsigned workers_count(void)
@@ -290,4 +284,14 @@ unsigned worker_load(const struct worker *worker)
 {
     int64_t age_us = clock_read_us(CLOCK_MONOTONIC) - atomic_load(&worker->load_measured_us);
     return age_us > 4 * (int64_t)LOAD_PERIOD_US ? 0 : atomic_load(&worker->load);
+}
+
+uint64_t worker_turn(const struct worker *worker)
+{
+    return atomic_load_explicit(&worker->turn, memory_order_relaxed);
+}
+
+pthread_t worker_thread(const struct worker *worker)
+{
+    return worker->thread;
 }

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <ev.h>
+#include <pthread.h>
 #include <stdint.h>
 
 enum {
@@ -56,3 +57,6 @@ void worker_unregister(struct worker *worker, int fd);
 
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);
+/* Numbers the turn of its loop that `worker` is in; 0 while it sleeps. From any thread. */
+uint64_t worker_turn(const struct worker *worker);
+pthread_t worker_thread(const struct worker *worker);

@@ -49,7 +49,7 @@ static bool listen_on(struct pod *pod, enum pod_listener which, struct address a
         return true;
     int cause = errno;
     error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
-              cause == EADDRINUSE ? ". Another program in the pod uses this port"
+              cause == EADDRINUSE ? ". Stop the other program in the pod that has this port"
               : cause == EINVAL   ? ". Is the pod's namespace a network namespace?"
                                   : "");
     errno = cause;
