@@ -13,8 +13,11 @@ _hboned() {
     esac
 
     case $cword:${words[1]} in
-    1:*) offers='capture check proxy --config --help --version' ;;
+    1:*) offers='capture check doctor explain proxy status --config --help --version' ;;
     2:proxy) offers=ztunnel ;;
+    *:status) offers='--pod --limit --json --pid' ;;
+    *:doctor) offers='--config --json --pid' ;;
+    *:explain) offers='--from --to --config --json --pid' ;;
     *:capture)
         offers='--config --netns --host --dns --no-dns --no-inbound --no-probes --virtual-interface'
         ((cword > 2)) || offers+=' install print remove'

@@ -3,6 +3,7 @@
 #include "admin/config_dump.h"
 #include "admin/http_server.h"
 #include "admin/metrics.h"
+#include "admin/tools_socket.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "control/readiness.h"
@@ -18,18 +19,23 @@ struct endpoint {
 static void (*quit)(void);
 static bool draining;
 
+bool admin_describe_readiness(struct buffer *out)
+{
+    bool ready = !draining && readiness_is_ready();
+    buffer_append_text(out, ready      ? "ready"
+                            : draining ? "not ready, draining"
+                                       : "not ready, pending: ");
+    if (!draining)
+        readiness_describe(out);
+    return ready;
+}
+
 static void serve_readiness(UNUSED const struct http_request *request,
                             struct http_response *response)
 {
-    if (draining) {
-        http_response_printf(response, HTTP_STATUS_INTERNAL_SERVER_ERROR, "not ready, draining\n");
-    } else if (readiness_is_ready()) {
-        http_response_printf(response, HTTP_STATUS_OK, "ready\n");
-    } else {
-        http_response_printf(response, HTTP_STATUS_INTERNAL_SERVER_ERROR, "not ready, pending: ");
-        readiness_describe(&response->body);
-        buffer_append_text(&response->body, "\n");
-    }
+    if (!admin_describe_readiness(&response->body))
+        response->status = HTTP_STATUS_INTERNAL_SERVER_ERROR;
+    buffer_append_text(&response->body, "\n");
 }
 
 static void serve_metrics(const struct http_request *request, struct http_response *response)
@@ -149,7 +155,7 @@ static bool serve(const char *setting, const char *address, http_handler *handle
 bool admin_start(void (*on_quit)(void), struct error *error)
 {
     quit = on_quit;
-    return series_start(error) &&
+    return series_start(error) && tools_socket_start(error) &&
            serve("readinessAddress", settings.readiness_address, on_readiness_request, error) &&
            serve("statsAddress", settings.stats_address, on_stats_request, error) &&
            serve("adminAddress", settings.admin_address, on_admin_request, error);

@@ -1,6 +1,7 @@
 /* The HTTP endpoints: readiness, metrics and administration. For the control thread only. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* Listens on the three ports of the settings. Call after workers_start and before the first pod is
@@ -8,3 +9,5 @@
 bool admin_start(void (*on_quit)(void), struct error *error);
 /* From now on readiness fails. All endpoints stay up, so that a drain can be watched. */
 void admin_set_draining(void);
+/* Appends what the readiness probe says, and returns whether it passes. */
+bool admin_describe_readiness(struct buffer *out);

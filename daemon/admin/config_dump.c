@@ -15,16 +15,11 @@ struct config_dump {
     const char *separator;
 };
 
-static int append_bytes(const char *bytes, size_t length, void *body)
-{
-    return buffer_append(body, bytes, length) ? 0 : -1;
-}
-
 /* Takes over `json`, which is NULL after a lack of memory. */
 static void append_json(struct buffer *body, const char *before, json_t *json)
 {
     buffer_append_text(body, before);
-    body->failed |= !json || json_dump_callback(json, append_bytes, body, JSON_INDENT(2)) != 0;
+    json_text_append(body, json, JSON_INDENT(2));
     json_decref(json);
 }
 

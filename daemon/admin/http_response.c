@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <zlib.h>
 
 enum {
@@ -15,6 +16,8 @@ void http_response_free(struct http_response *response)
 {
     if (response->source)
         response->source->free(response->source);
+    if (response->descriptor != 0)
+        close(response->descriptor);
     if (response->deflater)
         deflateEnd(response->deflater);
     free(response->deflater);

@@ -22,6 +22,7 @@ struct http_response {
     bool compress;            /* with gzip */
     struct buffer body;
     struct http_source *source; /* if not NULL, continues the body */
+    int descriptor;             /* if not 0, goes along over a Unix socket, and is closed */
     void (*then)(void);         /* runs once the response is out, or cannot be sent */
 
     /* The server's to set. */

@@ -110,12 +110,34 @@ static void respond(struct connection *connection, enum http_status status)
     enter(connection, CONNECTION_WRITING, RESPONSE_STALL_MS);
 }
 
+static ssize_t send_piece(struct connection *connection)
+{
+    const struct buffer *wire = &connection->wire;
+    int *descriptor = &connection->response.descriptor;
+    if (*descriptor == 0)
+        return socket_send(connection->socket.fd, wire->data, wire->length);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *descriptor)] = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){wire->data, wire->length},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof *descriptor),
+                               .cmsg_level = SOL_SOCKET,
+                               .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), descriptor, sizeof *descriptor);
+    ssize_t sent = sendmsg(connection->socket.fd, &message, MSG_NOSIGNAL); /* it has room still */
+    close(*descriptor);
+    *descriptor = 0;
+    return sent;
+}
+
 static void connection_write(struct connection *connection)
 {
     struct buffer *wire = &connection->wire;
     if (wire->length == 0)
         connection->more_pieces = http_response_next(&connection->response, wire);
-    ssize_t sent = wire->failed ? -1 : socket_send(connection->socket.fd, wire->data, wire->length);
+    ssize_t sent = wire->failed ? -1 : send_piece(connection);
     if (sent < 0) {
         connection_free(connection);
         return;
@@ -194,23 +216,49 @@ void http_server_share_ports(bool share)
     listen_flags = share ? SOCKET_REUSE_PORT : 0;
 }
 
-static bool listen_on(struct address address, http_handler *handle, struct error *error)
+static void on_local_connection(void *server, int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+        (peer.uid == 0 || peer.uid == geteuid()))
+        on_connection(server, fd);
+    else
+        close(fd);
+}
+
+static bool server_start(int listener, void (*on_accepted)(void *server, int fd),
+                         http_handler *handle)
 {
     struct server *server = calloc(1, sizeof *server);
-    int fd = server ? socket_listen(&PLACE_OWN, &address, SOCK_STREAM, listen_flags) : -1;
+    if (!server)
+        return false;
+    server->handle = handle;
+    TAILQ_INIT(&server->connections);
+    acceptor_start(&server->acceptor, listener, on_accepted, server);
+    return true;
+}
+
+bool http_server_start_local(int listener, http_handler *handle)
+{
+    return server_start(listener, on_local_connection, handle);
+}
+
+static bool listen_on(struct address address, http_handler *handle, struct error *error)
+{
+    int fd = socket_listen(&PLACE_OWN, &address, SOCK_STREAM, listen_flags);
     if (fd < 0) {
         int cause = errno;
-        free(server);
         error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
                   cause == EADDRINUSE ? ". Stop the program that has this port, or set another"
                                       : "");
         errno = cause;
         return false;
     }
-    server->handle = handle;
-    TAILQ_INIT(&server->connections);
-    acceptor_start(&server->acceptor, fd, on_connection, server);
-    return true;
+    if (server_start(fd, on_connection, handle))
+        return true;
+    close(fd);
+    return error_set(error, "out of memory");
 }
 
 bool http_server_start(const char *text, http_handler *handle, struct error *error)

@@ -12,3 +12,6 @@ typedef void http_handler(const struct http_request *request, struct http_respon
 bool http_server_start(const char *address, http_handler *handle, struct error *error);
 /* Whether servers started from now on let another daemon of this user listen on their ports. */
 void http_server_share_ports(bool share);
+/* The same on a listening Unix socket, for root and the daemon's own user only. False when out of
+ * memory. */
+bool http_server_start_local(int listener, http_handler *handle);

@@ -130,21 +130,27 @@ static bool write_expiry(const struct cert_listing *listing, void *page)
     return true;
 }
 
+uint64_t metrics_open_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return 0;
+    uint64_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    closedir(folder);
+    return count - 1; /* the folder's own */
+}
+
 static void write_descriptors(struct page *page)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         page_single(page, "process_max_fds", METRIC_GAUGE, "The limit on descriptors.",
                     limit.rlim_cur);
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
-        return;
-    uint64_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
-    closedir(folder);
-    page_single(page, "process_open_fds", METRIC_GAUGE, "Descriptors that are open.",
-                count - 1); /* the folder's own */
+    uint64_t count = metrics_open_descriptors();
+    if (count > 0)
+        page_single(page, "process_open_fds", METRIC_GAUGE, "Descriptors that are open.", count);
 }
 
 static void write_daemon(struct page *page)

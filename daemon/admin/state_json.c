@@ -138,8 +138,6 @@ static void copy_flow(void *copies, const struct pod *pod, const struct flow_fac
 
 static bool add_flow(json_t *pods, const struct flow_copy *flow)
 {
-    static const char *const protocols[] = {
-        [ROUTE_TCP] = "TCP", [ROUTE_HBONE] = "HBONE", [ROUTE_DOUBLE_HBONE] = "DOUBLEHBONE"};
     json_t *connections = json_object_get(find_pod(pods, flow->pod_uid), "connections");
     if (!connections)
         return true; /* its pod was just removed */
@@ -148,7 +146,7 @@ static bool add_flow(json_t *pods, const struct flow_copy *flow)
                                        : json_null();
     json_t *json = json_pack("{ss so ss ss}", "src", address_text(&flow->source).text,
                              "originalDst", original, "actualDst", address_text(&flow->actual).text,
-                             "protocol", protocols[flow->protocol]);
+                             "protocol", route_protocol_name(flow->protocol));
     return json_array_append_new(
                json_object_get(connections, flow->inbound ? "inbound" : "outbound"), json) == 0;
 }

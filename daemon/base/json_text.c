@@ -16,3 +16,13 @@ json_t *json_text(const char *text)
     free(copy);
     return json;
 }
+
+static int append_bytes(const char *bytes, size_t length, void *out)
+{
+    return buffer_append(out, bytes, length) ? 0 : -1;
+}
+
+void json_text_append(struct buffer *out, const json_t *json, size_t flags)
+{
+    out->failed |= !json || json_dump_callback(json, append_bytes, out, flags) != 0;
+}

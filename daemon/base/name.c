@@ -79,3 +79,10 @@ void name_unref(const char *name)
     if (last)
         free(entry);
 }
+
+bool name_is_called(const char *text, const char *namespace, const char *name)
+{
+    size_t length = strlen(namespace);
+    bool qualified = strncmp(text, namespace, length) == 0 && text[length] == '/';
+    return strcmp(qualified ? text + length + 1 : text, name) == 0;
+}

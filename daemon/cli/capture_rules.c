@@ -5,8 +5,7 @@
 #include <string.h>
 
 enum {
-    MARK_MASK = 0xfff,
-    RETURN_MARK = 0x111
+    MARK_MASK = 0xfff
 };
 
 extern const char capture_template[], capture_host_template[];
@@ -53,7 +52,7 @@ static bool write_template(const char *template, const struct capture_options *o
 {
     /* With no mark, the rules would take every packet for the proxy's own and capture nothing. */
     uint32_t mark = options->mark & MARK_MASK;
-    if (mark == 0 || mark == RETURN_MARK)
+    if (mark == 0 || mark == CAPTURE_RETURN_MARK)
         return error_set(error, "the low 12 bits of packetMark (PACKET_MARK) must be neither 0 nor "
                                 "0x111");
     buffer_printf(out, "define proxy_mark = %#x\n", mark);

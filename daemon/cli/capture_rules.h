@@ -5,7 +5,8 @@
 #include "control/config_file.h"
 
 enum {
-    CAPTURE_MOST_INTERFACES = 32
+    CAPTURE_MOST_INTERFACES = 32,
+    CAPTURE_RETURN_MARK = 0x111, /* on replies that must stay inside the pod */
 };
 
 struct capture_options {

@@ -4,10 +4,11 @@
 #include "base/settings_table.h"
 #include "cli/capture.h"
 #include "cli/options.h"
+#include "cli/print.h"
+#include "cli/tools.h"
 #include "cli/version.h"
 #include "control/config_source.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -26,6 +27,14 @@ static const char usage[] =
     "      --no-probes               do not exempt the address of Kubernetes' probes\n"
     "      --virtual-interface NAME  treat TCP that arrives on NAME as outbound; repeatable\n"
     "  hboned capture remove --host  remove the rules of the host itself, with no file\n"
+    "  hboned status [--pod POD] [--limit N]\n"
+    "                              show the daemon's pods, certificates, tunnels and flows\n"
+    "  hboned doctor [--config FILE]\n"
+    "                              check the machine, the daemon and each pod, and name cures\n"
+    "  hboned explain --from POD --to ADDRESS:PORT [--config FILE]\n"
+    "                              show a connection's route and policy, and send nothing\n"
+    "      --json                    for these three: print JSON\n"
+    "      --pid PID                 for these three: ask this daemon, not the newest\n"
     "  hboned --help | --version\n"
     "\n"
     "Settings are listed by key in the file and by variable. A variable overrides the file.\n";
@@ -68,6 +77,12 @@ static bool run(int argc, char **argv, cli_server *serve, struct error *error)
         return check(argc - 1, argv + 1, error);
     if (strcmp(word, "capture") == 0)
         return capture_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "status") == 0)
+        return status_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "explain") == 0)
+        return explain_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "doctor") == 0)
+        return doctor_command(argc - 1, argv + 1, error);
 
     static const struct option options[] = {
         {"config", required_argument, NULL, 'c'},
@@ -103,15 +118,11 @@ int cli_main(int argc, char **argv, cli_server *serve)
 {
     struct error error;
     bool good = run(argc, argv, serve, &error);
-    if (good && fflush(stdout) != 0)
+    if (fflush(stdout) != 0 && good)
         good = error_set(&error, "cannot write to stdout");
     if (good)
         return EXIT_SUCCESS;
-    /* The message may quote a file or a variable, which must not steer the terminal. */
-    for (char *at = error.text; *at; at++) {
-        if (iscntrl((unsigned char)*at))
-            *at = '?';
-    }
+    print_tame(error.text);
     fprintf(stderr, "hboned: %s\n", error.text);
     return EXIT_FAILURE;
 }

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <getopt.h>
+#include <stdlib.h>
 
 enum {
     OPTIONS_END = -1,
@@ -21,4 +22,14 @@ static inline int options_next(int argc, char **argv, const struct option *optio
     if (option == '?' && optopt == 0)
         error_prefix(error, "%s", argv[optind - 1]);
     return option == ':' ? OPTIONS_WRONG : option;
+}
+
+/* The value of the option `name`, from 0 to `most`. */
+static inline bool options_number(const char *name, const char *text, long most, long *out,
+                                  struct error *error)
+{
+    char *end;
+    *out = strtol(text, &end, 10);
+    return (end != text && !*end && *out >= 0 && *out <= most) ||
+           error_set(error, "%s takes a number from 0 to %ld", name, most);
 }

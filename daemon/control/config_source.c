@@ -316,3 +316,12 @@ bool config_source_check(const char *path, struct error *error)
     discard(&first);
     return good;
 }
+
+bool config_source_load_mesh(const char *path, struct error *error)
+{
+    bool good = config_source_load(path, error) &&
+                config_file_read_mesh(&first.config, &first.change, error) &&
+                mesh_replace_local(&first.change, error);
+    discard(&first);
+    return good;
+}

@@ -14,3 +14,5 @@ void config_source_reload(void);
 /* In place of all those: finds what would stop a start, short of entering any namespace. One that
  * does not exist yet is only a warning in the log. */
 bool config_source_check(const char *path, struct error *error);
+/* In place of all those: takes in only the settings and the mesh, so no key need be readable. */
+bool config_source_load_mesh(const char *path, struct error *error);

@@ -52,15 +52,24 @@ static size_t score(const struct draw *draw, const struct workload *endpoint)
     return total;
 }
 
+/* NULL if it can. */
+static const char *why_it_cannot_serve(const struct draw *draw, const struct workload *endpoint)
+{
+    if (endpoint->capacity == 0)
+        return "its capacity is 0";
+    if (endpoint->unhealthy && !draw->order.allow_unhealthy)
+        return "it is unhealthy";
+    if (endpoint->ip_count == 0 && !*endpoint->traits->hostname &&
+        !(endpoint->traits->network_gateway && endpoint->network != draw->query->client->network))
+        return "it has no address";
+    if (!draw->every_endpoint_has_port && balance_target_port(draw->query, endpoint) == 0)
+        return "it has no target for the port";
+    return NULL;
+}
+
 static bool can_serve(const struct draw *draw, const struct workload *endpoint)
 {
-    if (endpoint->capacity == 0 || (endpoint->unhealthy && !draw->order.allow_unhealthy))
-        return false;
-    bool reachable =
-        endpoint->ip_count > 0 || *endpoint->traits->hostname ||
-        (endpoint->traits->network_gateway && endpoint->network != draw->query->client->network);
-    return reachable &&
-           (draw->every_endpoint_has_port || balance_target_port(draw->query, endpoint) != 0);
+    return !why_it_cannot_serve(draw, endpoint);
 }
 
 static bool can_pick(const struct draw *draw, const struct workload *endpoint)
@@ -148,4 +157,15 @@ size_t balance_pick(const struct balance_query *query, const struct workload **o
             draw.order.mode == BALANCE_STRICT)
             return draw.count;
     }
+}
+
+const char *balance_why_dropped(const struct balance_query *query, const struct workload *endpoint,
+                                const struct workload *drawn)
+{
+    struct draw draw = {.query = query, .order = endpoints_order_for(query->service)};
+    const char *why = why_it_cannot_serve(&draw, endpoint);
+    if (why || (drawn && score(&draw, endpoint) >= score(&draw, drawn)))
+        return why;
+    return draw.order.mode == BALANCE_STRICT ? "it is outside the service's strict locality"
+                                             : "others are nearer to the source";
 }

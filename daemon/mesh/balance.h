@@ -16,3 +16,7 @@ struct balance_query {
 size_t balance_pick(const struct balance_query *query, const struct workload **out, size_t most);
 /* The port to reach on an endpoint, or 0 if it has none for this query. */
 uint16_t balance_target_port(const struct balance_query *query, const struct workload *endpoint);
+/* Why balance_pick, having drawn `drawn` first (NULL for none), would never draw `endpoint`; NULL
+ * if it might. */
+const char *balance_why_dropped(const struct balance_query *query, const struct workload *endpoint,
+                                const struct workload *drawn);

@@ -20,6 +20,12 @@ enum route_protocol {
     ROUTE_DOUBLE_HBONE
 };
 
+/* As /config_dump names it. */
+static inline const char *route_protocol_name(enum route_protocol protocol)
+{
+    return protocol == ROUTE_TCP ? "TCP" : protocol == ROUTE_HBONE ? "HBONE" : "DOUBLEHBONE";
+}
+
 /* Who may answer: the hop's own identity (NULL if there is none to expect) and the subject
  * alternative names of the service that it was picked from. All are names. */
 struct expected_peer {

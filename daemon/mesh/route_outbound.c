@@ -1,10 +1,15 @@
 #include "base/dice.h"
 #include "base/settings.h"
 #include "mesh/balance.h"
+#include "mesh/endpoints.h"
 #include "mesh/gateway.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+
+enum {
+    MOST_TRACED_DROPS = 20
+};
 
 struct planner {
     const struct mesh *mesh;
@@ -75,6 +80,30 @@ static void add_other_families(const struct planner *planner, struct upstreams *
     }
 }
 
+static void trace_undrawn(const struct planner *planner, const struct balance_query *query,
+                          const struct workload *const *picks, size_t pick_count)
+{
+    const struct endpoints *endpoints = query->service->endpoints;
+    size_t dropped = 0;
+    for (size_t i = 0; i < endpoints->count; i++) {
+        const struct workload *endpoint = endpoints->workloads[i];
+        const char *why = balance_why_dropped(query, endpoint, pick_count > 0 ? picks[0] : NULL);
+        if (why && dropped++ < MOST_TRACED_DROPS)
+            tell(planner, "endpoint %s is dropped: %s", endpoint->record.key, why);
+    }
+    if (dropped > MOST_TRACED_DROPS)
+        tell(planner, "%zu more endpoints are dropped", dropped - MOST_TRACED_DROPS);
+    if (endpoints->count > dropped + pick_count)
+        tell(planner, "%zu more endpoints could have been drawn",
+             endpoints->count - dropped - pick_count);
+}
+
+/* Call after setting the planner's error. */
+static void trace_error(const struct planner *planner)
+{
+    TRACE(planner, "a candidate is dropped: %s", planner->error->text);
+}
+
 static struct upstreams find_upstreams(struct planner *planner, struct addressee addressee,
                                        struct address addressed, bool is_gateway)
 {
@@ -95,6 +124,8 @@ static struct upstreams find_upstreams(struct planner *planner, struct addressee
         TRACE(planner, "endpoint %s of %s is drawn, at port %u", picks[i]->record.key,
               service->record.key, port);
     }
+    if (planner->query->trace)
+        trace_undrawn(planner, &query, picks, found.count);
     if (found.count == 0 && !port_map_find(&service->ports, addressed.port))
         error_set(planner->error, "no healthy upstream: service %s has no port %u",
                   service->record.key, addressed.port);
@@ -124,6 +155,7 @@ static struct upstreams find_gateway(struct planner *planner, const struct gatew
         char text[GATEWAY_TEXT_SIZE];
         gateway_text(gateway, text);
         error_set(planner->error, "unknown %s: %s", role, text);
+        trace_error(planner);
         if (!found.service)
             want(planner, gateway);
         return (struct upstreams){0};
@@ -146,9 +178,12 @@ static bool aim(struct planner *planner, const struct upstream *upstream, struct
 {
     const struct workload *workload = upstream->workload;
     const struct ip *ip = choose_ip(upstream);
-    if (!ip && !*workload->traits->hostname)
-        return error_set(planner->error, "no valid routing destination for workload %s",
-                         workload->record.key);
+    if (!ip && !*workload->traits->hostname) {
+        error_set(planner->error, "no valid routing destination for workload %s",
+                  workload->record.key);
+        trace_error(planner);
+        return false;
+    }
     route->next_hop.ip = ip ? *ip : ip_wildcard(ip_is_v4(&upstream->addressed));
     route->next_hop.port = upstream->port;
     route->resolve = ip ? NULL : workload->traits->hostname;
@@ -177,6 +212,7 @@ static void add_route(struct planner *planner, const struct route *route)
                   ip_text(&route->next_hop.ip).text, cidr_text(range).text,
                   route->workload ? "its workload's protocol is not HBONE"
                                   : "is no known workload");
+        trace_error(planner);
         return;
     }
     for (size_t i = 0; i < plan->count; i++) {
@@ -198,6 +234,7 @@ static void add_across_networks(struct planner *planner, const struct upstream *
     if (!service || !workload->traits->network_gateway) {
         error_set(planner->error, "workload %s is on network \"%s\", and %s", workload->record.key,
                   workload->network, service ? "has no gateway" : "only a service leads there");
+        trace_error(planner);
         return;
     }
     TRACE(planner, "%s is on network \"%s\"", workload->record.key, workload->network);

@@ -57,3 +57,14 @@ void credit_stream(struct stream *stream, uint32_t consumed)
     stream->credit += (int32_t)due;
     credit_send(stream->tunnel, stream->id, (uint32_t)due);
 }
+
+struct tunnel_windows tunnel_windows(const struct tunnel *tunnel)
+{
+    struct tunnel_windows windows = {.receive = tunnel->terms.tunnel_window - tunnel->owed};
+    const struct stream *stream = NULL;
+    TAILQ_FOREACH (stream, &tunnel->streams, listed) {
+        windows.largest_stream = MAX(windows.largest_stream, stream->window);
+        windows.blocked_streams += stream->send_window <= 0 && !stream->sent_end;
+    }
+    return windows;
+}

@@ -72,6 +72,13 @@ struct tunnel_view {
     const void *group;
 };
 struct tunnel_view tunnel_view(const struct tunnel *tunnel);
+struct tunnel_windows {
+    uint32_t receive; /* what the peer may still send on the tunnel */
+    uint32_t largest_stream;
+    size_t blocked_streams; /* those to which the peer gives no more window */
+};
+/* Walks the streams, so it is for reports only. */
+struct tunnel_windows tunnel_windows(const struct tunnel *tunnel);
 /* Logs `event` at debug, with what identifies the tunnel. */
 void tunnel_log(const struct tunnel *tunnel, const char *event);
 

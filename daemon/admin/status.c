@@ -1,0 +1,191 @@
+#include "admin/status.h"
+
+#include "admin/admin.h"
+#include "admin/metrics.h"
+#include "base/clock.h"
+#include "base/json_text.h"
+#include "base/name.h"
+#include "base/settings.h"
+#include "control/zds.h"
+#include "io/confinement.h"
+#include "pod/pod_store.h"
+#include "proxy/proxy.h"
+#include "proxy/site.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+struct listing {
+    json_t *rows;
+    json_int_t count; /* the unlisted too */
+    const char *pod;
+    size_t limit;
+    bool failed;
+};
+
+/* Counts a row, and says whether to make it. */
+static bool wants(struct listing *listing, const char *namespace, const char *name)
+{
+    if (*listing->pod && !name_is_called(listing->pod, namespace, name))
+        return false;
+    return (size_t)listing->count++ < listing->limit;
+}
+
+static void add(struct listing *listing, json_t *row)
+{
+    listing->failed |= json_array_append_new(listing->rows, row) != 0;
+}
+
+static json_t *optional_text(const char *text)
+{
+    return text ? json_text(text) : json_null();
+}
+
+static json_t *pod_title(const char *namespace, const char *name)
+{
+    struct error title;
+    error_set(&title, "%s/%s", namespace, name);
+    return json_text(title.text);
+}
+
+/* `served` is NULL for a pod that could not be enrolled. */
+static void add_pod(struct listing *listing, const struct pod_spec *pod, const struct pod *served)
+{
+    if (!wants(listing, pod->namespace, pod->name))
+        return;
+    const struct workload *record =
+        mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account);
+    json_t *addresses = json_array();
+    for (size_t i = 0; record && i < record->ip_count; i++)
+        listing->failed |=
+            json_array_append_new(addresses, json_string(ip_text(&record->ips[i]).text)) != 0;
+    const char *state = !served ? "pending" : record ? "served" : "no record";
+    const char *place = !served || served->place.namespace_fd >= 0 ? "namespace"
+                        : served->is_self || settings.dedicated    ? "own pod"
+                                                                   : "host";
+    add(listing,
+        json_pack("{so so ss ss so so sb}", "pod", pod_title(pod->namespace, pod->name), "uid",
+                  json_text(pod->uid), "state", state, "place", place, "addresses", addresses,
+                  "identity", optional_text(record ? record->labels.identity : NULL), "keepsSource",
+                  served && served->keeps_source));
+    mesh_unlock();
+}
+
+static void add_pending_pod(void *listing, const struct pod_spec *pod)
+{
+    add_pod(listing, pod, NULL);
+}
+
+static void list_pods(struct listing *listing)
+{
+    zds_visit_pending(add_pending_pod, listing);
+    for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        add_pod(listing,
+                &(struct pod_spec){.uid = pod->uid,
+                                   .name = pod->name,
+                                   .namespace = pod->namespace,
+                                   .service_account = pod->service_account},
+                pod);
+}
+
+static bool add_certificate(const struct cert_listing *entry, void *listing)
+{
+    static const char *const states[] = {
+        [CERT_AVAILABLE] = "available", [CERT_PENDING] = "pending", [CERT_UNAVAILABLE] = "failed"};
+    const struct credential *credential = entry->credential;
+    int64_t now_ms = clock_wall_ms();
+    add(listing,
+        json_pack("{so so ss so so so}", "key", json_text(entry->key), "identity",
+                  json_text(credential ? credential_identity(credential) : entry->key), "state",
+                  states[entry->state], "cause", optional_text(entry->cause), "ageSeconds",
+                  credential ? json_integer((now_ms - credential_start_ms(credential)) / 1000)
+                             : json_null(),
+                  "secondsLeft",
+                  credential ? json_integer((credential_expiry_ms(credential) - now_ms) / 1000)
+                             : json_null()));
+    return true;
+}
+
+static const char *direction(bool inbound)
+{
+    return inbound ? "inbound" : "outbound";
+}
+
+static void list_tunnels(void *listing)
+{
+    for (const struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));) {
+        struct tunnel_view view = tunnel_view(tunnel);
+        const struct pod *pod = CONTAINER_OF(view.group, struct site, pool)->pod;
+        if (!wants(listing, pod->namespace, pod->name))
+            continue;
+        struct tunnel_windows windows = tunnel_windows(tunnel);
+        const char *state = view.is_retired ? "retired" : view.tls ? "open" : "connecting";
+        add(listing,
+            json_pack("{sI so ss ss sb ss so so sI sI sI sI sI sI}", "id", (json_int_t)view.id,
+                      "pod", pod_title(pod->namespace, pod->name), "direction",
+                      direction(view.is_server), "state", state, "inner", view.is_inner, "peer",
+                      address_text(&view.peer).text, "identity",
+                      optional_text(view.tls ? tls_peer_identity(view.tls) : NULL), "cipher",
+                      optional_text(view.tls ? tls_cipher_name(view.tls) : NULL), "streams",
+                      (json_int_t)view.stream_count, "blockedStreams",
+                      (json_int_t)windows.blocked_streams, "roundTripMicroseconds",
+                      (json_int_t)view.round_trip_us, "sendWindow", (json_int_t)view.send_window,
+                      "receiveWindow", (json_int_t)windows.receive, "largestStreamWindow",
+                      (json_int_t)windows.largest_stream));
+    }
+}
+
+static void add_flow(void *listing, const struct pod *pod, const struct flow_facts *facts,
+                     const struct byte_counts *bytes)
+{
+    if (!wants(listing, pod->namespace, pod->name))
+        return;
+    bool tunnelled_in = facts->inbound && facts->authority.port && !facts->authority_hostname;
+    add(listing,
+        json_pack("{so ss ss ss ss so so so sI sI sI}", "pod", pod_title(pod->namespace, pod->name),
+                  "direction", direction(facts->inbound), "protocol",
+                  route_protocol_name(facts->protocol), "source", address_text(&facts->source).text,
+                  "destination",
+                  address_text(tunnelled_in ? &facts->authority : &facts->original).text, "nextHop",
+                  optional_text(facts->inbound ? NULL : address_text(&facts->actual).text),
+                  "service", optional_text(facts->service ? facts->service->hostname : NULL),
+                  "peerIdentity", optional_text(facts->peer_identity), "ageSeconds",
+                  (json_int_t)(worker_now_ms() - facts->start_ms) / 1000, "bytesSent",
+                  (json_int_t)bytes->sent, "bytesReceived", (json_int_t)bytes->received));
+}
+
+static json_t *process_json(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return json_pack("{si sI sb sI sI sI}", "workers", (int)workers_count(), "capabilities",
+                     (json_int_t)confinement_capabilities(), "systemCallFilter",
+                     settings.system_call_filter, "openDescriptors",
+                     (json_int_t)metrics_open_descriptors(), "descriptorLimit",
+                     (json_int_t)limit.rlim_cur, "bufferedBytes", (json_int_t)queue_total_bytes());
+}
+
+json_t *status_json(const char *pod, size_t limit)
+{
+    limit = MIN(limit, STATUS_MOST_LISTED);
+    struct listing pods = {.rows = json_array(), .pod = pod, .limit = SIZE_MAX};
+    struct listing certificates = {.rows = json_array()};
+    struct listing tunnels = {.rows = json_array(), .pod = pod, .limit = limit};
+    struct listing flows = {.rows = json_array(), .pod = pod, .limit = limit};
+    struct buffer readiness = {0};
+    bool ready = admin_describe_readiness(&readiness);
+    list_pods(&pods);
+    certificates.failed |= !cert_store_list(clock_wall_ms(), add_certificate, &certificates);
+    workers_call(list_tunnels, &tunnels);
+    proxy_visit_flows(add_flow, &flows);
+    json_t *status =
+        json_pack("{ss sb ss so so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
+                  "readiness", (const char *)readiness.data, "process", process_json(), "pods",
+                  pods.rows, "certificates", certificates.rows, "tunnelCount", tunnels.count,
+                  "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
+    buffer_free(&readiness);
+    if (!pods.failed && !certificates.failed && !tunnels.failed && !flows.failed)
+        return status;
+    json_decref(status);
+    return NULL;
+}

@@ -1,0 +1,82 @@
+#include "admin/tools_socket.h"
+
+#include "admin/explain.h"
+#include "admin/http_server.h"
+#include "admin/status.h"
+#include "base/clock.h"
+#include "base/json_text.h"
+#include "pod/pod_store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* "" if it is missing. The text lasts until `storage` is freed. */
+static const char *parameter(const struct http_request *request, const char *key,
+                             struct buffer *storage)
+{
+    http_request_parameter(request, key, storage);
+    return storage->length > 0 ? (const char *)storage->data : "";
+}
+
+static void pass_namespace(const char *uid, struct http_response *response)
+{
+    const struct pod *pod = pod_store_find(uid);
+    int fd = pod ? fcntl(pod->place.namespace_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    if (fd < 0)
+        http_response_printf(response, HTTP_STATUS_NOT_FOUND, "%s",
+                             pod ? strerror(errno) : "the pod has gone");
+    else
+        response->descriptor = fd;
+}
+
+static void on_request(const struct http_request *request, struct http_response *response)
+{
+    struct buffer first = {0};
+    struct buffer second = {0};
+    struct error error = {"out of memory"};
+    json_t *answer = NULL;
+    if (http_request_path_is(request, "/status")) {
+        answer = status_json(parameter(request, "pod", &first),
+                             strtoul(parameter(request, "limit", &second), NULL, 10));
+    } else if (http_request_path_is(request, "/explain")) {
+        answer = explain_json(parameter(request, "from", &first), parameter(request, "to", &second),
+                              &error);
+    } else if (http_request_path_is(request, "/namespace")) {
+        pass_namespace(parameter(request, "uid", &first), response);
+        answer = json_object();
+    } else {
+        error_set(&error, "the daemon does not know this request");
+    }
+    if (!answer) {
+        http_response_printf(response, HTTP_STATUS_BAD_REQUEST, "%s", error.text);
+    } else if (response->status == HTTP_STATUS_OK) {
+        response->content_type = "application/json";
+        json_text_append(&response->body, answer, JSON_COMPACT);
+    }
+    response->body.failed |= first.failed || second.failed;
+    json_decref(answer);
+    buffer_free(&first);
+    buffer_free(&second);
+}
+
+bool tools_socket_start(struct error *error)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1,
+                          TOOLS_SOCKET_PREFIX "%" PRId64, clock_read_us(CLOCK_MONOTONIC));
+    int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_STREAM);
+    if (fd >= 0 &&
+        bind(fd, (struct sockaddr *)&name,
+             (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) == 0 &&
+        listen(fd, SOMAXCONN) == 0 && http_server_start_local(fd, on_request))
+        return true;
+    error_set(error, "cannot open the socket for status, doctor and explain: %s", strerror(errno));
+    if (fd >= 0)
+        close(fd);
+    return false;
+}

@@ -1,0 +1,77 @@
+#include "admin/explain.h"
+#include "cli/daemon_client.h"
+#include "cli/options.h"
+#include "cli/print.h"
+#include "cli/tools.h"
+#include "control/config_source.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void print_steps(const json_t *holder)
+{
+    const json_t *steps = json_object_get(holder, "steps");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const char *step = json_string_value(json_array_get(steps, i));
+        print_line("  %s", step ? step : "");
+    }
+}
+
+static void print_explanation(const json_t *explanation)
+{
+    puts("Route");
+    print_steps(explanation);
+    const json_t *candidates = json_object_get(explanation, "candidates");
+    for (size_t i = 0; i < json_array_size(candidates); i++) {
+        const json_t *candidate = json_array_get(candidates, i);
+        const char *workload = member_text(candidate, "workload");
+        print_line("Candidate %zu: %s to %s%s%s", i + 1, member_text(candidate, "protocol"),
+                   member_text(candidate, "nextHop"), *workload ? ", " : "", workload);
+        print_steps(candidate);
+        print_line("  %s: %s", member_text(candidate, "verdict"), member_text(candidate, "reason"));
+    }
+    print_line("Verdict: %s: %s", member_text(explanation, "verdict"),
+               member_text(explanation, "reason"));
+}
+
+bool explain_command(int argc, char **argv, struct error *error)
+{
+    static const struct option options[] = {
+        {"from", required_argument, NULL, 'f'},   {"to", required_argument, NULL, 't'},
+        {"config", required_argument, NULL, 'c'}, {"json", no_argument, NULL, 'j'},
+        {"pid", required_argument, NULL, 'p'},    {0},
+    };
+    const char *from = NULL;
+    const char *to = NULL;
+    const char *config_path = NULL;
+    bool as_json = false;
+    pid_t pid = 0;
+    for (int option; (option = options_next(argc, argv, options, error)) != OPTIONS_END;) {
+        if (option == 'f')
+            from = optarg;
+        else if (option == 't')
+            to = optarg;
+        else if (option == 'c')
+            config_path = optarg;
+        else if (option == 'j')
+            as_json = true;
+        else if (option != 'p' || !daemon_client_parse_pid(optarg, &pid, error))
+            return false;
+    }
+    if (!from || !to || optind != argc || (pid && config_path))
+        return error_set(error, "usage: hboned explain --from POD --to ADDRESS:PORT [--json] "
+                                "[--config FILE | --pid PID]");
+    json_t *explanation = NULL;
+    if (!config_path)
+        explanation = daemon_client_ask(
+            &(struct daemon_request){pid, "/explain", {{"from", from}, {"to", to}}}, NULL, error);
+    else if (config_source_load_mesh(config_path, error))
+        explanation = explain_json(from, to, error);
+    if (!explanation)
+        return false;
+    (as_json ? print_json : print_explanation)(explanation);
+    const char *verdict = member_text(explanation, "verdict");
+    bool fails = strcmp(verdict, "denied") == 0 || strcmp(verdict, "no route") == 0;
+    json_decref(explanation);
+    return !fails || error_set(error, "the connection would fail");
+}

@@ -1,0 +1,10 @@
+/* The commands that answer "why?". Each takes the words from its own name on. */
+#pragma once
+
+#include "base/error.h"
+
+bool status_command(int argc, char **argv, struct error *error);
+/* Fails if the connection would. */
+bool explain_command(int argc, char **argv, struct error *error);
+/* Fails if a check does. */
+bool doctor_command(int argc, char **argv, struct error *error);
