@@ -6,7 +6,7 @@ BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-
 	libhttp-parser-dev libseccomp-dev zlib1g-dev uthash-dev
 RUN_PACKAGES := iproute2 nftables openssl
 DEMO_PACKAGES := curl redis-server redis-tools tcpdump util-linux
-TEST_PACKAGES := libcmocka-dev haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
+TEST_PACKAGES := libcmocka-dev iptables haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
 	python3-yaml python3-jsonschema python3-dnspython bind9-dnsutils prometheus \
 	python3-prometheus-client

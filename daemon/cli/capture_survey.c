@@ -72,6 +72,14 @@ static bool is_text(struct bytes payload, const char *text)
     return payload.length > strlen(text) && memcmp(payload.data, text, strlen(text) + 1) == 0;
 }
 
+/* A rule for a virtual interface redirects to the outbound port too, but none of the pod's own. */
+static bool tests_input_interface(struct bytes name, struct bytes data)
+{
+    struct bytes key = attribute(data, NFTA_META_KEY);
+    return is_text(name, "meta") && key.length == sizeof(uint32_t) &&
+           ntohl(*(const uint32_t *)key.data) == NFT_META_IIFNAME;
+}
+
 static void on_rule(const struct surveyor *surveyor, struct bytes message)
 {
     if (message.length < sizeof(struct nfgenmsg))
@@ -86,6 +94,8 @@ static void on_rule(const struct surveyor *surveyor, struct bytes message)
     for (struct bytes item; (item = next_attribute(&expressions, NFTA_LIST_ELEM)).data;) {
         struct bytes name = attribute(item, NFTA_EXPR_NAME);
         struct bytes data = attribute(item, NFTA_EXPR_DATA);
+        if (tests_input_interface(name, data))
+            return;
         if (is_text(name, "immediate"))
             loaded = attribute(attribute(data, NFTA_IMMEDIATE_DATA), NFTA_DATA_VALUE);
         else if (is_text(name, "redir"))
@@ -192,7 +202,8 @@ static void read_legacy_entries(const struct surveyor *surveyor, const uint8_t *
         const struct ip6t_entry *v6 = (const struct ip6t_entry *)at;
         const struct xt_entry_target *target =
             (const void *)(at + (surveyor->v4 ? v4->target_offset : v6->target_offset));
-        if (strcmp(target->u.user.name, "REDIRECT") == 0)
+        const char *input_interface = surveyor->v4 ? v4->ip.iniface : v6->ipv6.iniface;
+        if (strcmp(target->u.user.name, "REDIRECT") == 0 && !*input_interface)
             note_redirect_target(
                 surveyor, (struct bytes){target->data, target->u.target_size - sizeof *target});
         at += surveyor->v4 ? v4->next_offset : v6->next_offset;

@@ -1,0 +1,124 @@
+"""`hboned explain`, held against what real connections do."""
+
+import json
+
+import pytest
+from testbed import apps
+from testbed.command import complaint, hboned
+from testbed.netns import host_port
+
+
+def explain(node, source, ip, port, *options):
+    words = ("explain", "--json", "--from", source, "--to", host_port(ip, port), *options)
+    result = hboned(node, *words)
+    answer = json.loads(result.stdout)
+    assert result.returncode == (answer["verdict"] in ("denied", "no route"))
+    return answer
+
+
+@pytest.fixture
+def offline(grid, ambient):
+    """Explains from the node's file, whose keys are gone, with no daemon."""
+
+    def ask(ip, port, source="client"):
+        path = grid.folder / "offline.json"
+        path.write_text(json.dumps(ambient.node.config()))
+        ambient.client.credential.key_path.unlink(missing_ok=True)
+        return explain(ambient.node, source, ip, port, "--config", path)
+
+    return ask
+
+
+def test_verdicts_are_those_of_real_connections(grid, ambient):
+    node, server = ambient.node, ambient.server
+    guest = node.add_pod("guest", namespace="other")
+    server.serve(9090)
+    service = grid.add_service("web", [server], ports={"80": 8080, "90": 9090})
+    rules = [[[{"namespaces": [{"Exact": name}]}]] for name in ("nowhere", "default")]
+    grid.add_policy("neighbours", "Allow", rules)
+    grid.add_policy("no-admin", "Deny", [[[{"destinationPorts": [9090]}]]])
+    daemon = node.start()
+    cases = [
+        (ambient.client, 80, "allowed", "rules[1] of the ALLOW policy default/neighbours matches"),
+        (ambient.client, 90, "denied", "rules[0] of the DENY policy default/no-admin matches"),
+        (guest, 80, "denied", f"none matches {guest.identity}"),
+        (guest, 81, "no route", "has no port 81"),
+    ]
+    for source, port, verdict, reason in cases:
+        for options in [(), ("--config", daemon.config_path)]:
+            answer = explain(node, source.name, service.ip, port, *options)
+            assert answer["verdict"] == verdict
+            assert reason in answer["reason"]
+    assert ambient.app.peers == []
+    assert daemon.find(scope="tunnel") == daemon.find(scope="access") == []
+    for source, port, verdict, _ in cases:
+        if verdict == "allowed":
+            apps.assert_echoes(source.connect(service.ip, port))
+        else:
+            apps.assert_turned_away(source, service.ip, port)
+
+    text = hboned(node, "explain", "--from", "client", "--to", f"{service['hostname']}:80").stdout
+    assert f"  {service.ip} is service {service.key}\n" in text
+    assert f"Candidate 1: HBONE to {server.ip}:15008, {server.uid}\n" in text
+    assert f"  the next hop must prove the identity {server.identity}\n" in text
+    assert text.endswith(f"Verdict: allowed: {cases[0][3]}\n")
+
+
+def test_each_dropped_endpoint_has_its_reason(grid, ambient, offline):
+    near = {"region": "r1", "zone": "", "subzone": ""}
+    ambient.client.record["locality"] = ambient.server.record["locality"] = near
+    balancer = {"mode": "Failover", "routingPreferences": ["Region"], "healthPolicy": "OnlyHealthy"}
+    service = grid.add_service("web", [ambient.server], loadBalancer=balancer)
+    dropped = {
+        "it is unhealthy": {"status": "Unhealthy"},
+        "its capacity is 0": {"capacity": 0},
+        "it has no address": {"workloadIps": []},
+        "others are nearer to the source": {"locality": near | {"region": "r2"}},
+    }
+    for number, changes in enumerate(dropped.values()):
+        own = {"uid": f"w{number}", "name": f"w{number}", "workloadIps": [f"10.9.0.{number}"]}
+        grid.workloads.append(ambient.server.record | own | changes)
+    answer = offline(service.ip, 80)
+    assert {step for step in answer["steps"] if "dropped" in step} == {
+        f"endpoint w{number} is dropped: {why}" for number, why in enumerate(dropped)
+    }
+    assert {candidate["workload"] for candidate in answer["candidates"]} == {ambient.server.uid}
+
+
+def test_a_waypoint_is_named_and_left_to_decide(grid, ambient, offline):
+    waypoint = ambient.node.add_peer("waypoint", families=(4,))
+    gateway = {"destination": f"/{waypoint.ip}", "hboneMtlsPort": 15008}
+    service = grid.add_service("web", [ambient.server], waypoint=gateway)
+    answer = offline(service.ip, 80)
+    (candidate,) = answer["candidates"]
+    assert (candidate["waypoint"], candidate["identity"]) == (True, waypoint.identity)
+    assert f"the tunnel asks for {service.ip}:80" in candidate["steps"]
+    assert answer["verdict"] == "unknown"
+    assert f"--from {waypoint.uid}" in answer["reason"]
+    assert offline(ambient.server.ip, 8080, waypoint.uid)["verdict"] == "allowed"
+    gateway["destination"] = "/10.9.9.9"
+    assert offline(service.ip, 80)["reason"] == "unknown waypoint: /10.9.9.9"
+
+
+def test_plaintext_and_dry_runs_are_told(grid, ambient, offline):
+    answer = offline("10.9.9.9", 443, ambient.client.ip)
+    assert [candidate["protocol"] for candidate in answer["candidates"]] == ["TCP"]
+    assert "plaintext" in answer["reason"]
+    grid.add_policy("trial", "Deny", [[[{"destinationPorts": [8080]}]]], dryRun=True)
+    answer = offline(ambient.server.ipv6, 8080)
+    assert answer["verdict"] == "allowed"
+    assert "the dry-run policy default/trial matches" in answer["candidates"][0]["steps"]
+
+
+def test_a_question_that_makes_no_sense_is_refused(grid, ambient):
+    twin = ambient.node.add_peer("client", namespace="other")
+    grid.start()
+    for source, target, message in [
+        ("client", "10.0.0.1:80", twin.uid),
+        ("nobody", "10.0.0.1:80", 'no workload "nobody"'),
+        ("other/client", "10.0.0.1", "is not ADDRESS:PORT"),
+        ("other/client", "web:80", "nor the full hostname"),
+    ]:
+        result = hboned(ambient.node, "explain", "--from", source, "--to", target)
+        assert message in complaint(result)
+    assert complaint(hboned(ambient.node, "explain", "--from", "server")).startswith("usage:")
