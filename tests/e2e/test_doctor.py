@@ -94,7 +94,11 @@ def test_the_rules_of_both_iptables_backends_are_read(grid, ambient, backend):
 
 def test_certificates_are_judged_by_their_dates(grid):
     (node,) = grid.add_nodes(1)
-    for name, starts_s, ends_s in [("old", -DAY_S, -90), ("new", 7200, DAY_S), ("due", -DAY_S, 900)]:
+    for name, starts_s, ends_s in [
+        ("old", -DAY_S, -90),
+        ("new", 7200, DAY_S),
+        ("due", -DAY_S, 900),
+    ]:
         pod = node.add_pod(name)
         pod.credential = grid.ca.issue(pod.identity, starts_s=starts_s, ends_s=ends_s)
     before_start = doctor(node, "--config", saved(grid, node.config()), wrapper=())

@@ -30,7 +30,11 @@ def test_both_ends_show_their_pod_certificate_tunnel_and_flow(pair):
         (row,), (certificate,) = shown["pods"], shown["certificates"]
         (tunnel,), (flow,) = shown["tunnels"], shown["flows"]
         assert shown["ready"] is True
-        assert (row["state"], row["identity"], row["addresses"]) == ("served", pod.identity, pod.ips)
+        assert (row["state"], row["identity"], row["addresses"]) == (
+            "served",
+            pod.identity,
+            pod.ips,
+        )
         assert 86400 - 600 < certificate["secondsLeft"] <= 86400
         assert (tunnel["direction"], tunnel["identity"]) == (direction, peer.identity)
         assert (tunnel["streams"], tunnel["blockedStreams"]) == (1, 0)
