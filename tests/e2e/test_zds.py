@@ -240,6 +240,7 @@ def test_a_descriptor_that_is_no_namespace_fails_only_that_pod(istio, ambient, c
 
 
 def test_a_second_proxy_takes_over_new_connections(istio, ambient, cni):
+    istio.env["HBONED_HANDOVER"] = "false"
     istio.start()
     old = ambient.node.daemon
     ports = {"ADMIN": 16000, "STATS": 16020, "READINESS": 16021}
