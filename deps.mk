@@ -10,13 +10,14 @@ TEST_PACKAGES := libcmocka-dev iptables haproxy protobuf-compiler python3-pytest
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
 	python3-yaml python3-jsonschema python3-dnspython bind9-dnsutils prometheus \
 	python3-prometheus-client
+BENCH_PACKAGES := nginx wrk
 LINT_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 PACKAGE_TEST_PACKAGES := systemd man-db bash-completion
 # Only for the slow tests of tests/system: make deps SYSTEM_TESTS=1
 SYSTEM_TEST_PACKAGES := mmdebstrap buildah systemd-container gcc-aarch64-linux-gnu \
 	libc6-dev-arm64-cross qemu-user git
 PACKAGES := $(BUILD_PACKAGES) $(RUN_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) \
-	$(PACKAGE_TEST_PACKAGES) $(if $(SYSTEM_TESTS),$(SYSTEM_TEST_PACKAGES))
+	$(BENCH_PACKAGES) $(PACKAGE_TEST_PACKAGES) $(if $(SYSTEM_TESTS),$(SYSTEM_TEST_PACKAGES))
 
 APT := DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120
 LATER_GOALS := $(filter-out deps build-deps build-packages,$(MAKECMDGOALS))

@@ -11,11 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from applications import APPLICATIONS
 from columns import COLUMNS, ECHO_PORT
-from measures import MEASURES, running, settle
+from measures import LOADS, running, settle
 from testbed.grid import Grid
 
+MEASURES = LOADS | APPLICATIONS  # in running order
 SUBJECT = "hboned"
+RIVALS = ("direct", "haproxy", "ztunnel")  # the JSON has the ratio to every column
 
 
 def parse_options():
@@ -28,7 +31,7 @@ def parse_options():
     add("--seconds", type=float, default=2, help="of each load")
     add("--workers", type=int, default=2, help="threads of each proxy")
     add("--idle-flows", type=int, default=5000)
-    add("--settings", type=json.loads, default={}, help="more settings for hboned, as JSON")
+    add("--env", type=json.loads, default={}, help="more variables for the mesh proxies, as JSON")
     add("--json", type=Path, help="where to write every sample")
     return parser.parse_args()
 
@@ -37,7 +40,7 @@ def run_column(name, options):
     """Yields one sample of each figure, from fresh namespaces and processes."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         route = COLUMNS[name](grid, options)
-        with running(route.server, options.load, "serve", route.server.ip, ECHO_PORT):
+        with running(route.server, options.load, "serve", "0.0.0.0", ECHO_PORT):
             for key, measure in MEASURES.items():
                 if key in options.measures:
                     settle(route)
@@ -81,7 +84,7 @@ def median_cell(result):
 
 
 def print_table(figures, columns):
-    rivals = [column for column in columns if column != SUBJECT and SUBJECT in columns]
+    rivals = [column for column in columns if column in RIVALS and SUBJECT in columns]
     rows = [["", "", *columns, *(f"vs {column}" for column in rivals)]]
     for figure in figures:
         results = collections.defaultdict(dict, figure["columns"])

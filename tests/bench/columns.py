@@ -1,12 +1,17 @@
 """What is compared. Each column puts its proxies between the pods of the same two nodes."""
 
 import dataclasses
+import os
 import subprocess
 
+from testbed.daemon import BINARY
 from testbed.grid import Pod
+from testbed.istio import Istio
 from testbed.waiting import wait_until
 
-ECHO_PORT, SINK_PORT = 8080, 8081
+PORTS = ECHO_PORT, SINK_PORT, HTTP_PORT, REDIS_PORT = 8080, 8081, 8082, 8083
+ZTUNNEL = os.environ.get("HBONED_ZTUNNEL")
+FRESH_ADDRESSES = 100
 HAPROXY_PORT_OFFSET = 10000
 
 
@@ -18,6 +23,7 @@ class Route:
     server: Pod
     ip: str
     pids: list[int]
+    fresh_ips: tuple[str, ...] = ()  # of the server, each needing a tunnel of its own
 
 
 def add_pods(grid, captured):
@@ -37,14 +43,49 @@ def direct(grid, options):
     return Route(client, server, server.ip, [])
 
 
-def hboned(grid, options):
-    """As shipped: the access log is on, in plain form, and goes to a file."""
+def relays(grid, options):
+    """The floor: two relays behind the same capture rules, which only copy."""
     client, server = add_pods(grid, captured=True)
-    grid.settings = {"workers": options.workers, "drainDeadline": "1s", **options.settings}
-    daemons = [node.launch(node.config()) for node in grid.nodes]
-    for daemon in daemons:
-        daemon.wait_ready()
-    return Route(client, server, server.ip, [daemon.pid for daemon in daemons])
+    pids = []
+    for pod, port in [(client, 15001), (server, 15006)]:
+        process = pod.spawn(options.load, "relay", "0.0.0.0", port, stdout=subprocess.PIPE)
+        process.stdout.readline()
+        pids.append(process.pid)
+    return Route(client, server, server.ip, pids)
+
+
+def add_fresh_addresses(server):
+    ips = tuple(f"10.{server.node.number}.1.{number + 1}" for number in range(FRESH_ADDRESSES))
+    server.ip_batch(f"address add {ip} dev eth0" for ip in ips)
+    server.node.ip_batch([f"route add 10.{server.node.number}.1.0/24 via {server.ip}"])
+    server.node.grid.workloads += [
+        server.record | {"uid": ip, "name": ip, "node": "elsewhere", "workloadIps": [ip]}
+        for ip in ips
+    ]
+    return ips
+
+
+def mesh(client_binary, server_binary, protocol="HBONE"):
+    """As Istio's chart runs them: DNS and metrics on, and a plain access log, here to a file."""
+
+    def column(grid, options):
+        client, server = add_pods(grid, captured=True)
+        server.record["protocol"] = protocol
+        fresh_ips = add_fresh_addresses(server) if protocol == "HBONE" else ()
+        istio = Istio(grid)
+        istio.env |= {
+            "RUST_LOG": "info",
+            "LOG_FORMAT": "plain",
+            "ISTIO_META_DNS_CAPTURE": "true",
+            "ZTUNNEL_WORKER_THREADS": options.workers,
+            **options.env,
+        }
+        istio.start(client.node, binary=client_binary)
+        istio.start(server.node, binary=server_binary)
+        wait_until(lambda: len(istio.istiod.csrs) >= 2 or not fresh_ips, "both CSRs")
+        return Route(client, server, server.ip, [node.daemon.pid for node in grid.nodes], fresh_ips)
+
+    return column
 
 
 def start_haproxy(pod, options, bind, server):
@@ -66,7 +107,7 @@ def start_haproxy(pod, options, bind, server):
         "timeout client 1h",
         "timeout server 1h",
     ]
-    for port in (ECHO_PORT, SINK_PORT):
+    for port in PORTS:
         words = {"port": port, "tls_port": port + HAPROXY_PORT_OFFSET, "tls": tls}
         lines += [f"listen port{port}", f"bind {bind.format(**words)}"]
         lines += [f"server next {server.format(**words)}"]
@@ -78,7 +119,7 @@ def start_haproxy(pod, options, bind, server):
     def listens():
         if process.poll() is not None:
             raise subprocess.CalledProcessError(process.returncode, process.args)
-        return pod.run("ss", "-Hltnp").stdout.count("haproxy") >= 2
+        return pod.run("ss", "-Hltnp").stdout.count("haproxy") >= len(PORTS)
 
     wait_until(listens, "HAProxy to listen")
     return process.pid
@@ -98,4 +139,18 @@ def haproxy(grid, options):
     return Route(client, server, "127.0.0.1", pids)
 
 
-COLUMNS = {"direct": direct, "hboned": hboned, "haproxy": haproxy}
+COLUMNS = {
+    "direct": direct,
+    "relays": relays,
+    "passthrough": mesh(BINARY, BINARY, "TCP"),
+    "haproxy": haproxy,
+    "hboned": mesh(BINARY, BINARY),
+}
+if ZTUNNEL:
+    COLUMNS |= {
+        "ztunnel": mesh(ZTUNNEL, ZTUNNEL),
+        "to-ztunnel": mesh(BINARY, ZTUNNEL),
+        "from-ztunnel": mesh(ZTUNNEL, BINARY),
+    }
+if other := os.environ.get("HBONED_OTHER"):  # another build, such as one on a current BoringSSL
+    COLUMNS["other"] = mesh(other, other)

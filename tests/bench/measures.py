@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import json
+import statistics
 import subprocess
 import time
 from typing import NamedTuple
 
 from columns import ECHO_PORT, SINK_PORT
+from testbed.apps import assert_echoes
 from testbed.daemon import resident_bytes
 from testbed.waiting import wait_until
 
@@ -117,9 +119,26 @@ def rate(mode, flows, name, each):
     return measure
 
 
-# In running order.
-MEASURES = {
+def new_tunnels(route, options):
+    """From connect() to the first byte of an echo, where there is no tunnel yet."""
+    if not route.fresh_ips:
+        return
+    samples_s = []
+    before = cpu_seconds(route)
+    for ip in route.fresh_ips:
+        with route.client.socket() as connection:
+            start = time.perf_counter()
+            connection.connect((ip, ECHO_PORT))
+            assert_echoes(connection, b"x")
+            samples_s.append(time.perf_counter() - start)
+    cpu_s = cpu_seconds(route) - before
+    yield Figure("new tunnel, to first byte", "µs", False), 1e6 * statistics.median(samples_s)
+    yield Figure("proxy CPU per tunnel", "µs", False), 1e6 * cpu_s / len(samples_s)
+
+
+LOADS = {
     "memory": memory,
+    "tunnels": new_tunnels,
     "bulk1": bulk(1),
     "bulk8": bulk(8),
     "latency": latency,

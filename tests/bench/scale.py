@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import resource
+import statistics
 import sys
 import tempfile
 import threading
@@ -22,6 +23,7 @@ from testbed.istio import Istio, service_resource, wait_ready
 from testbed.istiod import ADDRESS, Resource
 from testbed.netns import Namespace
 from testbed.protobuf import encode
+from testbed.waiting import wait_until
 
 PUSH_TIMEOUT_S = 300
 PODS_PER_APP, APPS_PER_NAMESPACE, PODS_PER_NODE = 10, 20, 50
@@ -77,12 +79,12 @@ def memory_mib(pid, field):
 
 
 @contextlib.contextmanager
-def cluster(options):
+def cluster(options, **env):
     """Two ready nodes under the stand-in istiod, with a warm route from one to the other."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         client, server = add_pods(grid, captured=True)
         istio = Istio(grid)
-        istio.env.update(RUST_LOG="warn,access=off", ZTUNNEL_WORKER_THREADS=2)
+        istio.env.update(RUST_LOG="warn,access=off", ZTUNNEL_WORKER_THREADS=2, **env)
         for node in grid.nodes:  # one at a time, so that the first stream is the client's
             istio.start(node, binary=options.binary)
         route = Route(client, server, server.ip, [daemon.pid for daemon in grid.daemons])
@@ -167,20 +169,63 @@ def connection_cost(options):
         measure("CPU for a connection, with 1,000 policies on the server too")
 
 
+def add_many_pods(istio, route):
+    """Gives the client's node 250 more pods, which istio-cni has yet to enrol."""
+    pods = [route.client.node.own(Namespace()) for _ in range(250)]
+    for number, pod in enumerate(pods):
+        pod.ip_batch(["link set lo up"])
+        pod.uid = pod.name = pod.service_account = f"pod-{number}"
+        pod.namespace = "default"
+        record = {"uid": pod.uid, "name": pod.name, "serviceAccount": pod.service_account}
+        addresses = {"workloadIps": [f"100.0.0.{number}"]}
+        istio.grid.workloads.append({**route.client.record, **record, **addresses})
+    istio.push()
+    return pods
+
+
+def echo_cost(options):
+    """The proxies' CPU for an echo, with much else on the node that does nothing."""
+    with cluster(options, ISTIO_META_DNS_CAPTURE="true") as (istio, route):
+
+        def measure(label):
+            settle(route)
+            load = SimpleNamespace(load=options.load, seconds=1)
+            reports = [run_load(route, load, "echo", ECHO_PORT, 64) for _ in range(5)]
+            show(label, statistics.median(1e6 * r["cpu_s"] / r["count"] for r in reports), "µs")
+
+        measure("CPU for an echo, 64 flows")
+        with running(route.client, options.load, "hold", route.ip, ECHO_PORT, 9000):
+            measure("CPU for an echo, beside 9,000 idle flows")
+        connection = istio.cni(route.client.node).connection(1)
+        for pod in add_many_pods(istio, route):
+            assert connection.add(pod) == ""
+        wait_until(lambda: len(istio.istiod.csrs) >= 252, "the pods' certificates", 60)
+        measure("CPU for an echo, beside 250 pods")
+        route.pids = route.pids[:1]
+        time.sleep(3)  # for the heap's trim after the load
+        before = cpu_seconds(route)
+        time.sleep(10)
+        show("CPU of an idle proxy with 250 pods", 10 * (cpu_seconds(route) - before), "%", 0.1)
+
+
+def worker_spread(options):
+    """One pod's connections, from more clients than one worker can serve."""
+    with cluster(options) as (_, route):
+        load = SimpleNamespace(load=options.load, seconds=3)
+        run_load(route, load, "connect", ECHO_PORT, 128)
+        for pid, role in zip(route.pids, ["client", "server"]):
+            threads = Path(f"/proc/{pid}/task").iterdir()
+            workers = [path for path in threads if "worker" in (path / "comm").read_text()]
+            times = [int((path / "schedstat").read_text().split()[0]) for path in workers]
+            show(f"share of the busier of 2 workers, {role}", 100 * max(times) / sum(times), "%")
+
+
 def enrolment(options):
     """A snapshot of 250 new pods. istio-cni waits 5 s for each ack."""
     with cluster(options) as (istio, route):
         node = route.client.node
         cni, waits = istio.cni(node), []
-        pods = [node.own(Namespace()) for _ in range(250)]
-        for number, pod in enumerate(pods):
-            pod.ip_batch(["link set lo up"])
-            pod.uid = pod.name = pod.service_account = f"pod-{number}"
-            pod.namespace = "default"
-            record = {"uid": pod.uid, "name": pod.name, "serviceAccount": pod.service_account}
-            addresses = {"workloadIps": [f"100.0.0.{number}"]}
-            istio.grid.workloads.append({**route.client.record, **record, **addresses})
-        istio.push()
+        pods = add_many_pods(istio, route)
         node.daemon.stop()
         cni.automatic = False
         istio.launch(node, binary=options.binary, ISTIO_META_DNS_CAPTURE="true")
@@ -196,7 +241,10 @@ def enrolment(options):
         show("250 pods: the proxy's memory", memory_mib(node.daemon.pid, "VmRSS"), "MiB")
 
 
-MEASURES = {f.__name__: f for f in [push_cost, push_delay, connection_cost, enrolment]}
+MEASURES = {
+    measure.__name__: measure
+    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, enrolment]
+}
 
 
 def main():

@@ -18,10 +18,14 @@ struct load {
 /* Returns `result`, or exits with errno's text if it is negative. */
 long must(long result, const char *doing);
 int open_socket(void);
+int open_listener(struct sockaddr_in address, int port_offset);
 void watch(int poller, int fd, uint32_t events, uint32_t tag);
 
 /* Echoes on the address's port, and discards on the next one. Prints a line once it listens. */
 void run_server(const struct load *load);
+/* Copies between each redirected connection and its original destination. Likewise prints a line.
+ */
+void run_relay(const struct load *load);
 
 /* Each prints a line when its flows are open, and at the end a line of JSON. */
 void run_bulk(const struct load *load);

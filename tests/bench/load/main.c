@@ -36,7 +36,7 @@ int main(int argc, char **argv)
         void (*run)(const struct load *);
     } modes[] = {
         {"serve", run_server},    {"bulk", run_bulk}, {"echo", run_echo},
-        {"connect", run_connect}, {"hold", run_hold},
+        {"connect", run_connect}, {"hold", run_hold}, {"relay", run_relay},
     };
     struct load load = {.address.sin_family = AF_INET, .flows = 1};
 
@@ -55,5 +55,5 @@ int main(int argc, char **argv)
             }
         }
     }
-    errx(2, "usage: serve|bulk|echo|connect|hold IPV4 PORT [FLOWS [SECONDS]]");
+    errx(2, "usage: serve|relay|bulk|echo|connect|hold IPV4 PORT [FLOWS [SECONDS]]");
 }

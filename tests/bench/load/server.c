@@ -12,7 +12,7 @@ enum {
     TAG_FD_MASK = TAG_ECHOES - 1,
 };
 
-static int open_listener(struct sockaddr_in address, int port_offset)
+int open_listener(struct sockaddr_in address, int port_offset)
 {
     int fd = open_socket();
     address.sin_port = htons(ntohs(address.sin_port) + port_offset);
