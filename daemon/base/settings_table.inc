@@ -59,7 +59,7 @@ SETTING(NUMBER, pool_max_streams, 100, "poolMaxStreams", "POOL_MAX_STREAMS_PER_C
         "Flows on one outbound tunnel before another is opened", .least = 1, .most = 65535)
 SETTING(DURATION, pool_idle_timeout_ms, 300000, "poolIdleTimeout", "POOL_UNUSED_RELEASE_TIMEOUT",
         "How long a tunnel with no flow is kept")
-SETTING(NUMBER, max_inbound_streams, 200, "maxInboundStreams", "HBONED_MAX_INBOUND_STREAMS",
+SETTING(NUMBER, max_inbound_streams, 1024, "maxInboundStreams", "HBONED_MAX_INBOUND_STREAMS",
         "Flows that a peer may open on one tunnel", .least = 1, .most = 65535)
 SETTING(NUMBER, stream_window_bytes, 4 * MIB, "streamWindow", "HTTP2_STREAM_WINDOW_SIZE",
         "The most bytes that a flow's window grows to", .least = 1, .most = INT32_MAX)

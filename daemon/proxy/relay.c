@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum {
-    COPY_BYTES = 128 * 1024,
+    COPY_BYTES = 125 * 1024, /* two of the kernel's largest packets, and no sliver of a third */
     PATROL_PERIOD_MS = 100,
     PATROL_LONGEST_GAP = 32,
     /* A side that blocks the last bytes of a failed flow gets 10 s. */

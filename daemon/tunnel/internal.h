@@ -21,8 +21,9 @@
 #include <nghttp2/nghttp2.h>
 
 enum {
-    /* The most that a tunnel reads, and writes, in one turn of the loop. */
-    TUNNEL_TURN_BYTES = 256 * 1024,
+    /* The most that a tunnel writes in one turn of the loop, and about what it reads. Sealed, it
+     * fills four of the kernel's largest packets; 256 KiB would pay for a fifth. */
+    TUNNEL_TURN_BYTES = 250 * 1024,
     STREAM_FIRST_WINDOW = 128 * 1024,
     STREAM_MOST_WINDOW = 1024 * 1024 * 1024,
     LEAST_FRAME_BYTES = 16384,
@@ -83,6 +84,13 @@ struct stream {
     bool was_closed; /* by nghttp2, with reset_code, and the owner has yet to hear */
 };
 TAILQ_HEAD(stream_list, stream);
+
+/* The bytes of consecutive DATA frames of one stream, joined so that they take one write. */
+struct payload {
+    struct stream *stream; /* NULL if there are none */
+    uint8_t *bytes;
+    size_t length;
+};
 
 struct tunnel {
     enum tunnel_state state;
@@ -185,7 +193,8 @@ void wire_close(struct tunnel *tunnel);
 
 /* session.c */
 bool session_start(struct tunnel *tunnel);
-void session_receive(struct tunnel *tunnel, const uint8_t *bytes, size_t length);
+/* May rearrange `bytes`. */
+void session_receive(struct tunnel *tunnel, uint8_t *bytes, size_t length);
 /* Gives nghttp2 one whole frame, and acts on what it made of it. */
 void session_feed(struct tunnel *tunnel, struct frame_header header, const uint8_t *body,
                   size_t length);
@@ -219,8 +228,10 @@ void stream_on_reset(struct stream *stream, enum reason reason, const char *caus
 void stream_on_end(struct stream *stream);
 /* The three parts of a DATA frame, whose header is in the tunnel's framer. */
 void streams_on_data_begin(struct tunnel *tunnel);
-void streams_on_data(struct tunnel *tunnel, const uint8_t *bytes, size_t length);
+void streams_on_data(struct tunnel *tunnel, struct payload *payload, uint8_t *bytes, size_t length);
 void streams_on_data_end(struct tunnel *tunnel);
+/* Gives the payload to its stream's owner, and empties it. */
+void streams_deliver(struct payload *payload);
 void streams_on_window_update(struct tunnel *tunnel, int32_t stream_id, uint32_t increment);
 void streams_on_initial_window(struct tunnel *tunnel, uint32_t window);
 /* Pulls DATA frames from ready streams into `out`, and returns their length. */

@@ -388,20 +388,33 @@ static void on_whole_frame(struct tunnel *tunnel, CBS *body)
     }
 }
 
-void session_receive(struct tunnel *tunnel, const uint8_t *bytes, size_t length)
+/* Whether the event only continues the payload, and so need not wait for its delivery. */
+static bool continues(const struct payload *payload, const struct framer *framer,
+                      enum framer_event event)
+{
+    if (event == FRAMER_BEGIN)
+        return framer->frame.type == NGHTTP2_DATA && framer->frame.stream_id == payload->stream->id;
+    return event == FRAMER_DATA || (event == FRAMER_DATA_END && framer->frame.flags == 0);
+}
+
+void session_receive(struct tunnel *tunnel, uint8_t *bytes, size_t length)
 {
     CBS input;
     CBS piece;
+    struct payload payload = {0};
     CBS_init(&input, bytes, length);
     while (tunnel->state == TUNNEL_OPEN && !tunnel->fault) {
-        switch (framer_next(&tunnel->framer, &input, &piece)) {
+        enum framer_event event = framer_next(&tunnel->framer, &input, &piece);
+        if (payload.stream && !continues(&payload, &tunnel->framer, event))
+            streams_deliver(&payload);
+        switch (tunnel->state == TUNNEL_OPEN ? event : FRAMER_NEED_MORE) {
         case FRAMER_NEED_MORE:
             return;
         case FRAMER_BEGIN:
             on_frame_begin(tunnel);
             break;
         case FRAMER_DATA:
-            streams_on_data(tunnel, CBS_data(&piece), CBS_len(&piece));
+            streams_on_data(tunnel, &payload, bytes + (CBS_data(&piece) - bytes), CBS_len(&piece));
             break;
         case FRAMER_DATA_END:
             streams_on_data_end(tunnel);

@@ -120,14 +120,29 @@ void streams_on_data_begin(struct tunnel *tunnel)
         reject(stream, NGHTTP2_FLOW_CONTROL_ERROR, "the peer sent more than its window");
 }
 
-void streams_on_data(struct tunnel *tunnel, const uint8_t *bytes, size_t length)
+void streams_on_data(struct tunnel *tunnel, struct payload *payload, uint8_t *bytes, size_t length)
 {
     struct stream *stream = stream_find(tunnel, tunnel->framer.frame.stream_id);
     if (!stream || !stream->handler)
         return;
     stream->credit -= (int32_t)length;
     stream->unconsumed += length;
-    stream->handler->on_data(stream->owner, bytes, length);
+    /* A frame header lies between the two parts. Moving the shorter costs less than a write. */
+    if (!payload->stream)
+        *payload = (struct payload){stream, bytes, 0};
+    else if (length <= payload->length)
+        memmove(payload->bytes + payload->length, bytes, length);
+    else
+        payload->bytes = memmove(bytes - payload->length, payload->bytes, payload->length);
+    payload->length += length;
+}
+
+void streams_deliver(struct payload *payload)
+{
+    struct stream *stream = payload->stream;
+    payload->stream = NULL;
+    if (stream && stream->tunnel && stream->handler)
+        stream->handler->on_data(stream->owner, payload->bytes, payload->length);
 }
 
 void streams_on_data_end(struct tunnel *tunnel)
