@@ -8,8 +8,12 @@ enum {
     FIRST_CAPACITY = 4
 };
 
+#ifndef __has_feature /* by which clang tells of a sanitizer */
+#define __has_feature(feature) 0
+#endif
+
 /* LeakSanitizer follows aligned pointers only, and would take items in packed slots for leaks. */
-#ifdef __SANITIZE_ADDRESS__
+#if defined __SANITIZE_ADDRESS__ || __has_feature(address_sanitizer)
 #define SLOT_LAYOUT
 #else
 #define SLOT_LAYOUT __attribute__((packed, aligned(4)))
