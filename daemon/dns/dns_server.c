@@ -5,6 +5,7 @@
 #include "dns/dns_stream.h"
 #include "io/acceptor.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,6 +18,8 @@ enum {
 
     POD_MOST_CONNECTIONS = 64,
     CONNECTION_IDLE_MS = 5000, /* to send a whole query, or to take a reply */
+    RETIRED_IDLE_MS = 1000,
+    RETIRED_POLL_MS = 10,
     DATAGRAMS_PER_TURN = 16,
     FAMILIES = 2,
 };
@@ -25,7 +28,7 @@ struct datagram {
     LIST_ENTRY(datagram) link;
     struct dns_server *server;
     struct dns_query *query;
-    int listener;
+    const ev_io *receiver;
     union socket_address client;
     socklen_t client_length;
 };
@@ -49,9 +52,12 @@ struct dns_server {
     TAILQ_HEAD(, connection) connections; /* the one that asked last comes last */
     size_t datagram_count;
     size_t connection_count;
+    bool is_retired; /* the receivers' descriptors are then its own */
+    ev_timer retirement;
 };
 
 static _Thread_local size_t worker_datagram_count;
+static _Thread_local size_t worker_retiring_count;
 
 static void datagram_free(struct datagram *datagram)
 {
@@ -67,7 +73,7 @@ static void on_datagram_answered(void *context, const uint8_t *reply, size_t len
     struct datagram *datagram = context;
     datagram->query = NULL;
     if (reply)
-        sendto(datagram->listener, reply, length, 0, &datagram->client.any,
+        sendto(datagram->receiver->fd, reply, length, 0, &datagram->client.any,
                datagram->client_length);
     datagram_free(datagram);
 }
@@ -95,9 +101,8 @@ static void on_datagrams(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int
 {
     for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
         uint8_t bytes[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
-        struct datagram arrival = {.server = watcher->data,
-                                   .listener = watcher->fd,
-                                   .client_length = sizeof arrival.client};
+        struct datagram arrival = {
+            .server = watcher->data, .receiver = watcher, .client_length = sizeof arrival.client};
         ssize_t length = recvfrom(watcher->fd, bytes, sizeof bytes, 0, &arrival.client.any,
                                   &arrival.client_length);
         if (length < 0)
@@ -122,7 +127,11 @@ static void connection_free(struct connection *connection)
 
 static void connection_write(struct connection *connection)
 {
-    if (socket_send_queue(connection->socket.fd, &connection->output) < 0)
+    int fd = connection->socket.fd;
+    /* Right after a reply, a close is least likely to cross the client's next query. */
+    if (socket_send_queue(fd, &connection->output) < 0 ||
+        (connection->server->is_retired && connection->output.length == 0 &&
+         socket_poll(fd, POLLIN) == 0))
         connection_free(connection);
     else
         worker_watch(&connection->socket, connection->output.length > 0 ? EV_WRITE : EV_READ);
@@ -205,25 +214,29 @@ struct dns_server *dns_server_start(struct pod *pod)
     for (size_t i = 0; i < FAMILIES; i++) {
         int udp = pod->listeners[i == 0 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6];
         int tcp = pod->listeners[i == 0 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6];
-        if (udp >= 0) {
-            ev_io_init(&server->receivers[i], on_datagrams, udp, 0);
-            server->receivers[i].data = server;
+        ev_io_init(&server->receivers[i], on_datagrams, udp, 0);
+        server->receivers[i].data = server;
+        if (udp >= 0)
             worker_watch(&server->receivers[i], EV_READ);
-        }
         if (tcp >= 0)
             acceptor_start(&server->acceptors[i], tcp, on_connection, server);
     }
     return server;
 }
 
-void dns_server_stop(struct dns_server *server)
+static void stop_listening(struct dns_server *server)
 {
-    if (!server)
-        return;
     for (size_t i = 0; i < FAMILIES; i++) {
         ev_io_stop(worker_loop(), &server->receivers[i]);
         acceptor_stop(&server->acceptors[i]);
     }
+}
+
+void dns_server_stop(struct dns_server *server)
+{
+    if (!server)
+        return;
+    stop_listening(server);
     for (struct datagram *next, *each = LIST_FIRST(&server->datagrams); each; each = next) {
         next = LIST_NEXT(each, link);
         datagram_free(each);
@@ -234,4 +247,41 @@ void dns_server_stop(struct dns_server *server)
     }
     pod_unref(server->pod);
     free(server);
+}
+
+static void on_retirement(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct dns_server *server = CONTAINER_OF(timer, struct dns_server, retirement);
+    if (server->datagram_count > 0 || server->connection_count > 0) {
+        worker_start_timer(timer, RETIRED_POLL_MS);
+        return;
+    }
+    for (size_t i = 0; i < FAMILIES; i++)
+        if (server->receivers[i].fd >= 0)
+            close(server->receivers[i].fd);
+    worker_retiring_count--;
+    dns_server_stop(server);
+}
+
+void dns_server_retire(struct dns_server *server)
+{
+    if (!server)
+        return;
+    stop_listening(server);
+    server->is_retired = true;
+    /* A reply must come from the socket that took its query. */
+    for (size_t i = 0; i < FAMILIES; i++)
+        server->receivers[i].fd = fcntl(server->receivers[i].fd, F_DUPFD_CLOEXEC, 0);
+    struct connection *connection = NULL;
+    TAILQ_FOREACH (connection, &server->connections, link)
+        if (!connection->query)
+            worker_start_timer(&connection->idle, RETIRED_IDLE_MS);
+    worker_retiring_count++;
+    ev_init(&server->retirement, on_retirement);
+    worker_start_timer(&server->retirement, 0);
+}
+
+bool dns_server_any_retiring(void)
+{
+    return worker_retiring_count > 0;
 }

@@ -9,3 +9,8 @@ struct dns_server;
 struct dns_server *dns_server_start(struct pod *pod);
 /* Stops using the listeners at once, and drops the queries under way. Takes NULL. */
 void dns_server_stop(struct dns_server *server);
+/* Leaves the listeners, which may then be closed, to another process. The server answers what it
+ * has taken from them, and then frees itself. Takes NULL. */
+void dns_server_retire(struct dns_server *server);
+/* Whether this worker has a retired server that is still answering. */
+bool dns_server_any_retiring(void);

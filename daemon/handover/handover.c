@@ -2,7 +2,6 @@
 #include "base/settings.h"
 #include "handover/internal.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -46,8 +45,9 @@ bool handover_start(bool from_file, void (*drain)(int64_t deadline_ms), struct e
     if (successor_start(error))
         return true;
     if (replacement_is_pending())
-        return error_prefix(error, "there is no daemon to replace");
-    if (errno != ENOENT && errno != ECONNREFUSED)
+        return error_prefix(error, link_found_nobody() ? "there is no daemon to replace"
+                                                       : "cannot replace the running daemon");
+    if (!link_found_nobody())
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "cannot follow the running daemon; its flows will drain",
                    LOG_TEXT("error", error->text));
     predecessor_listen();

@@ -14,7 +14,7 @@ bool replacement_is_pending(void);
 void replacement_report(bool succeeded);
 
 /* successor.c: this daemon towards the one before it. */
-/* False if there is none to follow; errno is then ENOENT or ECONNREFUSED if nobody listens. */
+/* False if there is none to follow; link_found_nobody then tells why. */
 bool successor_start(struct error *error);
 /* Whether a predecessor is still sending flows. */
 bool successor_is_receiving(void);
@@ -24,5 +24,4 @@ void successor_withdraw(void);
 /* predecessor.c: this daemon towards those after it. */
 /* Takes the socket's path over, unless this daemon has it. A failure is logged and counted. */
 void predecessor_listen(void);
-bool predecessor_has_path(void);
 void predecessor_stop(void);

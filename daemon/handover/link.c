@@ -87,6 +87,11 @@ int link_connect(const char *path, struct error *error)
     return check_user(fd, &peer, error);
 }
 
+bool link_found_nobody(void)
+{
+    return errno == ENOENT || errno == ECONNREFUSED;
+}
+
 /* Waits if the last call would have blocked. False if it failed otherwise, or the wait ran out. */
 static bool may_retry(int link, short events, struct error *error)
 {

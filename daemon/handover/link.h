@@ -39,8 +39,9 @@ struct agreement {
 /* These give -1 and a cause on failure. link_listen replaces whatever is at `path`. */
 int link_listen(const char *path, struct error *error);
 int link_accept(int listener, pid_t *peer, struct error *error);
-/* errno is ENOENT or ECONNREFUSED if nobody listens. */
 int link_connect(const char *path, struct error *error);
+/* Whether the link_connect that has just failed found nobody listening. */
+bool link_found_nobody(void);
 
 /* `descriptors` may be NULL. After a failure of either, the link is of no more use. */
 bool link_send(int link, const HandoverMessage *message, const struct descriptors *descriptors,

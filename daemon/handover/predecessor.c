@@ -9,7 +9,6 @@
 #include "proxy/proxy.h"
 #include "telemetry/counters.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -22,6 +21,7 @@ enum {
     MOVE_PATIENCE_MS = 1000,
     MOVE_POLL_MS = 5,
     ACCEPT_PAUSE_MS = 100,
+    PATH_POLL_MS = 1000,
 };
 
 struct successor {
@@ -30,6 +30,7 @@ struct successor {
     ev_io link;
     pid_t pid;
     struct agreement agreement; /* its format is 0 before the greeting */
+    bool greeted;
     bool ready;
     bool released; /* it has been told that we accept no more */
     struct error failure;
@@ -38,6 +39,7 @@ struct successor {
 static ev_io listener;
 static ev_timer listener_pause;
 static ino_t listener_inode;
+static ev_timer path_poll;
 static LIST_HEAD(, successor) successors;
 static unsigned successor_count;
 
@@ -52,6 +54,36 @@ static struct {
     size_t flows;
     size_t tunnels;
 } move;
+
+static void begin_move(struct successor *successor);
+
+static ino_t inode_at_path(void)
+{
+    struct stat status;
+    return stat(handover_path, &status) == 0 ? status.st_ino : 0;
+}
+
+static bool has_path(void)
+{
+    return listener_inode != 0 && listener_inode == inode_at_path();
+}
+
+/* A successor that cannot follow us takes the path. If it then goes, the next one must find us. */
+static void on_path_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    if (stopping || has_path())
+        return;
+    struct error ignored;
+    int fd = link_connect(handover_path, &ignored);
+    if (fd < 0 && link_found_nobody()) {
+        predecessor_listen();
+        zds_redial();
+        return;
+    }
+    if (fd >= 0)
+        close(fd);
+    worker_start_timer(timer, PATH_POLL_MS);
+}
 
 static void drop(struct successor *successor)
 {
@@ -78,26 +110,55 @@ static void drain(void)
         release(successor);
 }
 
+static void move_or_drain(void)
+{
+    struct successor *successor = LIST_FIRST(&successors);
+    while (successor && !successor->ready)
+        successor = LIST_NEXT(successor, listed);
+    if (successor)
+        begin_move(successor);
+    else
+        drain();
+}
+
+/* The successor is the node's daemon from now on, whether or not we were told to stop. */
+static void abdicate(const struct successor *successor)
+{
+    if (stopping)
+        return;
+    char state[32];
+    snprintf(state, sizeof state, "MAINPID=%d", successor->pid);
+    service_notify(state);
+    service_stop_notifying();
+    stopping = true;
+    stop_by_ms = worker_now_ms() + settings.drain_deadline_ms;
+}
+
 static void lose(struct successor *successor)
 {
     bool was_moving = move.to == successor;
-    bool had_path = successor->released;
-    LOG_FIELDS(was_moving ? LOG_ERROR : LOG_WARN, LOG_HANDOVER,
+    bool followed = successor->agreement.format != 0;
+    enum log_level level = successor->greeted ? LOG_WARN : LOG_DEBUG;
+    LOG_FIELDS(was_moving ? LOG_ERROR : level, LOG_HANDOVER,
                was_moving ? "hand-over broke off" : "successor gone",
+               LOG_NUMBER("flows_moved", was_moving ? move.flows : 0),
                LOG_TEXT("error", successor->failure.text));
+    if (was_moving && !has_path())
+        abdicate(successor); /* we were frozen for so long that it gave up on us */
     drop(successor);
     if (was_moving) {
         move.to = NULL;
         ev_timer_stop(worker_loop(), &move.step);
     }
-    if (had_path && (was_moving || !stopping))
-        predecessor_listen(); /* if it was only slow, it comes back for the rest */
+    /* If it was only slow, it comes back for the rest. */
     if (was_moving && stopping)
-        drain();
+        move_or_drain();
     else if (was_moving)
         proxy_set_accepting(true);
-    if (!stopping && !move.to)
+    if (followed && !stopping && !move.to)
         zds_redial(); /* istio-cni sends new pods to its latest connection only */
+    ev_set_cb(&path_poll, on_path_poll);
+    worker_start_timer(&path_poll, PATH_POLL_MS);
 }
 
 /* On a worker, while the control thread waits. */
@@ -153,16 +214,12 @@ static void finish_move(void)
     LOG_FIELDS(LOG_INFO, LOG_HANDOVER, "handed over", LOG_NUMBER("flows", move.flows),
                LOG_NUMBER("tunnels", move.tunnels),
                LOG_NUMBER("took_ms", worker_now_ms() - move.began_ms));
-    if (!stopping) {
-        char state[32];
-        snprintf(state, sizeof state, "MAINPID=%d", successor->pid);
-        service_notify(state);
-        service_stop_notifying();
-        stop_by_ms = worker_now_ms() + settings.drain_deadline_ms;
-    }
-    stopping = true;
+    abdicate(successor);
     move.to = NULL;
-    /* Any other successor finds the new daemon on the socket. */
+    /* It hangs up once it has the path, where any other successor will then find it. */
+    struct received received;
+    link_receive(successor->link.fd, &received, &successor->failure);
+    link_release(&received);
     while (!LIST_EMPTY(&successors))
         drop(LIST_FIRST(&successors));
     drain();
@@ -172,7 +229,7 @@ static void finish_move(void)
 static void on_step(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     int64_t elapsed_ms = worker_now_ms() - move.began_ms;
-    move.to->courier.impatient = elapsed_ms >= MOVE_PATIENCE_MS;
+    move.to->courier.impatient = elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
     move.progress = successor_is_receiving() ? PARCELS_WAITING : PARCELS_DONE;
     workers_call(send_one_parcel, NULL);
     bool late = elapsed_ms >= MAX(settings.drain_deadline_ms, MOVE_LEAST_MS);
@@ -192,6 +249,7 @@ static void begin_move(struct successor *successor)
     move.to = successor;
     move.began_ms = worker_now_ms();
     move.flows = move.tunnels = 0;
+    move.progress = PARCELS_MOVING;
     ev_init(&move.step, on_step);
     worker_start_timer(&move.step, 0);
 }
@@ -243,6 +301,7 @@ static bool handle(struct successor *successor, struct received *received)
     const HandoverMessage *message = received->message;
     if (successor->agreement.format == 0) {
         struct agreement agreement = {0};
+        successor->greeted = true;
         if (!link_send_hello(successor->link.fd, &successor->failure) ||
             !link_agree(message, &agreement, &successor->failure))
             return false;
@@ -307,20 +366,9 @@ static void on_connection(struct ev_loop *loop, ev_io *watcher, UNUSED int event
     successor_count++;
 }
 
-static ino_t inode_at_path(void)
-{
-    struct stat status;
-    return stat(handover_path, &status) == 0 ? status.st_ino : 0;
-}
-
-bool predecessor_has_path(void)
-{
-    return listener_inode != 0 && listener_inode == inode_at_path();
-}
-
 void predecessor_listen(void)
 {
-    if (predecessor_has_path())
+    if (has_path())
         return;
     if (listener_inode != 0) {
         ev_timer_stop(worker_loop(), &listener_pause);
@@ -347,13 +395,6 @@ void predecessor_stop(void)
         return;
     stopping = true;
     stop_by_ms = worker_now_ms() + settings.drain_deadline_ms;
-    if (move.to)
-        return;
-    struct successor *successor = LIST_FIRST(&successors);
-    while (successor && !successor->ready)
-        successor = LIST_NEXT(successor, listed);
-    if (successor)
-        begin_move(successor);
-    else
-        drain();
+    if (!move.to)
+        move_or_drain();
 }

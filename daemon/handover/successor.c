@@ -9,12 +9,16 @@
 #include "proxy/proxy.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
     READY_POLL_MS = 10,
     /* A certificate that does not come must not stall a rollout. */
     CERTIFICATE_PATIENCE_MS = 10000,
+    MOST_BROKEN_MOVES = 3,
+    RESERVED_DESCRIPTORS = 65536,
 };
 
 static ev_io link_watcher; /* active while there is a predecessor */
@@ -22,6 +26,7 @@ static struct agreement agreement;
 static bool released; /* the predecessor accepts no more */
 static bool withdrawn;
 static bool finished;
+static unsigned broken_moves;
 static ev_timer ready_poll;
 static int64_t synced_ms;
 static ev_timer aftermath;
@@ -98,15 +103,6 @@ static bool on_parcel(struct received *received, struct error *error)
     return link_send(link_watcher.fd, &refusal, NULL, error);
 }
 
-static void take_charge(void)
-{
-    pod_set_lender(NULL);
-    if (withdrawn)
-        return;
-    proxy_set_accepting(true);
-    predecessor_listen();
-}
-
 static bool handle(struct received *received, struct error *error)
 {
     HandoverMessage__Kind kind = received->message->kind;
@@ -116,9 +112,11 @@ static bool handle(struct received *received, struct error *error)
         settle_arrival(commit_arrival);
     } else if (kind == HANDOVER_MESSAGE__KIND__STOPPING) {
         released = true;
-        take_charge();
+        pod_set_lender(NULL);
+        proxy_set_accepting(true);
     } else if (kind == HANDOVER_MESSAGE__KIND__FINISHED) {
         finished = true;
+        predecessor_listen();
         return false;
     }
     return true;
@@ -129,9 +127,14 @@ static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UN
 {
     /* Another daemon may have taken over, or the predecessor may have lost patience with us. */
     struct error error;
-    if (withdrawn || (!finished && !predecessor_has_path() && successor_start(&error)))
+    broken_moves += released && !finished;
+    bool hopeless = broken_moves >= MOST_BROKEN_MOVES;
+    if (hopeless && replacement_is_pending())
+        handover_stop(); /* nobody has told the predecessor to stop, so it stays in charge */
+    if (withdrawn || (!finished && !hopeless && successor_start(&error)))
         return;
-    take_charge();
+    proxy_set_accepting(true);
+    predecessor_listen();
     zds_redial(); /* istio-cni's latest connection may have been the predecessor's */
     replacement_report(true);
 }
@@ -242,6 +245,18 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
         hang_up(error.text);
 }
 
+/* Each doubling of a threaded process's descriptor table stalls it for milliseconds, which would
+ * fall within some parcel's pause. */
+static void grow_descriptor_table(int any_fd)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int highest =
+        fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, RESERVED_DESCRIPTORS) - 1);
+    if (highest >= 0)
+        close(highest);
+}
+
 bool successor_start(struct error *error)
 {
     int fd = link_connect(handover_path, error);
@@ -260,6 +275,7 @@ bool successor_start(struct error *error)
         errno = EPROTO;
         return false;
     }
+    grow_descriptor_table(fd);
     released = false;
     synced_ms = 0;
     pod_set_lender(borrow);

@@ -94,7 +94,7 @@ static void on_inner_closed(void *owner, UNUSED struct tunnel *inner, enum reaso
 {
     struct attempt *attempt = owner;
     attempt->inner = NULL;
-    fail(attempt, reason, cause);
+    (reason == REASON_REFUSED_STREAM ? retry_or_fail : fail)(attempt, reason, cause);
 }
 
 static void open_inner_tunnel(struct attempt *attempt)

@@ -157,3 +157,12 @@ void listeners_stop(struct site *site, bool take_queued)
     free(listeners);
     site->listeners = NULL;
 }
+
+void listeners_yield(struct site *site)
+{
+    if (!site->listeners)
+        return;
+    dns_server_retire(site->listeners->dns);
+    site->listeners->dns = NULL;
+    listeners_stop(site, false);
+}

@@ -7,3 +7,5 @@
 void listeners_start(struct site *site);
 /* With `take_queued`, first accepts the connections that closing would reset. */
 void listeners_stop(struct site *site, bool take_queued);
+/* Stops for a successor that has the same sockets. DNS queries under way are still answered. */
+void listeners_yield(struct site *site);

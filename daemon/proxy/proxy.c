@@ -1,6 +1,7 @@
 #include "proxy/proxy.h"
 
 #include "base/log.h"
+#include "dns/dns_server.h"
 #include "pod/pod_store.h"
 #include "proxy/inbound.h"
 #include "proxy/listeners.h"
@@ -23,6 +24,8 @@ static struct {
     bool done;
     void (*on_drained)(void);
 } drain;
+
+static bool accepts_borrowed;
 
 static void cut_revoked_tunnels(void)
 {
@@ -64,14 +67,14 @@ static void on_pod_added(struct pod *pod)
 {
     if (drain.on_drained)
         pod_close_listeners(pod);
-    else if (!pod->is_borrowed)
+    else if (!pod->is_borrowed || accepts_borrowed)
         worker_call(pod->home, start_pod, pod);
 }
 
 static void pause_listeners(UNUSED void *argument)
 {
     for (struct site *site = NULL; (site = site_next(site));)
-        listeners_stop(site, false);
+        listeners_yield(site);
 }
 
 static void resume_listeners(UNUSED void *argument)
@@ -84,6 +87,7 @@ static void resume_listeners(UNUSED void *argument)
 
 void proxy_set_accepting(bool accepting)
 {
+    accepts_borrowed = accepting;
     if (!drain.on_drained)
         workers_call(accepting ? resume_listeners : pause_listeners, NULL);
 }
@@ -127,6 +131,7 @@ static void wind_down(UNUSED void *argument)
             site_cut(site, "the proxy's drain deadline has passed");
         drain.done &= site_wind_down(site);
     }
+    drain.done &= drain.expired || !dns_server_any_retiring();
 }
 
 static void on_drain_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)

@@ -65,14 +65,21 @@ static enum mobility own_mobility(const struct tunnel *tunnel)
     return tls_can_save(tunnel->tls) ? MOBILITY_READY : MOBILITY_NEVER;
 }
 
+/* Whether a stream that this one is, or carries, still awaits its answer. */
+static bool is_being_set_up(const struct stream *stream)
+{
+    const struct tunnel *inner = stream_inner_tunnel(stream);
+    const struct stream *inside = inner ? TAILQ_FIRST(&inner->streams) : NULL;
+    return !stream->answered || (inner && !inner->settled) || (inside && !inside->answered);
+}
+
 enum mobility tunnel_mobility(const struct tunnel *tunnel)
 {
     enum mobility worst = own_mobility(tunnel);
     const struct stream *stream = NULL;
     TAILQ_FOREACH (stream, &tunnel->streams, listed) {
         const struct tunnel *inner = stream_inner_tunnel(stream);
-        const struct stream *inside = inner ? TAILQ_FIRST(&inner->streams) : NULL;
-        if (!stream->answered || (inside && !inside->answered))
+        if (is_being_set_up(stream))
             worst = MAX(worst, MOBILITY_LATER);
         if (inner)
             worst = MAX(worst, own_mobility(inner));
@@ -82,12 +89,16 @@ enum mobility tunnel_mobility(const struct tunnel *tunnel)
 
 void tunnel_clear_for_saving(struct tunnel *tunnel)
 {
-    if (tunnel->state != TUNNEL_OPEN || !tunnel->settled)
+    /* With no flow to save, a refusal gains nothing, and would use up a slow CONNECT's retries. */
+    struct stream *stream = TAILQ_FIRST(&tunnel->streams);
+    while (stream && is_being_set_up(stream))
+        stream = TAILQ_NEXT(stream, listed);
+    if (tunnel->state != TUNNEL_OPEN || !stream)
         return;
     tunnel->is_leaving = true;
-    struct stream *stream = TAILQ_FIRST(&tunnel->streams);
+    stream = TAILQ_FIRST(&tunnel->streams);
     while (stream) {
-        if (stream->answered) {
+        if (!is_being_set_up(stream)) {
             stream = TAILQ_NEXT(stream, listed);
             continue;
         }

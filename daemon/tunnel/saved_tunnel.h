@@ -15,7 +15,8 @@ enum mobility {
 
 /* Takes account of the tunnels inside this one. */
 enum mobility tunnel_mobility(const struct tunnel *tunnel);
-/* Takes no new streams, and refuses those without an answer, which makes their clients retry. */
+/* If the tunnel carries a flow: takes no new streams, and refuses those without an answer, which
+ * makes their clients retry. */
 void tunnel_clear_for_saving(struct tunnel *tunnel);
 /* `mark` is the caller's own note on a tunnel; 0 at first. */
 unsigned *tunnel_mark(struct tunnel *tunnel);
