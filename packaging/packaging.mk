@@ -11,6 +11,7 @@ install: optimised
 	install -D -m 644 -t "$(ROOT)/share/hboned" config/schema.json systemd/namespaces.conf
 	install -D -m 644 -t "$(ROOT)/share/doc/hboned" docs/*.md
 	install -D -m 644 -t "$(ROOT)/share/doc/hboned/examples" config/examples/*
+	install -D -m 644 -t "$(ROOT)/share/hboned/monitoring" config/monitoring/*
 	install -D -m 644 -t "$(ROOT)/share/man/man8" packaging/hboned.8
 	install -D -m 644 packaging/completion.sh "$(ROOT)/share/bash-completion/completions/hboned"
 	install -D -m 644 systemd/hboned.sysusers "$(ROOT)/lib/sysusers.d/hboned.conf"

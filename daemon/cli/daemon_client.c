@@ -72,7 +72,9 @@ static int connect_to_newest(pid_t wanted, struct error *error)
     for (char line[KIB]; fgets(line, sizeof line, sockets);) {
         line[strcspn(line, "\n")] = '\0';
         const char *name = strstr(line, "@" TOOLS_SOCKET_PREFIX);
-        long long start = name ? strtoll(name + sizeof TOOLS_SOCKET_PREFIX, NULL, 10) : -1;
+        if (!name)
+            continue;
+        long long start = strtoll(name + sizeof TOOLS_SOCKET_PREFIX, NULL, 10);
         int fd = start > newest_start ? connect_if_trusted(name + 1, wanted, &stranger) : -1;
         if (fd < 0)
             continue;
