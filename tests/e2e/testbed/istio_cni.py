@@ -56,7 +56,9 @@ class IstioCni:
 
     def __init__(self, node):
         self.node = node
-        self.path = node.grid.folder / f"{node.name}.sock"
+        # A folder for each node, since proxies meet for a hand-over beside this socket.
+        self.path = node.grid.folder / node.name / "zds.sock"
+        self.path.parent.mkdir(exist_ok=True)
         self.automatic = True
         self.connections = []  # each is listed once its automatic snapshot is over
         self._lock = threading.Lock()
