@@ -52,13 +52,20 @@ static enum authz_result authorize(const struct mesh *mesh, const struct flow *f
                                    int64_t *until_ms, struct error *error)
 {
     struct authz_query query = {flow->facts.peer_identity, flow->facts.source.ip, flow->target};
+    enum log_level level = settings.authz_log_info ? LOG_INFO : LOG_DEBUG;
+    struct allow_cache *cache = &flow->site->allowed;
+    /* The log names the policy, which the cache does not know. */
+    if (allow_cache_has(cache, mesh_policy_generation(mesh), &query) &&
+        !log_enabled(level, LOG_AUTHZ))
+        return AUTHZ_ALLOW;
     struct authz_verdict verdict = authz_check(mesh, flow->site->workload, &query, worker_now_ms());
     *until_ms = verdict.pending_until_ms;
     if (verdict.result == AUTHZ_DENY)
         authz_describe(&verdict, error);
     if (verdict.result == AUTHZ_PENDING)
         return verdict.result;
-    enum log_level level = settings.authz_log_info ? LOG_INFO : LOG_DEBUG;
+    if (verdict.result == AUTHZ_ALLOW)
+        allow_cache_add(cache, &query);
     const char *dry_run = verdict.dry_run_denies ? "deny" : "allow";
     LOG_FIELDS(
         level, LOG_AUTHZ, verdict.result == AUTHZ_DENY ? "denied" : "allowed",

@@ -46,6 +46,7 @@ const struct workload *site_find_workload(struct site *site, const struct mesh *
         site->workload = workload_ref(workload);
         site->baggage = baggage_format(&workload->labels);
         site->workload_is_new = true;
+        allow_cache_clear(&site->allowed);
     }
     return workload;
 }
@@ -85,6 +86,7 @@ static void free_site(struct site *site)
     site->pod->sites[worker_index(worker_self())] = NULL;
     pod_unref(site->pod);
     workload_unref(site->workload);
+    allow_cache_clear(&site->allowed);
     free(site->baggage);
     free(site);
 }

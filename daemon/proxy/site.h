@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pod/pod.h"
+#include "proxy/allow_cache.h"
 #include "tunnel/pool.h"
 
 struct site {
@@ -15,6 +16,8 @@ struct site {
     char *baggage;                   /* describes it; may be NULL */
     bool workload_is_new;            /* since live flows were last authorized */
     uint64_t policy_generation;      /* at which they were */
+
+    struct allow_cache allowed;
 
     ev_timer stopping;
     int64_t stop_by_ms;

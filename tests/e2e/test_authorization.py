@@ -22,7 +22,7 @@ def site(grid):
         "outsider": n1.add_outsider("outsider"),
     }
     app = server.serve(8080)
-    grid.start()
+    grid.start(logLevel="debug,authz=info")  # as in production, where verdicts are cached
     return SimpleNamespace(server=server, clients=clients, app=app, daemon=n2.daemon)
 
 
