@@ -103,7 +103,7 @@ optimised:
 clean:
 	$(RM) -r build
 
-include packaging/packaging.mk tests/system/system.mk tests/tests.mk tests/lint/lint.mk
+include packaging/packaging.mk tests/system/system.mk tests/tests.mk tests/fuzz/fuzz.mk tests/lint/lint.mk
 -include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)
 
 endif

@@ -25,7 +25,7 @@ PYTEST_JOBS ?= $(shell expr $$(nproc) + 1)
 .PHONY: test test-e2e test-programs unit e2e bench bench-scale
 test:
 	+@$(SANITIZED_MAKE) -s test-programs
-	+@$(SANITIZED_MAKE) -j1 --keep-going unit e2e
+	+@$(SANITIZED_MAKE) -j1 --keep-going unit replay e2e
 
 test-e2e:
 	+@$(SANITIZED_MAKE) e2e
@@ -52,14 +52,3 @@ bench-scale: optimised $(BUILD)/bench-load $(BUILD)/bench-mesh
 	$(BUILD)/bench-mesh
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/scale.py \
 		--load $(BUILD)/bench-load $(SCALE_ARGS)
-
-# make fuzz-NAME runs the libFuzzer target tests/fuzz/NAME_fuzz.c.
-FUZZ_SECONDS ?= 60
-fuzz-%: FORCE
-	+@$(PARALLEL_MAKE) -s CC=clang SANITIZE=address,undefined,fuzzer-no-link BUILD=$(BUILD)/fuzz \
-		CFLAGS=-Wno-missing-field-initializers $(BUILD)/fuzz/tests/fuzz/$*_fuzz
-	@mkdir -p $(BUILD)/fuzz/corpus/$*
-	cd $(BUILD)/fuzz && tests/fuzz/$*_fuzz -max_total_time=$(FUZZ_SECONDS) corpus/$*
-
-$(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/tests/fuzz/%_fuzz.o $(BUILD)/tests/unit/libsupport.a $(BUILD)/libhboned.a
-	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)

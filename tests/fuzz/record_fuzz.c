@@ -1,7 +1,6 @@
 /* Our record reader against SSL_read. */
 #include "../unit/record_forger.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -3,7 +3,7 @@
 #include "control/xds_reader.h"
 #include "control/xds_resources.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "mesh_check.h"
 
 /* Every other resource is declined, so that both ways through the reader are taken. */
 static bool apply(UNUSED void *context, const uint8_t *bytes, size_t length)
@@ -38,5 +38,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while ((framing == GRPC_FRAMING_PIECE || framing == GRPC_FRAMING_LAST_PIECE) &&
            read_piece(&reader, &piece, framing == GRPC_FRAMING_LAST_PIECE));
     xds_reader_clear(&reader);
+    check_mesh();
+
+    struct error error;
+    for (enum xds_type type = 0; type < XDS_TYPE_COUNT; type++) {
+        xds_resources_mark(type);
+        xds_resources_sweep(type);
+    }
+    REQUIRE(xds_resources_commit(&error));
+    for (enum record_kind kind = 0; kind < RECORD_KIND_COUNT; kind++) {
+        REQUIRE(mesh_record_count(mesh_lock(), kind) == 0);
+        mesh_unlock();
+    }
     return 0;
 }

@@ -1,0 +1,21 @@
+/* SPIFFE ids: an accepted one is exactly its three parts, so no two spellings name one identity. */
+#include "fuzz.h"
+#include "mesh/identity.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct identity_parts parts;
+    if (!identity_parse((const char *)data, size, &parts))
+        return 0;
+    struct buffer uri = {0};
+    buffer_printf(&uri, "spiffe://%.*s/ns/%.*s/sa/%.*s", (int)parts.trust_domain_length,
+                  parts.trust_domain, (int)parts.namespace_length, parts.namespace,
+                  (int)parts.service_account_length, parts.service_account);
+    REQUIRE(uri.length == size && memcmp(uri.data, data, size) == 0);
+    size_t slashes = 0;
+    for (size_t i = 0; i < size; i++)
+        slashes += data[i] == '/';
+    REQUIRE(slashes == 6);
+    buffer_free(&uri);
+    return 0;
+}

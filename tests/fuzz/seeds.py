@@ -1,0 +1,164 @@
+"""The fuzzers' seeds, as code. `seeds.py FOLDER` writes each to FOLDER/TARGET/NUMBER.
+
+An input that once found a fault belongs here too.
+"""
+
+import json
+import random
+import struct
+import sys
+from pathlib import Path
+
+import dns.message
+import dns.rrset
+import hpack
+from testbed import protobuf, xds_records
+
+EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
+DATA, HEADERS, PRIORITY, RESET, SETTINGS, PUSH, PING, GOAWAY, WINDOW, CONTINUATION = range(10)
+END_STREAM, ACK, END_HEADERS, PADDED = 1, 1, 4, 8
+BAGGAGE = "k8s.cluster.name=c,k8s.namespace.name=n,k8s.job.name=j,service.name=s;p=1,other"
+FORWARDED = 'for="[fd00::1]:1";host="web.shop", for=b'
+
+
+def frame(kind, flags, stream, body=b""):
+    return len(body).to_bytes(3) + struct.pack("!BBI", kind, flags, stream) + body
+
+
+def block(headers):
+    fields = [hpack.NeverIndexedHeaderTuple(*field) for field in headers.items()]
+    return b"\x20" + hpack.Encoder().encode(fields, huffman=False)
+
+
+def conversations():
+    """Frames for a client (0) and for a server (1), each under several runs of the dice."""
+    greeting = frame(SETTINGS, 0, 0, struct.pack("!HIHIHI", 3, 100, 4, 70, 5, 20000))
+    greeting += frame(SETTINGS, ACK, 0) + frame(PING, 0, 0, bytes(8)) * 6
+    request = {":method": "CONNECT", ":authority": "10.0.0.2:80"}
+    described = {"baggage": BAGGAGE, "forwarded": FORWARDED, "x-forwarded-network": "n"}
+    traffic = [
+        frame(DATA, 0, 1, b"payload"),
+        frame(DATA, PADDED, 3, b"\x02pad\0\0"),
+        frame(WINDOW, 0, 0, struct.pack("!I", 1000)),
+        frame(WINDOW, 0, 1, struct.pack("!I", 1000)),
+        frame(PRIORITY, 0, 1, bytes(5)),
+        frame(0x42, 0, 0, b"unknown"),
+        frame(SETTINGS, 0, 0, struct.pack("!HI", 4, 1)),
+        frame(DATA, END_STREAM, 1),
+        frame(RESET, 0, 3, struct.pack("!I", 10)),
+        frame(PING, ACK, 0, bytes(8)),
+        frame(GOAWAY, 0, 0, struct.pack("!II", 5, 0)),
+    ]
+    for role, preface, good, bad in [
+        (0, b"", {":status": "200", "baggage": BAGGAGE}, {":status": "503"}),
+        (1, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", request | described, {":method": "GET"}),
+    ]:
+        opening = [
+            frame(HEADERS, END_HEADERS, 1, block(good)),
+            frame(HEADERS, 0, 3, block(good)[:5]),
+            frame(CONTINUATION, END_HEADERS, 3, block(good)[5:]),
+            frame(HEADERS, END_HEADERS | END_STREAM, 5, block(bad)),
+        ]
+        for dice in range(3):
+            yield b"".join([bytes([role, dice]), preface, greeting, *opening, *traffic])
+
+
+def dns_exchanges():
+    for kind, address, edns in [("A", "10.0.0.1", -1), ("AAAA", "fd00::1", 0), ("TXT", "x", 0)]:
+        query = dns.message.make_query("Web.shop.svc.cluster.local", kind, use_edns=edns, id=7)
+        reply = dns.message.make_response(query)
+        reply.answer.append(dns.rrset.from_text(query.question[0].name, 30, "IN", kind, address))
+        yield len(query.to_wire()).to_bytes(2) + query.to_wire() + reply.to_wire()
+
+
+def mesh():
+    gateway = {"destination": "/10.0.0.2", "hboneMtlsPort": 15008}
+    names = {"name": "web", "namespace": "shop"}
+    workload = names | {
+        "uid": "web",
+        "serviceAccount": "web",
+        "workloadIps": ["10.0.0.2", "fd00::2"],
+        "protocol": "HBONE",
+        "services": {"shop/web.shop": {"80": 8080}},
+        "authorizationPolicies": ["shop/web"],
+        "locality": {"region": "r", "zone": "z", "subzone": "s"},
+        "capacity": 2,
+    }
+    remote = workload | {
+        "uid": "remote",
+        "workloadIps": [],
+        "network": "far",
+        "hostname": "remote.shop",
+        "waypoint": {"destination": "shop/web.shop", "hboneMtlsPort": 15008},
+        "networkGateway": gateway,
+        "applicationTunnel": {"protocol": "PROXY", "port": 15088},
+    }
+    service = names | {
+        "hostname": "web.shop",
+        "vips": ["/10.96.0.1"],
+        "ports": {"80": 8080},
+        "subjectAltNames": ["spiffe://td/ns/shop/sa/web"],
+        "loadBalancer": {
+            "routingPreferences": ["Region", "Zone"],
+            "mode": "Failover",
+            "healthPolicy": "AllowAll",
+        },
+    }
+    match = {
+        "principals": [{"Prefix": "td/"}],
+        "notNamespaces": [{"Exact": "a"}],
+        "sourceIps": ["10.0.0.0/8"],
+        "destinationPorts": [80],
+        "serviceAccounts": [{"namespace": "shop", "serviceAccount": "web"}],
+    }
+    policy = names | {"scope": "Global", "action": "Deny", "rules": [[[match]]], "dryRun": False}
+    return {"workloads": [workload, remote], "services": [service], "policies": [policy]}
+
+
+def xds_responses():
+    def response(records):
+        message = protobuf.encode({2: list(records), 4: "type", 5: "nonce", 6: ["gone"]})
+        return b"\0" + len(message).to_bytes(4) + message
+
+    workloads, services, policies = mesh().values()
+    yield response([*map(xds_records.workload, workloads), *map(xds_records.service, services)])
+    yield response(map(xds_records.policy, policies)) + response([])
+
+
+def seeds():
+    settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
+    return {
+        "config": [
+            *(path.read_bytes() for path in sorted(EXAMPLES.glob("*.json"))),
+            json.dumps(mesh() | {"settings": settings, "meshRanges": ["10.0.0.0/8"]}),
+        ],
+        "dns": dns_exchanges(),
+        "framer": conversations(),
+        "headers": [BAGGAGE, FORWARDED, "10.0.0.1:80", "[fd00::1]:80", "web:1", "::ffff:1.0.0.0/99"],
+        "http": [
+            "GET /metrics HTTP/1.1\r\nAccept: text/plain;q=0.5\r\nAccept-Encoding: gzip\r\n\r\n",
+            "POST http://a/logging?reset&level=a%3Db+c#d HTTP/1.0\r\nContent-Length: 1\r\n\r\nx",
+            "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+        ],
+        "identity": ["spiffe://cluster.local/ns/shop/sa/web", "spiffe://a/ns/b/sa/c/d"],
+        "record": [random.Random(number).randbytes(40) for number in range(4)],
+        "socks5": [
+            b"\5\2\2\0\5\1\0" + target + b"\0\x50"
+            for target in [b"\1\12\0\0\1", b"\4" + bytes(16), b"\3\3web", b"\3\3::1"]
+        ],
+        "tunnel": conversations(),
+        "xds": xds_responses(),
+        "yaml": [
+            (EXAMPLES / "local-xds.yaml").read_bytes(),
+            json.dumps(mesh()),
+            "policies: &none []\nservices: *none\nworkloads:\n- ? a\n  : !Tag |\n    text\n",
+        ],
+    }
+
+
+if __name__ == "__main__":
+    for target, inputs in seeds().items():
+        folder = Path(sys.argv[1]) / target
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(inputs):
+            (folder / str(number)).write_bytes(seed.encode() if isinstance(seed, str) else seed)

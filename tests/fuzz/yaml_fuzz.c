@@ -1,0 +1,16 @@
+/* ztunnel's local YAML, into the mesh. */
+#include "base/settings.h"
+#include "control/local_yaml.h"
+#include "mesh_check.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *text = fuzz_text(data, size);
+    struct error error = {""};
+    settings.local_xds = text;
+    REQUIRE(local_yaml_load(&error) || error.text[0]);
+    check_mesh();
+    REQUIRE(mesh_replace_local(&(struct mesh_change){0}, &error));
+    free(text);
+    return 0;
+}
