@@ -222,7 +222,7 @@ static void on_nothing_read(struct relay *relay, struct leg *leg, ssize_t result
     if (result == 0)
         on_eof(relay, leg);
     else if (errno != EAGAIN || leg->failure)
-        lose_leg(relay, leg, leg->failure ? leg->failure : errno);
+        lose_leg(relay, leg, errno != EAGAIN ? errno : leg->failure);
     else
         set_reading(relay, leg, READ_OPEN);
 }
@@ -328,6 +328,15 @@ static void on_stream_reset(void *owner, enum reason reason, const char *cause)
               relay->state == RELAY_WAITING && !reason ? REASON_RESET : reason, cause);
 }
 
+/* Once our own FIN is queued, the kernel reports ECONNRESET even if the other end's FIN came first.
+ * So that error is left in the socket: reading gives EOF if a FIN came, and the error if not. */
+static int find_failure(const struct leg *leg)
+{
+    if (leg->writing == WRITE_DONE && leg->reading != READ_DONE)
+        return socket_poll(leg->watcher.fd, 0) & POLLERR ? EPIPE : 0;
+    return socket_error(leg->watcher.fd);
+}
+
 /* Returns whether the leg still needs patrols. The relay may have ended. */
 static bool patrol_leg(struct relay *relay, struct leg *leg)
 {
@@ -337,7 +346,7 @@ static bool patrol_leg(struct relay *relay, struct leg *leg)
         leg->probes_often = true;
         socket_probe_often(leg->watcher.fd);
     }
-    int failure = leg->failure ? 0 : socket_error(leg->watcher.fd);
+    int failure = leg->failure ? 0 : find_failure(leg);
     if (failure)
         on_write_failed(relay, leg, failure);
     return true;
