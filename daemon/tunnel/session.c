@@ -243,7 +243,9 @@ static void on_request(struct tunnel *tunnel, int32_t id, const struct notes *no
 
 static void on_stream_frame(struct stream *stream, const struct notes *notes)
 {
-    if (notes->status >= 200 && !stream->answered && stream->handler) {
+    /* nghttp2 lets any three digits through, and an owner expects no end before a response. */
+    bool is_final = notes->status / 100 != 1 || notes->ended;
+    if (!stream->tunnel->is_server && is_final && !stream->answered && stream->handler) {
         stream->answered = notes->status == 200;
         stream->handler->on_response(stream->owner, notes->status, notes_request(notes).baggage);
     }
@@ -310,7 +312,7 @@ static void act_on(struct tunnel *tunnel, struct frame_header header, struct str
     if (notes->is_request) {
         on_request(tunnel, header.stream_id, notes);
     } else if (header.type == NGHTTP2_HEADERS || header.type == NGHTTP2_DATA) {
-        if (stream)
+        if (stream && stream->tunnel)
             on_stream_frame(stream, notes);
     } else if (header.type == NGHTTP2_SETTINGS && !ack) {
         on_settings(tunnel);

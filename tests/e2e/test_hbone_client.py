@@ -79,6 +79,18 @@ def test_any_status_but_200_ends_the_connection_and_no_body_leaks(outbound):
     assert len(outbound.server.tunnels) == 1
 
 
+@pytest.mark.parametrize("end_stream", [False, True])
+def test_a_status_below_100_ends_only_its_flow(outbound, end_stream):
+    def answer(stream):
+        with stream.tunnel.h2() as session:
+            session.send_headers(stream.id, [(":status", "006")], end_stream=end_stream)
+
+    neighbour = apps.assert_echoes(outbound.connect())
+    outbound.server.on_request = answer
+    apps.assert_turned_away(outbound.client, outbound.peer.ip, 8080)
+    apps.assert_echoes(neighbour)
+
+
 @pytest.mark.settings(responseTimeout="500ms")
 def test_a_connect_with_no_answer_times_out(outbound):
     outbound.server.on_request = lambda stream: None

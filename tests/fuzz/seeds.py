@@ -51,6 +51,7 @@ def conversations():
     ]
     for role, preface, good, bad in [
         (0, b"", {":status": "200", "baggage": BAGGAGE}, {":status": "503"}),
+        (0, b"", {":status": "200"}, {":status": "006"}),
         (1, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", request | described, {":method": "GET"}),
     ]:
         opening = [
