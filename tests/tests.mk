@@ -17,6 +17,11 @@ $(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_
 $(BUILD)/bench-load: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/load/*.c))
 	$(LINK) -o $@ $^
 
+# Uninstrumented, since it runs before a sanitizer has started.
+$(BUILD)/faults.so: tests/faults/faults.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 -D_GNU_SOURCE $(WARNINGS) -O1 -g -fno-omit-frame-pointer -fPIC -shared -o $@ $<
+
 PYTHON := /usr/bin/python3
 SANITIZED_MAKE = $(PARALLEL_MAKE) SANITIZE=address,undefined BUILD=$(BUILD)/address-undefined
 # The tests mostly wait for timers and for each other, so more of them run than there are cores.
@@ -39,7 +44,7 @@ unit: $(UNIT_TESTS)
 reference: $(BUILD)/tests/unit/reference_test
 	REWRITE_REFERENCE=1 $<
 
-e2e: $(BUILD)/hboned
+e2e: $(BUILD)/hboned $(BUILD)/faults.so
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 bench: optimised

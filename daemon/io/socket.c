@@ -207,10 +207,22 @@ bool socket_original_destination(int fd, bool v4, struct address *out)
     return true;
 }
 
+/* Callers read on to the end after a failure. One such as ENOMEM leaves the connection standing, so
+ * that end would never come. */
+static ssize_t on_send_failed(int fd)
+{
+    int cause = errno;
+    if (cause == EAGAIN)
+        return 0;
+    shutdown(fd, SHUT_RD);
+    errno = cause;
+    return -1;
+}
+
 ssize_t socket_send(int fd, const void *bytes, size_t length)
 {
     ssize_t sent = send(fd, bytes, length, MSG_NOSIGNAL);
-    return sent < 0 && errno == EAGAIN ? 0 : sent;
+    return sent < 0 ? on_send_failed(fd) : sent;
 }
 
 ssize_t socket_send_queue(int fd, struct queue *queue)
@@ -220,7 +232,7 @@ ssize_t socket_send_queue(int fd, struct queue *queue)
     message.msg_iovlen = (size_t)queue_view(queue, vectors, SEND_MOST_VECTORS);
     ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
-        return errno == EAGAIN ? 0 : -1;
+        return on_send_failed(fd);
     queue_drop(queue, (size_t)sent);
     return sent;
 }
