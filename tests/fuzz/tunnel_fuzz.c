@@ -207,7 +207,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t done = 2; done < size && rig.tunnel;) {
         size_t length = 1 + roll(30 + size / 16);
         length = MIN(length, size - done);
-        session_receive(rig.tunnel, data + done, length);
+        uint8_t *piece = malloc(length); /* the session may write to it */
+        REQUIRE(piece);
+        session_receive(rig.tunnel, memcpy(piece, data + done, length), length);
+        free(piece);
         done += length;
         take_turn();
     }
