@@ -66,12 +66,12 @@ def test_a_fatal_signal_prints_addresses_and_nothing_else(pair):
     assert all(re.fullmatch(r"(\S+\(\w*\+0x\w+\))? ?\[0x\w+\]", frame) for frame in frames), frames
 
 
-@pytest.mark.settings(stallTimeout="2s")
+@pytest.mark.settings(stallTimeout="4s")
 def test_a_daemon_that_was_stopped_has_not_stalled(pair):
     connection = pair.client.connect(pair.server.ip, 8080)
     connection.sendall(b"x")
     pair.n1.daemon.signal(signal.SIGSTOP)
-    time.sleep(3)  # the subject of the test, and no wait for an event
+    time.sleep(5)  # the subject of the test, and no wait for an event
     pair.n1.daemon.signal(signal.SIGCONT)
     assert apps.exchange(connection, b"y") == b"xy"
     pair.n1.daemon.stop()
