@@ -1,6 +1,7 @@
 /* Wires the parts together, and turns signals into reloads and drains. */
 #include "admin/admin.h"
 #include "admin/http_server.h"
+#include "base/budget.h"
 #include "base/crash.h"
 #include "base/log.h"
 #include "base/settings_load.h"
@@ -134,10 +135,13 @@ static bool start(const char *config_path, struct error *error)
                     : settings_load_environment(&settings, error)) ||
         !confinement_drop_privileges(from_file, error) || !tls_start(error) ||
         !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
-        !workers_start(settings.workers, error))
+        !shares_start(error))
+        return false;
+    size_t budget_bytes = budget_start();
+    if (!workers_start(settings.workers, error))
         return false;
     LOG_FIELDS(LOG_INFO, LOG_APP, "starting", LOG_TEXT("version", HBONED_VERSION),
-               LOG_NUMBER("workers", settings.workers));
+               LOG_NUMBER("workers", settings.workers), LOG_NUMBER("buffer_budget", budget_bytes));
     proxy_start();
     /* On a host, a successor runs in the same network namespace. */
     http_server_share_ports(from_file && handover_is_enabled(from_file));

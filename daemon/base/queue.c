@@ -126,6 +126,11 @@ void queue_clear(struct queue *queue)
     queue_drop(queue, queue->length);
 }
 
+size_t queue_footprint(const struct queue *queue)
+{
+    return roundup(queue->length, BLOCK_BYTES);
+}
+
 size_t queue_total_bytes(void)
 {
     return atomic_load_explicit(&block_count, memory_order_relaxed) * sizeof(struct queue_block);

@@ -25,6 +25,8 @@ void queue_drop(struct queue *queue, size_t length);
 size_t queue_take(struct queue *queue, void *out, size_t most);
 void queue_clear(struct queue *queue);
 
+/* About the memory in the queue's blocks. */
+size_t queue_footprint(const struct queue *queue);
 /* Memory in all threads' blocks, lent or in stock. */
 size_t queue_total_bytes(void);
 /* Frees this thread's stock. False if it had none. */

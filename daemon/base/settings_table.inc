@@ -84,6 +84,14 @@ SETTING(DURATION, workload_wait_ms, 5000, "workloadWait", "HBONED_WORKLOAD_WAIT"
 SETTING(DURATION, pod_flush_deadline_ms, 5000, "podFlushDeadline", "HBONED_POD_FLUSH_DEADLINE",
         "How long the closed flows of a deleted pod may take to flush")
 
+SECTION("Budgets")
+SETTING(NUMBER, buffer_budget_bytes, 0, "bufferBudget", "HBONED_BUFFER_BUDGET",
+        "The most bytes held for slow readers on the node; 0 is a quarter of the memory limit")
+SETTING(NUMBER, pod_descriptor_percent, 90, "podDescriptorPercent", "HBONED_POD_DESCRIPTOR_PERCENT",
+        "A pod's share of the descriptors that other pods leave", .least = 1, .most = 100)
+SETTING(NUMBER, pod_max_handshakes, 1024, "podMaxHandshakes", "HBONED_POD_MAX_HANDSHAKES",
+        "Unfinished inbound handshakes of a pod; one more ends the oldest", .least = 1)
+
 SECTION("TCP")
 SETTING(SWITCH, keepalive_enabled, true, "keepaliveEnabled", "KEEPALIVE_ENABLED",
         "Send keepalive probes")

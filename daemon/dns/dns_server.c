@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     /* Queries that wait for a name server hold a descriptor each. Past these limits they get
@@ -117,7 +116,7 @@ static void connection_free(struct connection *connection)
     dns_query_cancel(connection->query);
     ev_io_stop(worker_loop(), &connection->socket);
     ev_timer_stop(worker_loop(), &connection->idle);
-    close(connection->socket.fd);
+    share_close(connection->socket.fd);
     buffer_free(&connection->input);
     queue_clear(&connection->output);
     TAILQ_REMOVE(&connection->server->connections, connection, link);
@@ -187,9 +186,10 @@ static void on_connection_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNU
 static void on_connection(void *context, int fd)
 {
     struct dns_server *server = context;
-    struct connection *connection = calloc(1, sizeof *connection);
+    struct connection *connection =
+        share_take(server->pod->place.share, fd) ? calloc(1, sizeof *connection) : NULL;
     if (!connection) {
-        close(fd);
+        share_close(fd);
         return;
     }
     /* RFC 7766 section 6.2.3: a server under load may close connections, and clients ask again. */

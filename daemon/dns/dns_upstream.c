@@ -12,7 +12,6 @@
 #include <openssl/rand.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     RESEND_MS = 1000
@@ -48,7 +47,7 @@ static void end_attempt(struct dns_upstream *upstream)
     ev_timer_stop(worker_loop(), &upstream->timer);
     if (ev_is_active(&upstream->socket)) {
         ev_io_stop(worker_loop(), &upstream->socket);
-        close(upstream->socket.fd);
+        share_close(upstream->socket.fd);
     }
     queue_clear(&upstream->output);
     buffer_free(&upstream->input);

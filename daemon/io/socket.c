@@ -41,7 +41,7 @@ static bool set_reset_on_close(int fd, bool reset)
 static int close_and_fail(int fd)
 {
     int cause = errno;
-    close(fd);
+    share_close(fd);
     errno = cause;
     return -1;
 }
@@ -60,7 +60,7 @@ bool socket_prepare_namespaces(struct error *error)
     own_namespace_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     if (own_namespace_fd < 0)
         return error_set(error, "/proc/self/ns/net: %s. Mount /proc", strerror(errno));
-    int fd = socket_open(&(struct place){-1, settings.packet_mark}, AF_INET, SOCK_STREAM);
+    int fd = socket_open(&(struct place){-1, settings.packet_mark, NULL}, AF_INET, SOCK_STREAM);
     if (fd < 0)
         return error_set(error,
                          "cannot mark sockets: %s. Run as root, or grant the NET_ADMIN capability",
@@ -80,6 +80,10 @@ int socket_open(const struct place *place, int family, int type)
     if (elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0)
         abort();
     errno = cause;
+    if (fd >= 0 && !share_take(place->share, fd)) {
+        errno = EMFILE;
+        return close_and_fail(fd);
+    }
     if (fd >= 0 && place->mark != 0 && !set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
         return close_and_fail(fd);
     return fd;
@@ -257,16 +261,41 @@ int socket_poll(int fd, short events)
     return poll(&probe, 1, 0) == 1 ? probe.revents : 0;
 }
 
+struct probing {
+    int idle_s;
+    int interval_s;
+    int retries;
+};
+
+static struct probing half_closed_probing(void)
+{
+    return (struct probing){
+        MIN(keepalive_seconds(settings.keepalive_time_ms), HALF_CLOSED_IDLE_S),
+        MIN(keepalive_seconds(settings.keepalive_interval_ms), HALF_CLOSED_INTERVAL_S),
+        MIN(keepalive_retries(), HALF_CLOSED_RETRIES)};
+}
+
 void socket_probe_often(int fd)
 {
+    struct probing probing = half_closed_probing();
     if (settings.keepalive_enabled)
-        probe_at(fd, MIN(keepalive_seconds(settings.keepalive_time_ms), HALF_CLOSED_IDLE_S),
-                 MIN(keepalive_seconds(settings.keepalive_interval_ms), HALF_CLOSED_INTERVAL_S),
-                 MIN(keepalive_retries(), HALF_CLOSED_RETRIES));
+        probe_at(fd, probing.idle_s, probing.interval_s, probing.retries);
+}
+
+bool socket_is_deserted(int fd)
+{
+    /* TCP_USER_TIMEOUT would also end a live peer that keeps its window shut. */
+    struct probing probing = half_closed_probing();
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    return settings.keepalive_enabled && getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 &&
+           MAX(info.tcpi_retransmits, info.tcpi_probes) > probing.retries &&
+           info.tcpi_last_ack_recv / 1000 >=
+               (unsigned)(probing.idle_s + probing.retries * probing.interval_s);
 }
 
 void socket_close_cleanly(int fd)
 {
     set_reset_on_close(fd, false);
-    close(fd);
+    share_close(fd);
 }

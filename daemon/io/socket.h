@@ -4,14 +4,16 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/queue.h"
+#include "io/share.h"
 
 #include <poll.h>
 #include <sys/types.h>
 
 /* Where a socket is made. */
 struct place {
-    int namespace_fd; /* -1 for the daemon's own namespace */
-    uint32_t mark;    /* SO_MARK; 0 sets none */
+    int namespace_fd;    /* -1 for the daemon's own namespace */
+    uint32_t mark;       /* SO_MARK; 0 sets none */
+    struct share *share; /* pays for the sockets, which share_close must close; may be NULL */
 };
 #define PLACE_OWN ((struct place){.namespace_fd = -1})
 
@@ -60,4 +62,6 @@ size_t socket_unacknowledged(int fd);
 int socket_poll(int fd, short events);
 /* Finds a vanished peer within 90 s, and keeps conntrack from forgetting a half-closed flow. */
 void socket_probe_often(int fd);
+/* Whether the peer has ignored retransmissions for as long. Keepalives do not run meanwhile. */
+bool socket_is_deserted(int fd);
 void socket_close_cleanly(int fd);

@@ -10,7 +10,8 @@ enum {
     PORT_PLAINTEXT = 15006,
     PORT_HBONE = 15008,
     PORT_SOCKS5 = 15080,
-    ROUTE_MOST_CANDIDATES = 4,
+    ROUTE_MOST_ENDPOINTS = 4,
+    ROUTE_MOST_CANDIDATES = 6, /* leaves places for other addresses of the first endpoints */
     HOSTNAME_SIZE = 256,
 };
 
@@ -70,6 +71,10 @@ struct outbound_query {
 /* Fills `plan`, which holds references and outlives the lock. Release it whatever the result. */
 enum reason route_outbound(const struct mesh *mesh, const struct outbound_query *query,
                            struct route_plan *plan, struct error *error);
+/* False for plaintext into a mesh range. Ask again once a hostname has been resolved. */
+bool route_is_permitted(const struct mesh *mesh, const struct route *route, struct error *error);
+/* Adds a copy of `route` and returns it. NULL if the plan is full or has that hop already. */
+const struct route *route_plan_add(struct route_plan *plan, const struct route *route);
 void route_plan_release(struct route_plan *plan);
 
 struct inbound_query {

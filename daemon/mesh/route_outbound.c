@@ -116,7 +116,7 @@ static struct upstreams find_upstreams(struct planner *planner, struct addressee
     }
     struct balance_query query = {service, planner->query->source, addressed.port, is_gateway,
                                   &planner->dice};
-    const struct workload *picks[ROUTE_MOST_CANDIDATES];
+    const struct workload *picks[ROUTE_MOST_ENDPOINTS];
     found.count = balance_pick(&query, picks, ARRAY_LENGTH(picks));
     for (size_t i = 0; i < found.count; i++) {
         uint16_t port = balance_target_port(&query, picks[i]);
@@ -201,30 +201,37 @@ static bool same_hop(const struct route *a, const struct route *b)
            a->peer.identity == b->peer.identity;
 }
 
-static void add_route(struct planner *planner, const struct route *route)
+const struct route *route_plan_add(struct route_plan *plan, const struct route *route)
 {
-    struct route_plan *plan = planner->plan;
-    const struct cidr *range = NULL;
-    if (route->protocol == ROUTE_TCP && !route->resolve)
-        range = mesh_find_range(planner->mesh, &route->next_hop.ip);
-    if (range) {
-        error_set(planner->error, "%s is in the mesh range %s, which requires mutual TLS, but %s",
-                  ip_text(&route->next_hop.ip).text, cidr_text(range).text,
-                  route->workload ? "its workload's protocol is not HBONE"
-                                  : "is no known workload");
-        trace_error(planner);
-        return;
-    }
     for (size_t i = 0; i < plan->count; i++) {
         if (same_hop(&plan->candidates[i], route))
-            return;
+            return NULL;
     }
     if (plan->count == ROUTE_MOST_CANDIDATES)
-        return;
-    plan->candidates[plan->count++] = *route;
+        return NULL;
     workload_ref(route->workload);
     service_ref(route->sources[0]);
     service_ref(route->sources[1]);
+    plan->candidates[plan->count] = *route;
+    return &plan->candidates[plan->count++];
+}
+
+bool route_is_permitted(const struct mesh *mesh, const struct route *route, struct error *error)
+{
+    const struct cidr *range = NULL;
+    if (route->protocol == ROUTE_TCP && !route->resolve)
+        range = mesh_find_range(mesh, &route->next_hop.ip);
+    return !range ||
+           error_set(error, "%s is in the mesh range %s, which requires mutual TLS, but %s",
+                     ip_text(&route->next_hop.ip).text, cidr_text(range).text,
+                     route->workload ? "its workload's protocol is not HBONE"
+                                     : "is no known workload");
+}
+
+static void add_route(struct planner *planner, const struct route *route)
+{
+    if (route_is_permitted(planner->mesh, route, planner->error))
+        route_plan_add(planner->plan, route);
 }
 
 static void add_across_networks(struct planner *planner, const struct upstream *remote)

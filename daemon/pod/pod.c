@@ -42,6 +42,7 @@ static bool listen_on(struct pod *pod, enum pod_listener which, struct address a
     /* Without a namespace of its own, the rules that surround the pod expect marks on dials only.
      */
     struct place place = captured ? pod->place : PLACE_OWN;
+    place.share = NULL; /* enrolment may use the reserve */
     if (captured && settings.port_reuse)
         flags |= SOCKET_REUSE_PORT;
     pod->listeners[which] = socket_listen(&place, &address, type, flags);
@@ -114,7 +115,8 @@ static bool take_spec(struct pod *pod, const struct pod_spec *spec, struct error
     pod->namespace = name_intern(spec->namespace);
     pod->service_account = name_intern(spec->service_account);
     pod->certificate_key = spec->certificate_key ? name_intern(spec->certificate_key) : NULL;
-    if (!pod->uid || !pod->name || !pod->namespace || !pod->service_account ||
+    pod->place.share = share_new();
+    if (!pod->place.share || !pod->uid || !pod->name || !pod->namespace || !pod->service_account ||
         (spec->certificate_key && !pod->certificate_key))
         return error_set(error, "out of memory");
     pod->is_self = spec->is_self;
@@ -151,6 +153,9 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         if (borrowed[i] >= 0)
             close(borrowed[i]);
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        share_adopt(pod->place.share, pod->listeners[i]);
+    share_adopt(pod->place.share, pod->place.namespace_fd);
     if (opened)
         return pod;
     pod_unref(pod);
@@ -182,7 +187,7 @@ void pod_close_listeners(struct pod *pod)
     for (size_t i = 0; i < LISTENER_COUNT; i++) {
         worker_unregister(pod->home, pod->listeners[i]);
         if (pod->listeners[i] >= 0)
-            close(pod->listeners[i]);
+            share_close(pod->listeners[i]);
         pod->listeners[i] = -1;
     }
 }
@@ -199,7 +204,8 @@ void pod_unref(struct pod *pod)
         return;
     pod_close_listeners(pod);
     if (pod->place.namespace_fd >= 0)
-        close(pod->place.namespace_fd);
+        share_close(pod->place.namespace_fd);
+    share_free(pod->place.share);
     name_unref(pod->uid);
     name_unref(pod->name);
     name_unref(pod->namespace);

@@ -49,6 +49,7 @@ struct pod {
     struct worker *home;           /* accepts for the pod */
     atomic_bool removed;
     atomic_uint references;
+    atomic_uint handshakes;           /* inbound, and unfinished */
     TAILQ_ENTRY(pod) stored;          /* the pod store's */
     struct site *sites[WORKERS_MOST]; /* the proxy's: each worker uses its own element */
 };

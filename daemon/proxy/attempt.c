@@ -6,6 +6,7 @@
 #include "telemetry/counters.h"
 #include "telemetry/dns_metrics.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 /* For a CONNECT that the peer did not process, or whose pooled tunnel turned out dead. */
@@ -195,7 +196,7 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
 {
     struct attempt *attempt = CONTAINER_OF(dial, struct attempt, dial);
     if (fd < 0) {
-        fail(attempt, REASON_CONNECT_FAILED, cause);
+        fail(attempt, dial->failure == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED, cause);
         return;
     }
     relay_set_socket(&attempt->flow->relay.remote, fd);
@@ -222,19 +223,7 @@ static void on_resolved(void *context, const struct ip *ips, size_t count, const
         fail(attempt, REASON_NO_ROUTE, cause.text);
         return;
     }
-    /* At random among those of the family that the client used, or among all. */
-    bool v4 = ip_is_v4(&attempt->route->next_hop.ip);
-    size_t preferred[RESOLVER_MOST_ADDRESSES];
-    size_t preferred_count = 0;
-    for (size_t i = 0; i < MIN(count, ARRAY_LENGTH(preferred)); i++)
-        if (ip_is_v4(&ips[i]) == v4)
-            preferred[preferred_count++] = i;
-    size_t pick =
-        preferred_count ? preferred[attempt->dice % preferred_count] : attempt->dice % count;
-    attempt->next_hop.ip = ips[pick];
-    if (!attempt->route->to_waypoint)
-        attempt->authority.ip = ips[pick];
-    prepare(attempt);
+    attempt->handler->on_resolved(attempt, ips, MIN(count, RESOLVER_MOST_ADDRESSES));
 }
 
 void attempt_start(struct attempt *attempt)

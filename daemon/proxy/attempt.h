@@ -12,6 +12,8 @@ struct attempt;
 
 /* Any of these may run inside attempt_start. */
 struct attempt_handler {
+    /* The route's hostname has these addresses. The attempt is idle: give it a route to one. */
+    void (*on_resolved)(struct attempt *attempt, const struct ip *ips, size_t count);
     /* The attempt is about to proceed: cancel the others. */
     void (*on_proceeding)(struct attempt *attempt);
     /* The flow's relay now has its remote side. `baggage` describes the far end, or is NULL. */

@@ -3,7 +3,6 @@
 #include "base/settings.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 static void stop(struct dial *dial)
 {
@@ -14,12 +13,13 @@ static void stop(struct dial *dial)
 static void finish(struct dial *dial, int fd, int failure)
 {
     stop(dial);
+    dial->failure = failure;
     if (failure == 0) {
         dial->done(dial, fd, NULL);
         return;
     }
     if (fd >= 0)
-        close(fd);
+        share_close(fd);
     struct error cause;
     error_set(&cause, "connecting to %s: %s", address_text(&dial->target).text, strerror(failure));
     dial->done(dial, -1, cause.text);
@@ -68,5 +68,5 @@ void dial_cancel(struct dial *dial)
     if (!ev_is_active(&dial->watcher))
         return;
     stop(dial);
-    close(dial->watcher.fd);
+    share_close(dial->watcher.fd);
 }

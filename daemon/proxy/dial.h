@@ -10,6 +10,7 @@ struct dial {
      * inside dial_start. It never runs after dial_cancel. */
     void (*done)(struct dial *dial, int fd, const char *cause);
     struct address target;
+    int failure; /* for `done`: the errno value, or 0 */
     ev_io watcher;
     ev_timer deadline;
 };

@@ -7,7 +7,6 @@
 #include "telemetry/traffic.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 static int64_t *gauge_of(const struct flow *flow)
 {
@@ -101,13 +100,24 @@ void flow_forget(struct flow *flow, enum reason reason)
     worker_defer(&flow->reap);
 }
 
+/* A peer can have thousands of CONNECTs a second refused, or reset them at once. */
+static bool is_worth_a_line(const struct flow *flow, enum reason reason)
+{
+    const struct byte_counts *bytes = &flow->relay.bytes;
+    bool fruitless =
+        !flow->series || (reason == REASON_RESET && bytes->sent + bytes->received == 0);
+    return !fruitless || !flow->facts.inbound || !log_enabled(LOG_ERROR, LOG_ACCESS) ||
+           log_ration_allows(&flow->site->refusals, LOG_ACCESS, worker_now_ms());
+}
+
 void flow_close(struct flow *flow, enum reason reason, const char *cause)
 {
     if (flow->relay.state == RELAY_DONE)
         return;
     if (flow->is_routed) {
         traffic_close(flow->series ? flow->series : traffic_open(&flow->facts, false), reason);
-        access_log_complete(&flow->facts, &flow->relay.bytes, cause, worker_now_ms());
+        if (is_worth_a_line(flow, reason))
+            access_log_complete(&flow->facts, &flow->relay.bytes, cause, worker_now_ms());
     } else {
         access_log_refused(&flow->facts, cause, worker_now_ms());
     }
@@ -118,7 +128,7 @@ struct flow *flow_capture(struct site *site, bool inbound, int fd, const struct 
 {
     struct flow *flow = flow_new(site, inbound, client);
     if (!flow) {
-        close(fd);
+        share_close(fd);
         return NULL;
     }
     relay_set_socket(inbound ? &flow->relay.remote : &flow->relay.local, fd);

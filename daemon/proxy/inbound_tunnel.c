@@ -6,20 +6,61 @@
 #include "proxy/waiter.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
+/* Lasts until the handshake is over. */
 struct arrival {
     struct waiter waiter;
     struct pod *pod;
     int fd;
     struct address peer;
     int64_t until_ms;
+    struct tunnel *tunnel; /* once there is one, it has `fd` */
+    TAILQ_ENTRY(arrival) listed;
 };
+
+static _Thread_local TAILQ_HEAD(, arrival) arrivals; /* oldest first */
 
 void inbound_tunnel_serve(struct site *site, struct tunnel *tunnel)
 {
     static const struct tunnel_handler handler = {.on_request = inbound_on_request};
     tunnel_set_owner(tunnel, &handler, site);
+}
+
+static void end_arrival(struct arrival *arrival)
+{
+    TAILQ_REMOVE(&arrivals, arrival, listed);
+    arrival->pod->handshakes--;
+    pod_unref(arrival->pod);
+    free(arrival);
+}
+
+static void on_established(void *owner, struct tunnel *tunnel)
+{
+    inbound_tunnel_serve(CONTAINER_OF(tunnel_view(tunnel).group, struct site, pool), tunnel);
+    end_arrival(owner);
+}
+
+static void on_closed(void *owner, UNUSED struct tunnel *tunnel, UNUSED enum reason reason,
+                      UNUSED const char *cause)
+{
+    end_arrival(owner);
+}
+
+static void refuse(struct arrival *arrival, const char *cause)
+{
+    static _Thread_local struct log_ration ration;
+    if (arrival->tunnel) {
+        tunnel_set_owner(arrival->tunnel, NULL, NULL);
+        tunnel_fail(arrival->tunnel, REASON_OVERLOADED, "%s", cause);
+    } else {
+        waiter_cancel(&arrival->waiter);
+        share_close(arrival->fd);
+        if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
+            LOG_FIELDS(LOG_WARN, LOG_TUNNEL, "tunnel refused",
+                       LOG_BARE("peer", address_text(&arrival->peer).text),
+                       LOG_TEXT("cause", cause));
+    }
+    end_arrival(arrival);
 }
 
 static enum cert_state find_credential(struct site *site, const struct credential **out,
@@ -36,7 +77,8 @@ static enum cert_state find_credential(struct site *site, const struct credentia
 
 static void try_accept(struct waiter *waiter)
 {
-    static _Thread_local struct log_ration ration;
+    static const struct tunnel_handler handler = {.on_room = on_established,
+                                                  .on_closed = on_closed};
     struct arrival *arrival = CONTAINER_OF(waiter, struct arrival, waiter);
     struct site *site = site_get(arrival->pod);
     const struct credential *credential = NULL;
@@ -44,28 +86,24 @@ static void try_accept(struct waiter *waiter)
     enum cert_state state = find_credential(site, &credential, &error);
     if (state == CERT_PENDING && waiter_wait(waiter, arrival->until_ms))
         return;
-    if (state == CERT_AVAILABLE) {
-        struct tunnel *tunnel =
-            tunnel_accept(arrival->fd, &arrival->peer, tls_server_new(credential), &site->pool);
-        credential_unref(credential);
-        if (tunnel)
-            inbound_tunnel_serve(site, tunnel);
-    } else {
-        close(arrival->fd);
-        if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
-            LOG_FIELDS(LOG_WARN, LOG_TUNNEL, "tunnel refused",
-                       LOG_BARE("peer", address_text(&arrival->peer).text),
-                       LOG_TEXT("cause", error.text));
+    if (state != CERT_AVAILABLE) {
+        refuse(arrival, error.text);
+        return;
     }
-    pod_unref(arrival->pod);
-    free(arrival);
+    arrival->tunnel =
+        tunnel_accept(arrival->fd, &arrival->peer, tls_server_new(credential), &site->pool);
+    credential_unref(credential);
+    if (arrival->tunnel)
+        tunnel_set_owner(arrival->tunnel, &handler, arrival);
+    else
+        end_arrival(arrival);
 }
 
 void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer)
 {
     struct arrival *arrival = malloc(sizeof *arrival);
     if (!arrival) {
-        close(fd);
+        share_close(fd);
         return;
     }
     *arrival = (struct arrival){.waiter.retry = try_accept,
@@ -73,5 +111,18 @@ void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer
                                 .fd = fd,
                                 .peer = *peer,
                                 .until_ms = worker_now_ms() + settings.workload_wait_ms};
+    if (TAILQ_EMPTY(&arrivals))
+        TAILQ_INIT(&arrivals);
+    TAILQ_INSERT_TAIL(&arrivals, arrival, listed);
+    if (++site->pod->handshakes > settings.pod_max_handshakes) {
+        /* Honest handshakes are quick. Refusing the newest would let silent ones lock them out. */
+        struct arrival *oldest = TAILQ_FIRST(&arrivals);
+        while (oldest->pod != site->pod)
+            oldest = TAILQ_NEXT(oldest, listed);
+        bool is_new = oldest == arrival;
+        refuse(oldest, "the pod has too many unfinished handshakes");
+        if (is_new)
+            return;
+    }
     try_accept(&arrival->waiter);
 }

@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -51,7 +50,7 @@ static void on_passed(struct task *task)
     if (site)
         passed->accept(site, passed->fd, &passed->peer);
     else
-        close(passed->fd);
+        share_close(passed->fd);
     pod_unref(passed->pod);
     free(passed);
 }
@@ -104,12 +103,23 @@ static void pause_accepting(struct listeners *listeners, int failure)
     worker_start_timer(&listeners->pause, PAUSE_MS);
 }
 
+/* Failing at once tells the application more than a wait in the backlog would. */
+static void refuse(struct site *site, int fd)
+{
+    share_close(fd);
+    if (log_ration_allows(&site->refusals, LOG_PROXY, worker_now_ms()))
+        LOG_FIELDS(LOG_WARN, LOG_PROXY, "connection refused", LOG_TEXT("pod", site->pod->name),
+                   LOG_TEXT("cause", "the pod has used up its share of descriptors"));
+}
+
 static void accept_some(struct listeners *listeners, enum pod_listener kind, unsigned most)
 {
     for (unsigned i = 0; i < most; i++) {
         struct address peer;
         int fd = socket_accept(listeners->watchers[kind].fd, &peer);
-        if (fd >= 0) {
+        if (fd >= 0 && !share_take(listeners->site->pod->place.share, fd)) {
+            refuse(listeners->site, fd);
+        } else if (fd >= 0) {
             dispatch(listeners->site, kind, fd, &peer);
         } else if (errno != ECONNABORTED) {
             if (errno != EAGAIN)

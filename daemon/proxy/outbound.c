@@ -29,6 +29,9 @@ struct outbound {
     size_t count; /* of attempts */
     struct attempt attempts[ROUTE_MOST_CANDIDATES];
     enum stage stages[ROUTE_MOST_CANDIDATES];
+    unsigned starts;
+    unsigned started_as[ROUTE_MOST_CANDIDATES]; /* the count of starts at each one's latest */
+    const struct route *latest;                 /* to be started */
     enum reason first_reason;
     char *first_cause;
 };
@@ -84,14 +87,31 @@ static size_t find_stage(const struct outbound *outbound, enum stage stage)
 static void start_attempt(struct outbound *outbound, size_t index)
 {
     outbound->stages[index] = STAGE_RUNNING;
+    outbound->started_as[index] = ++outbound->starts;
+    outbound->latest = outbound->attempts[index].route;
     if (find_stage(outbound, STAGE_UNTRIED) < outbound->count)
         worker_start_timer(&outbound->race, RACE_DELAY_MS);
     attempt_start(&outbound->attempts[index]);
 }
 
-static bool start_another(struct outbound *outbound)
+/* The lowest goes next. Silence may be the fault of a whole family or of one endpoint, so a race
+ * changes both if it can. A refusal keeps the family that the application chose. */
+static unsigned handicap(const struct outbound *outbound, const struct route *route, bool racing)
+{
+    const struct route *latest = outbound->latest;
+    bool same_family = ip_is_v4(&route->next_hop.ip) == ip_is_v4(&latest->next_hop.ip);
+    return 4 * route_memory_failed_lately(route, worker_now_ms()) +
+           (racing ? 2 * same_family + (route->workload == latest->workload) : 0);
+}
+
+static bool start_another(struct outbound *outbound, bool racing)
 {
     size_t index = find_stage(outbound, STAGE_UNTRIED);
+    for (size_t i = index + 1; i < outbound->count; i++)
+        if (outbound->stages[i] == STAGE_UNTRIED &&
+            handicap(outbound, outbound->attempts[i].route, racing) <
+                handicap(outbound, outbound->attempts[index].route, racing))
+            index = i;
     if (index == outbound->count || !route_memory_spend_retry())
         return false;
     counters[COUNTER_RETRIES]++;
@@ -101,7 +121,7 @@ static bool start_another(struct outbound *outbound)
 
 static void on_race(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    start_another(CONTAINER_OF(timer, struct outbound, race));
+    start_another(CONTAINER_OF(timer, struct outbound, race), true);
 }
 
 static void on_proceeding(struct attempt *winner)
@@ -112,7 +132,8 @@ static void on_proceeding(struct attempt *winner)
         struct attempt *attempt = &outbound->attempts[i];
         if (attempt == winner || outbound->stages[i] != STAGE_RUNNING)
             continue;
-        if (attempt < winner) /* it had a head start, and still lost */
+        /* It had a head start, and still lost. */
+        if (outbound->started_as[i] < outbound->started_as[winner - outbound->attempts])
             route_memory_note_failure(attempt->route, worker_now_ms());
         attempt_cancel(attempt);
         outbound->stages[i] = STAGE_UNTRIED;
@@ -158,26 +179,77 @@ static void on_failed(struct attempt *attempt, enum reason reason, const char *c
         outbound->first_reason = reason;
         outbound->first_cause = strdup(cause);
     }
-    if (!start_another(outbound) && find_stage(outbound, STAGE_RUNNING) == outbound->count)
+    if (!start_another(outbound, false) && find_stage(outbound, STAGE_RUNNING) == outbound->count)
         flow_close(flow, outbound->first_reason,
                    outbound->first_cause ? outbound->first_cause : cause);
 }
 
+static void add_attempt(struct outbound *outbound, const struct attempt *model,
+                        const struct route *route)
+{
+    if (!route || (outbound->count > 0 && !settings.retries_enabled))
+        return;
+    struct attempt *attempt = &outbound->attempts[outbound->count++];
+    attempt->handler = model->handler;
+    attempt->flow = model->flow;
+    attempt->route = route;
+    attempt->dice = model->dice;
+}
+
+/* The best address takes the place of the hostname in the plan, and others take its spare places.
+ */
+static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t count)
+{
+    struct outbound *outbound = outbound_of(attempt);
+    struct route_plan *plan = &outbound->plan;
+    struct route routes[RESOLVER_MOST_ADDRESSES];
+    unsigned ranks[RESOLVER_MOST_ADDRESSES];
+    unsigned seen[2] = {0};
+    size_t usable = 0;
+    struct error error;
+    const struct mesh *mesh = mesh_lock();
+    for (size_t i = 0; i < count; i++) {
+        struct route route = *attempt->route;
+        route.resolve = NULL;
+        route.next_hop.ip = ips[(attempt->dice % count + i) % count];
+        if (route.protocol == ROUTE_HBONE && !route.to_waypoint)
+            route.authority.ip = route.next_hop.ip;
+        if (!route_is_permitted(mesh, &route, &error))
+            continue;
+        /* The families take turns, the application's first. Recent failures come last. */
+        bool other = ip_is_v4(&route.next_hop.ip) != ip_is_v4(&attempt->route->next_hop.ip);
+        unsigned rank = route_memory_failed_lately(&route, worker_now_ms())
+                            ? 2U * RESOLVER_MOST_ADDRESSES + other
+                            : 2 * seen[other]++ + other;
+        size_t place = usable++;
+        for (; place > 0 && ranks[place - 1] > rank; place--) {
+            routes[place] = routes[place - 1];
+            ranks[place] = ranks[place - 1];
+        }
+        routes[place] = route;
+        ranks[place] = rank;
+    }
+    mesh_unlock();
+    if (usable == 0) {
+        on_failed(attempt, REASON_NO_ROUTE, error.text);
+        return;
+    }
+    plan->candidates[attempt->route - plan->candidates] = routes[0];
+    for (size_t i = 1; i < usable; i++)
+        add_attempt(outbound, attempt, route_plan_add(plan, &routes[i]));
+    start_attempt(outbound, (size_t)(attempt - outbound->attempts));
+}
+
 static void begin_attempts(struct outbound *outbound)
 {
-    static const struct attempt_handler handler = {on_proceeding, on_connected, on_failed};
+    static const struct attempt_handler handler = {on_resolved, on_proceeding, on_connected,
+                                                   on_failed};
     const struct route *order[ROUTE_MOST_CANDIDATES];
     route_memory_order(&outbound->plan, worker_now_ms(), order);
     route_memory_earn_retry();
-    outbound->count = settings.retries_enabled ? outbound->plan.count : 1;
-    uint64_t dice = dice_roll();
-    for (size_t i = 0; i < outbound->count; i++) {
-        struct attempt *attempt = &outbound->attempts[i];
-        attempt->handler = &handler;
-        attempt->flow = outbound->setup.flow;
-        attempt->route = order[i];
-        attempt->dice = dice;
-    }
+    struct attempt model = {.handler = &handler, .flow = outbound->setup.flow, .dice = dice_roll()};
+    for (size_t i = 0; i < outbound->plan.count; i++)
+        add_attempt(outbound, &model, order[i]);
     ev_init(&outbound->race, on_race);
     start_attempt(outbound, 0);
 }

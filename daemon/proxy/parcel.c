@@ -257,8 +257,10 @@ void parcel_commit(struct parcel *parcel, struct pod *pod)
         parcel_discard(parcel);
         return;
     }
-    for (size_t i = 0; i < parcel->tunnel_count; i++)
+    for (size_t i = 0; i < parcel->tunnel_count; i++) {
         tunnel_go_live(parcel->tunnels[i], &site->pool);
+        share_adopt(pod->place.share, tunnel_view(parcel->tunnels[i]).fd);
+    }
     if (parcel->tunnel_count > 0)
         adopt_outer_tunnel(parcel, site);
     for (size_t i = 0; i < parcel->flow_count; i++)

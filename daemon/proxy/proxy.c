@@ -5,6 +5,7 @@
 #include "pod/pod_store.h"
 #include "proxy/inbound.h"
 #include "proxy/listeners.h"
+#include "proxy/pressure.h"
 #include "proxy/waiter.h"
 
 enum {
@@ -114,6 +115,7 @@ void proxy_start(void)
     for (unsigned i = 0; i < workers_count(); i++)
         notices[i].task.run = on_notice;
     pod_store_observe(&observer);
+    tunnels_observe_backlog(pressure_check);
     mesh_observe(on_change);
     cert_store_observe(on_change);
 }

@@ -3,9 +3,10 @@
  * patrolled: often at first, then every few seconds. */
 #include "proxy/relay.h"
 
+#include "proxy/pressure.h"
+
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     COPY_BYTES = 125 * 1024, /* two of the kernel's largest packets, and no sliver of a third */
@@ -34,6 +35,11 @@ static void count(struct relay *relay, bool from_pod, size_t length)
     *(from_pod ? &relay->series_bytes->sent : &relay->series_bytes->received) += length;
 }
 
+static bool is_half_closed(const struct leg *leg)
+{
+    return leg->reading == READ_DONE || leg->writing != WRITE_OPEN;
+}
+
 static void watch(struct relay *relay, struct leg *leg)
 {
     if (leg->watcher.fd < 0 || relay->state == RELAY_WAITING || relay->state == RELAY_DONE)
@@ -41,7 +47,7 @@ static void watch(struct relay *relay, struct leg *leg)
     int events = (leg->reading == READ_OPEN ? EV_READ : 0) | (leg->pending.length ? EV_WRITE : 0);
     worker_watch(&leg->watcher, events);
     bool calm =
-        events != 0 && leg->reading != READ_DONE && !leg->failure && relay->state == RELAY_RUNNING;
+        events != 0 && !is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
     if (calm || relay->is_patrolled)
         return;
     relay->is_patrolled = true;
@@ -65,7 +71,7 @@ static void close_leg(struct leg *leg, bool cleanly)
     if (leg->watcher.fd >= 0 && cleanly)
         socket_close_cleanly(leg->watcher.fd);
     else if (leg->watcher.fd >= 0)
-        close(leg->watcher.fd);
+        share_close(leg->watcher.fd);
     leg->watcher.fd = -1;
     queue_clear(&leg->pending);
 }
@@ -139,6 +145,8 @@ static bool is_complete(struct relay *relay)
 /* Sends the FIN once everything before it has gone. */
 static void finish_writing(struct relay *relay, struct leg *leg)
 {
+    if (leg->writing == WRITE_DRAINING)
+        watch(relay, leg); /* it is half-closed, and so patrolled */
     if (leg->writing != WRITE_DRAINING || leg->pending.length > 0 || leg->failure ||
         relay->state == RELAY_WAITING)
         return;
@@ -170,10 +178,12 @@ static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, 
         on_sent(relay, leg, (size_t)sent);
     if ((size_t)sent == length)
         return;
-    if (queue_append(&leg->pending, bytes + sent, length - (size_t)sent))
-        watch(relay, leg);
-    else
+    if (!queue_append(&leg->pending, bytes + sent, length - (size_t)sent)) {
         end(relay, REASON_OVERLOADED, "out of memory");
+        return;
+    }
+    watch(relay, leg);
+    pressure_check();
 }
 
 static void on_writable(struct relay *relay, struct leg *leg)
@@ -183,6 +193,7 @@ static void on_writable(struct relay *relay, struct leg *leg)
         on_write_failed(relay, leg, errno);
         return;
     }
+    relay->has_drained = true;
     on_sent(relay, leg, (size_t)sent);
     struct leg *source = other_leg(relay, leg);
     if (leg->pending.length == 0 && source && source->reading == READ_PAUSED)
@@ -340,13 +351,18 @@ static int find_failure(const struct leg *leg)
 /* Returns whether the leg still needs patrols. The relay may have ended. */
 static bool patrol_leg(struct relay *relay, struct leg *leg)
 {
-    if (leg->watcher.fd < 0 || (worker_watched(&leg->watcher) && leg->reading != READ_DONE))
+    if (leg->watcher.fd < 0 || (worker_watched(&leg->watcher) && !is_half_closed(leg)))
         return false;
-    if (leg->reading == READ_DONE && !leg->probes_often) {
+    if (is_half_closed(leg) && !leg->probes_often) {
         leg->probes_often = true;
         socket_probe_often(leg->watcher.fd);
     }
-    int failure = leg->failure ? 0 : find_failure(leg);
+    if (is_half_closed(leg) && socket_is_deserted(leg->watcher.fd)) {
+        lose_leg(relay, leg, ETIMEDOUT);
+        return true;
+    }
+    bool is_read = worker_watched(&leg->watcher) & EV_READ; /* then reading finds the error */
+    int failure = leg->failure || is_read ? 0 : find_failure(leg);
     if (failure)
         on_write_failed(relay, leg, failure);
     return true;

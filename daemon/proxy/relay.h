@@ -54,7 +54,8 @@ struct relay {
     /* For relays that no event would wake; see relay.c. */
     LIST_ENTRY(relay) patrolled;
     bool is_patrolled;
-    bool discarded; /* the application has written since its peer went */
+    bool has_drained; /* a reader has taken queued bytes since pressure.c cleared this */
+    bool discarded;   /* the application has written since its peer went */
     uint32_t patrols;
     uint32_t patrols_stuck;
     uint64_t progress;

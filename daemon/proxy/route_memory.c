@@ -32,7 +32,7 @@ static uint16_t slot_of(const struct route *route)
     return (uint16_t)(1 + hash_of(route) % (SLOTS - 1));
 }
 
-static bool failed_lately(const struct route *route, int64_t now_ms)
+bool route_memory_failed_lately(const struct route *route, int64_t now_ms)
 {
     uint16_t slot = slot_of(route);
     return slots[slot].failed_route == hash_of(route) >> 32 && now_ms < slots[slot].failed_until_ms;
@@ -53,7 +53,7 @@ void route_memory_order(const struct route_plan *plan, int64_t now_ms,
 {
     size_t count = 0;
     for (size_t i = 0; i < plan->count; i++)
-        if (plan->count == 1 || !failed_lately(&plan->candidates[i], now_ms))
+        if (plan->count == 1 || !route_memory_failed_lately(&plan->candidates[i], now_ms))
             order[count++] = &plan->candidates[i];
     if (count >= 2 && second_is_less_loaded(order[0], order[1])) {
         const struct route *first = order[0];
@@ -61,7 +61,7 @@ void route_memory_order(const struct route_plan *plan, int64_t now_ms,
         order[1] = first;
     }
     for (size_t i = 0; count < plan->count; i++)
-        if (failed_lately(&plan->candidates[i], now_ms))
+        if (route_memory_failed_lately(&plan->candidates[i], now_ms))
             order[count++] = &plan->candidates[i];
 }
 

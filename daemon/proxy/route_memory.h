@@ -8,6 +8,7 @@
  * capacity, leads; those that failed lately come last. */
 void route_memory_order(const struct route_plan *plan, int64_t now_ms,
                         const struct route *order[ROUTE_MOST_CANDIDATES]);
+bool route_memory_failed_lately(const struct route *route, int64_t now_ms);
 void route_memory_note_failure(const struct route *route, int64_t now_ms);
 void route_memory_note_success(const struct route *route);
 

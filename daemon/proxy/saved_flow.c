@@ -183,6 +183,8 @@ struct flow *flow_restore(const SavedFlow *saved, struct tunnel *tunnel,
 void flow_go_live(struct flow *flow, struct site *site)
 {
     flow_place(flow, site);
+    share_adopt(site->pod->place.share, flow->relay.local.watcher.fd);
+    share_adopt(site->pod->place.share, flow->relay.remote.watcher.fd);
     flow->series = traffic_open(&flow->facts, true);
     flow->relay.series_bytes = traffic_bytes(flow->series);
     relay_resume(&flow->relay);

@@ -1,6 +1,7 @@
 /* A pod as one worker sees it: its flows and tunnels there, and its latest record. */
 #pragma once
 
+#include "base/log.h"
 #include "pod/pod.h"
 #include "proxy/allow_cache.h"
 #include "tunnel/pool.h"
@@ -18,6 +19,9 @@ struct site {
     uint64_t policy_generation;      /* at which they were */
 
     struct allow_cache allowed;
+    struct log_ration refusals; /* its own, so that a flood hides no other pod's lines */
+    size_t flow_bytes;          /* queued, when pressure.c last weighed them */
+    size_t tunnel_bytes;
 
     ev_timer stopping;
     int64_t stop_by_ms;

@@ -1,6 +1,7 @@
 /* Receive windows. The connection's credit is returned on receipt, so stalled streams cannot starve
  * a tunnel. A stream's is returned as its bytes leave, and its window follows the rate at which
  * they do: memory goes to flows that use it. */
+#include "base/budget.h"
 #include "base/clock.h"
 #include "base/settings.h"
 #include "tunnel/internal.h"
@@ -22,10 +23,17 @@ void credit_send(struct tunnel *tunnel, int32_t stream_id, uint32_t increment)
 void credit_tunnel(struct tunnel *tunnel, uint32_t received)
 {
     tunnel->owed += received;
-    if (tunnel->owed < tunnel->terms.tunnel_window / 4)
+    if (tunnel->owed < tunnel->terms.tunnel_window / 4 || tunnel->withholds)
         return;
     credit_send(tunnel, 0, tunnel->owed);
     tunnel->owed = 0;
+}
+
+void tunnel_withhold_credit(struct tunnel *tunnel, bool withhold)
+{
+    tunnel->withholds = withhold;
+    if (tunnel->state == TUNNEL_OPEN)
+        credit_tunnel(tunnel, 0);
 }
 
 /* A round is one window of bytes. If it took about a round trip, the window was the limit. */
@@ -35,14 +43,15 @@ static void end_round(struct stream *stream)
     uint32_t now_us = (uint32_t)clock_read_us(CLOCK_MONOTONIC);
     uint32_t took_us = now_us - stream->round_start_us;
     bool quick = took_us < 2 * (uint64_t)tunnel->round_trip_us + ROUND_SLACK_US;
+    bool tight = budget_level() >= BUDGET_TIGHT;
     stream->round_start_us = now_us;
     stream->round_bytes = 0;
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
         stream->rounds++;
-    else if (quick && stream->unconsumed < stream->window / 2)
+    else if (!tight && quick && stream->unconsumed < stream->window / 2)
         stream->window =
             MIN(2 * stream->window, MIN(settings.stream_window_bytes, STREAM_MOST_WINDOW / 2));
-    else if (!quick && stream->unconsumed > stream->window / 2)
+    else if (tight || (!quick && stream->unconsumed > stream->window / 2))
         stream->window = MAX(stream->window / 2, tunnel->terms.stream_window);
 }
 

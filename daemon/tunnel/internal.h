@@ -142,6 +142,8 @@ struct tunnel {
     int32_t goaway_stream_id;
     uint32_t peer_goaway_code;
     int32_t highest_stream_id;
+    int32_t earlier_stream_id; /* the highest before the present read */
+    uint32_t fresh_requests;   /* in the present read */
     struct allowance idle_frames;
     struct allowance early_resets;
     struct allowance sent_resets;
@@ -151,6 +153,7 @@ struct tunnel {
     struct stream_list ready;
     size_t stream_count;
     int32_t send_window;
+    bool withholds;
     uint32_t owed; /* connection credit to return */
 
     /* tunnel.c */

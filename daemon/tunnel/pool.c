@@ -189,9 +189,10 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
     if (!entry) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
+            enum reason reason = errno == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED;
             error_set(error, "connecting to %s: %s", address_text(&key->next_hop).text,
                       strerror(errno));
-            return REASON_CONNECT_FAILED;
+            return reason;
         }
         struct tunnel *tunnel =
             tunnel_connect(fd, &key->next_hop, tls_client_new(credential, expected), pool);
@@ -212,9 +213,13 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
 
 void pool_cancel(struct pool_request *request)
 {
-    if (request->entry)
-        TAILQ_REMOVE(&request->entry->waiting, request, listed);
+    struct pool_entry *entry = request->entry;
+    if (!entry)
+        return;
+    TAILQ_REMOVE(&entry->waiting, request, listed);
     request->entry = NULL;
+    if (TAILQ_EMPTY(&entry->waiting) && entry->tunnel->state == TUNNEL_DIALING)
+        tunnel_fail(entry->tunnel, REASON_STOPPED, "no longer needed");
 }
 
 bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel)

@@ -38,7 +38,8 @@ struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
 enum reason pool_wait(struct pool *pool, const struct pool_key *key,
                       const struct expected_peer *expected, const struct credential *credential,
                       struct pool_request *request, struct error *error);
-/* Harmless if the request is not waiting. The dial goes on, for whoever comes next. */
+/* Harmless if the request is not waiting. A TCP dial ends with its last request; a handshake goes
+ * on, for whoever comes next. */
 void pool_cancel(struct pool_request *request);
 
 /* Puts a tunnel from a predecessor into the pool. False when out of memory. */

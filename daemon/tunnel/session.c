@@ -274,6 +274,8 @@ static void on_stream_closed(struct tunnel *tunnel, struct stream *stream)
 {
     uint32_t code = stream->reset_code;
     bool early = !stream->answered;
+    /* A local dial is answered at once, but the answer leaves only after the present read. */
+    bool unseen = early || stream->id > tunnel->earlier_stream_id;
     enum reason reason = REASON_RESET;
     if (early && !tunnel->is_server && code == NGHTTP2_REFUSED_STREAM)
         reason = REASON_REFUSED_STREAM;
@@ -283,7 +285,7 @@ static void on_stream_closed(struct tunnel *tunnel, struct stream *stream)
     snprintf(cause, sizeof cause, "the peer reset the stream: %s", nghttp2_http2_strerror(code));
     stream_on_reset(stream, reason, cause);
     /* GOAWAY stops the cost and spares the streams that run. */
-    if (early && tunnel->is_server &&
+    if (unseen && tunnel->is_server &&
         allowance_use(&tunnel->early_resets, EARLY_RESETS_PER_SECOND, worker_now_ms()) >
             EARLY_RESETS_MOST) {
         tunnel_retire(tunnel);
@@ -343,6 +345,12 @@ void session_feed(struct tunnel *tunnel, struct frame_header header, const uint8
     } else if (notes.violation[0]) {
         tunnel_fail(tunnel, REASON_HTTP2, "HTTP/2 %s", notes.violation);
     } else if (!tunnel->muted) {
+        /* A client that waits for its answers cannot have more requests under way. Each costs a
+         * dial, and one read can hold thousands. */
+        if (notes.is_request && ++tunnel->fresh_requests > tunnel->terms.most_streams) {
+            session_send_reset(tunnel, header.stream_id, NGHTTP2_REFUSED_STREAM);
+            notes.accepted = false;
+        }
         /* A stream's last frame, a request and a response are work. The rest could be a flood. */
         bool useful = notes.accepted && (notes.is_request || (stream && stream->was_closed) ||
                                          notes.ended || notes.status >= 200);
@@ -405,6 +413,8 @@ void session_receive(struct tunnel *tunnel, uint8_t *bytes, size_t length)
     CBS piece;
     struct payload payload = {0};
     CBS_init(&input, bytes, length);
+    tunnel->earlier_stream_id = tunnel->highest_stream_id;
+    tunnel->fresh_requests = 0;
     while (tunnel->state == TUNNEL_OPEN && !tunnel->fault) {
         enum framer_event event = framer_next(&tunnel->framer, &input, &piece);
         if (payload.stream && !continues(&payload, &tunnel->framer, event))

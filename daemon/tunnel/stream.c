@@ -87,6 +87,7 @@ static void reject(struct stream *stream, uint32_t code, const char *cause)
     struct tunnel *tunnel = stream->tunnel;
     nghttp2_session_set_stream_user_data(tunnel->session, stream->id, NULL);
     session_send_reset(tunnel, stream->id, code);
+    tunnel->idle_frames.used++; /* takes back what its request earned */
     stream_on_reset(stream, REASON_HTTP2, cause);
     session_tolerate(tunnel);
 }
@@ -156,6 +157,8 @@ void streams_on_data_end(struct tunnel *tunnel)
                      (struct frame_header){0, NGHTTP2_DATA, NGHTTP2_FLAG_END_STREAM, stream->id},
                      NULL, 0);
     } else if (stream && frame.flags & NGHTTP2_FLAG_PADDED) {
+        if (frame.length == 1U + tunnel->framer.padding && !session_tolerate(tunnel))
+            return;
         stream->credit -= 1 + tunnel->framer.padding;
         credit_stream(stream, 0);
     }

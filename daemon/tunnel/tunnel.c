@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     /* How long a server waits for the PING that follows its first GOAWAY. */
@@ -82,6 +81,8 @@ static void finish_closing(struct tunnel *tunnel)
     tunnel->state = TUNNEL_CLOSED;
     ev_timer_stop(worker_loop(), &tunnel->deadline);
     wire_close(tunnel);
+    queue_clear(&tunnel->frames);
+    queue_clear(&tunnel->unsent);
     tunnel->reap.run = on_reap;
     worker_defer(&tunnel->reap); /* after any flush, and callers may still hold the tunnel */
 }
@@ -168,6 +169,7 @@ void tunnel_go_live(struct tunnel *tunnel, const void *group)
     tunnel->group = group;
     tunnel->heard_ms = worker_now_ms();
     tunnel_set_listed(tunnel, true);
+    tunnel_withhold_credit(tunnel, false);
     tunnel_log(tunnel, "tunnel inherited");
     worker_start_timer(&tunnel->deadline, CLOSING_POLL_MS);
     tunnel_arm_deadline(tunnel);
@@ -358,7 +360,7 @@ struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls, const
     if (!tunnel) {
         tls_free(tls);
         if (fd >= 0)
-            close(fd);
+            share_close(fd);
         return NULL;
     }
     tunnel->id = ++last_id;
@@ -462,6 +464,13 @@ struct stream *tunnel_open_stream(struct tunnel *tunnel, const struct connect_re
     return stream;
 }
 
+size_t tunnel_queued_bytes(const struct tunnel *tunnel)
+{
+    if (tunnel->state == TUNNEL_CLOSED)
+        return 0;
+    return queue_footprint(&tunnel->frames) + queue_footprint(&tunnel->unsent);
+}
+
 struct tunnel_view tunnel_view(const struct tunnel *tunnel)
 {
     return (struct tunnel_view){
@@ -470,6 +479,7 @@ struct tunnel_view tunnel_view(const struct tunnel *tunnel)
         .is_inner = tunnel->is_inner,
         .is_retired = tunnel->retirement != RETIREMENT_NONE || tunnel->state >= TUNNEL_CLOSING,
         .tls = tunnel->session || tunnel->state == TUNNEL_OPEN ? tunnel->tls : NULL,
+        .fd = tunnel->socket.fd,
         .peer = tunnel->peer,
         .local = tunnel->local,
         .stream_count = tunnel->stream_count,

@@ -57,6 +57,14 @@ void tunnel_check_revocation(struct tunnel *tunnel);
 void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* While set, the peer gets no more connection credit. */
+void tunnel_withhold_credit(struct tunnel *tunnel, bool withhold);
+/* Call before workers have tunnels. `observer` runs on a worker when a tunnel of its has had to
+ * queue output, and must only take note. */
+void tunnels_observe_backlog(void (*observer)(void));
+/* The memory in what waits to be sent. */
+size_t tunnel_queued_bytes(const struct tunnel *tunnel);
+
 /* What can be told about a tunnel. */
 struct tunnel_view {
     uint64_t id;
@@ -64,6 +72,7 @@ struct tunnel_view {
     bool is_inner;
     bool is_retired;
     const struct tls_session *tls; /* NULL until the handshake is over */
+    int fd;                        /* -1 for an inner tunnel */
     struct address peer;
     struct address local;
     size_t stream_count;

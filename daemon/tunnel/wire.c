@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD
@@ -16,6 +15,13 @@ struct work_areas {
     uint8_t sealed[SEALED_BYTES];
     uint8_t plain[SEALED_BYTES];
 };
+
+static void (*backlog_observer)(void);
+
+void tunnels_observe_backlog(void (*observer)(void))
+{
+    backlog_observer = observer;
+}
 
 /* An inner tunnel receives while its carrier's bytes are still in the outer areas. */
 static struct work_areas *borrow_areas(struct tunnel *tunnel)
@@ -145,6 +151,8 @@ static void flush(struct tunnel *tunnel)
     if (tunnel->state == TUNNEL_CLOSED)
         return;
 
+    if (tunnel->blocked && backlog_observer)
+        backlog_observer();
     bool more = tunnel->frames.length > 0 || streams_can_send(tunnel);
     if (!tunnel->blocked && tunnel->state == TUNNEL_CLOSING && !more) {
         if (tunnel->notified_close)
@@ -284,7 +292,7 @@ void wire_close(struct tunnel *tunnel)
     ev_io_stop(worker_loop(), &tunnel->socket);
     ev_timer_stop(worker_loop(), &tunnel->next_turn);
     if (tunnel->socket.fd >= 0)
-        close(tunnel->socket.fd);
+        share_close(tunnel->socket.fd);
     if (tunnel->carrier && tunnel->reason == REASON_NONE)
         stream_finish(tunnel->carrier);
     stream_close(tunnel->carrier, tunnel->reason);

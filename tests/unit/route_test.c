@@ -456,7 +456,7 @@ static void check_picks_against_the_model(void)
         best_count = score > best ? 1 : best_count + (score == best);
         best = MAX(best, score);
     }
-    const struct workload *picks[ROUTE_MOST_CANDIDATES];
+    const struct workload *picks[ROUTE_MOST_ENDPOINTS];
     struct balance_query query = {service, client, 80, false, &(uint64_t){best_count}};
     size_t count = balance_pick(&query, picks, ARRAY_LENGTH(picks));
     assert_int_equal(count, MIN(best_count, ARRAY_LENGTH(picks)));

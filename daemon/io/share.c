@@ -1,0 +1,85 @@
+#include "io/share.h"
+
+#include "base/settings.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum {
+    /* Container runtimes set limits of a billion, which no memory could back. */
+    MOST_DESCRIPTORS = 1 << 22,
+    LEAST_RESERVE = 64,
+    RESERVE_DIVISOR = 32,
+    /* What the daemon holds from its start, below the reserve. */
+    OWN_DESCRIPTORS = 24,
+    OWN_DESCRIPTORS_PER_WORKER = 2,
+};
+
+struct share {
+    atomic_int references; /* one for each descriptor, and one for the pod */
+};
+
+static struct share *_Atomic *owners; /* by descriptor; untouched pages cost nothing */
+static int owner_count;
+static int first_reserved;
+static atomic_int total;
+
+bool shares_start(struct error *error)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int count = (int)MIN(limit.rlim_cur, MOST_DESCRIPTORS);
+    owners = calloc((size_t)count, sizeof *owners);
+    if (!owners)
+        return error_set(error, "out of memory for %d descriptors", count);
+    owner_count = count;
+    first_reserved = count - MAX(count / RESERVE_DIVISOR, MIN(LEAST_RESERVE, count / 4));
+    total = OWN_DESCRIPTORS + OWN_DESCRIPTORS_PER_WORKER * (int)settings.workers;
+    return true;
+}
+
+struct share *share_new(void)
+{
+    struct share *share = malloc(sizeof *share);
+    if (share)
+        atomic_init(&share->references, 1);
+    return share;
+}
+
+void share_free(struct share *share)
+{
+    if (share && atomic_fetch_sub(&share->references, 1) == 1)
+        free(share);
+}
+
+void share_adopt(struct share *share, int fd)
+{
+    if (fd < 0 || fd >= owner_count)
+        return;
+    if (share)
+        share->references++;
+    struct share *former = atomic_exchange(&owners[fd], share);
+    total += (share != NULL) - (former != NULL);
+    share_free(former);
+}
+
+bool share_take(struct share *share, int fd)
+{
+    if (!share || !owners)
+        return true;
+    int64_t held = share->references - 1;
+    int64_t left_by_others = first_reserved - (total - held);
+    /* The kernel gives out the lowest free number, so `fd` tells of uncounted descriptors too. */
+    if (fd >= first_reserved || 100 * held >= left_by_others * settings.pod_descriptor_percent)
+        return false;
+    share_adopt(share, fd);
+    return true;
+}
+
+void share_close(int fd)
+{
+    share_adopt(NULL, fd);
+    close(fd);
+}

@@ -1,0 +1,157 @@
+/* While the budget is short, every worker weighs its pods now and then, and publishes its heaviest.
+ * Those near the top act: they withhold connection credit from that pod, which lets slow readers
+ * catch up. If that does not help in time, they reset its largest stalled flows. */
+#include "proxy/pressure.h"
+
+#include "base/budget.h"
+#include "proxy/flow.h"
+#include "telemetry/counters.h"
+
+enum {
+    PERIOD_MS = 100,
+    WITHHOLD_MOST_MS = 1000,
+};
+
+static const char cause[] = "the node's buffer budget is used up, and this reader holds the most";
+
+static struct scale {
+    struct task alarm;
+    atomic_bool is_alarmed;
+    atomic_size_t heaviest_bytes;
+} scales[WORKERS_MOST];
+
+static _Thread_local ev_timer timer; /* runs while the budget is short */
+static _Thread_local int64_t short_since_ms;
+
+static struct site *site_of(const struct tunnel *tunnel)
+{
+    return CONTAINER_OF(tunnel_view(tunnel).group, struct site, pool);
+}
+
+static size_t bytes_of(const struct flow *flow)
+{
+    return queue_footprint(&flow->relay.local.pending) +
+           queue_footprint(&flow->relay.remote.pending);
+}
+
+static size_t weight_of(const struct site *site)
+{
+    return site ? site->flow_bytes + site->tunnel_bytes : 0;
+}
+
+/* This worker's heaviest site, unless another worker has one of more than twice its weight. */
+static struct site *find_heaviest(void)
+{
+    for (struct site *site = NULL; (site = site_next(site));) {
+        site->flow_bytes = site->tunnel_bytes = 0;
+        const struct flow *flow = NULL;
+        LIST_FOREACH (flow, &site->flows, listed)
+            site->flow_bytes += bytes_of(flow);
+    }
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
+        site_of(tunnel)->tunnel_bytes += tunnel_queued_bytes(tunnel);
+    struct site *heaviest = NULL;
+    for (struct site *site = NULL; (site = site_next(site));)
+        if (weight_of(site) > weight_of(heaviest))
+            heaviest = site;
+    scales[worker_index(worker_self())].heaviest_bytes = weight_of(heaviest);
+    for (unsigned i = 0; i < workers_count(); i++)
+        if (scales[i].heaviest_bytes / 2 > weight_of(heaviest))
+            return NULL;
+    return heaviest;
+}
+
+static bool reset_largest_flow(struct site *site, bool only_stalled)
+{
+    struct flow *largest = NULL;
+    struct flow *flow = NULL;
+    LIST_FOREACH (flow, &site->flows, listed)
+        if (!(only_stalled && flow->relay.has_drained) &&
+            bytes_of(flow) > (largest ? bytes_of(largest) : 0))
+            largest = flow;
+    if (largest)
+        flow_close(largest, REASON_OVERLOADED, cause);
+    return largest != NULL;
+}
+
+static bool fail_fullest_tunnel(struct site *site)
+{
+    struct tunnel *fullest = NULL;
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));)
+        if (tunnel_queued_bytes(tunnel) > (fullest ? tunnel_queued_bytes(fullest) : 0))
+            fullest = tunnel;
+    if (fullest)
+        tunnel_fail(fullest, REASON_OVERLOADED, "%s", cause);
+    return fullest != NULL;
+}
+
+/* Frees something of the site's, if the time for that has come. */
+static bool shed(struct site *site)
+{
+    bool exceeded = budget_level() == BUDGET_EXCEEDED;
+    if (!exceeded && worker_now_ms() - short_since_ms < WITHHOLD_MOST_MS)
+        return false;
+    if (site->tunnel_bytes > site->flow_bytes)
+        return fail_fullest_tunnel(site);
+    return reset_largest_flow(site, true) || (exceeded && reset_largest_flow(site, false));
+}
+
+/* Returns whether the budget is still short. */
+static bool relieve(void)
+{
+    struct site *site = NULL;
+    bool is_short = true;
+    for (;;) {
+        queue_release_stock();
+        is_short = budget_level() >= BUDGET_SHORT;
+        site = is_short ? find_heaviest() : NULL;
+        if (!site || !shed(site))
+            break;
+        counters[COUNTER_BUDGET_RESETS]++;
+    }
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
+        tunnel_withhold_credit(tunnel, site_of(tunnel) == site);
+    return is_short;
+}
+
+static void on_period(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)
+{
+    static _Thread_local int64_t marked_ms;
+    if (relieve())
+        worker_start_timer(&timer, PERIOD_MS);
+    if (worker_now_ms() - marked_ms < WITHHOLD_MOST_MS)
+        return;
+    /* A flow counts as stalled until its reader next takes something. */
+    marked_ms = worker_now_ms();
+    for (struct site *site = NULL; (site = site_next(site));) {
+        struct flow *flow = NULL;
+        LIST_FOREACH (flow, &site->flows, listed)
+            flow->relay.has_drained = false;
+    }
+}
+
+static void on_alarm(struct task *task)
+{
+    CONTAINER_OF(task, struct scale, alarm)->is_alarmed = false;
+    if (ev_is_active(&timer)) {
+        relieve();
+        return;
+    }
+    short_since_ms = worker_now_ms();
+    ev_init(&timer, on_period);
+    on_period(worker_loop(), &timer, 0);
+}
+
+void pressure_check(void)
+{
+    enum budget_level level = budget_level();
+    if (level < BUDGET_SHORT || (level == BUDGET_SHORT && ev_is_active(&timer)))
+        return;
+    /* The heaviest pod may be on a worker that has had nothing to do since its flows stalled. */
+    for (unsigned i = 0; i < workers_count(); i++) {
+        if (atomic_exchange(&scales[i].is_alarmed, true))
+            continue;
+        scales[i].alarm.run = on_alarm;
+        worker_post(worker_at(i), &scales[i].alarm);
+    }
+}
