@@ -1,5 +1,6 @@
 #include "io/socket.h"
 
+#include "base/clock.h"
 #include "base/settings.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -18,6 +20,9 @@ enum {
     /* A short kernel queue keeps small flows from waiting behind bulk ones, and makes a reader
      * that has stalled visible early. */
     MOST_UNSENT_BYTES = 64 * 1024,
+    FIRST_NAMED_PORT = 61000,
+    NAMED_PORT_TRIES = 3,
+    CALM_DIALS_PER_SECOND = 100,
     SEND_MOST_VECTORS = 32,
     /* Conntrack keeps a half-closed connection for 60 s. */
     HALF_CLOSED_IDLE_S = 30,
@@ -161,17 +166,19 @@ int socket_accept(int listener, struct address *peer)
     return fd;
 }
 
-static bool bind_foreign_source(int fd, const struct ip *source)
+static bool bind_foreign_source(int fd, const struct address *source)
 {
     union socket_address name;
-    socklen_t length = address_to_socket(&(struct address){.ip = *source}, &name);
+    socklen_t length = address_to_socket(source, &name);
     /* Leaving the port to connect() lets one client address use a port for several targets. */
     return set_option(fd, SOL_IP, IP_TRANSPARENT, 1) &&
-           set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1) && bind(fd, &name.any, length) == 0;
+           (source->port ? set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
+                         : set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1)) &&
+           bind(fd, &name.any, length) == 0;
 }
 
-int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
-                unsigned flags)
+static int dial_from(const struct place *place, const struct address *source,
+                     const struct address *target, unsigned flags)
 {
     union socket_address name;
     socklen_t length = address_to_socket(target, &name);
@@ -181,6 +188,45 @@ int socket_dial(const struct place *place, const struct ip *source, const struct
     if (!set_stream_options(fd, flags) || (source && !bind_foreign_source(fd, source)) ||
         (connect(fd, &name.any, length) != 0 && errno != EINPROGRESS))
         return close_and_fail(fd);
+    return fd;
+}
+
+/* When a client closes first, our socket to the application spends a minute in TIME_WAIT, and
+ * connect() would run out of ports at 470 flows a second. It does take over such a socket's port if
+ * we name the port. Ours lie above the ephemeral range, which the pod's own dials need. */
+static int dial_from_named_port(const struct place *place, const struct ip *source,
+                                const struct address *target, unsigned flags)
+{
+    static atomic_uint turn;
+    int fd = -1;
+    for (int i = 0; i < NAMED_PORT_TRIES && fd < 0; i++) {
+        uint16_t port = (uint16_t)(FIRST_NAMED_PORT + turn++ % (UINT16_MAX + 1 - FIRST_NAMED_PORT));
+        fd = dial_from(place, &(struct address){*source, port}, target, flags);
+    }
+    return fd;
+}
+
+/* The kernel's search for a port turns slow long before it fails. */
+static bool is_churning(void)
+{
+    static _Thread_local int64_t second;
+    static _Thread_local unsigned dials;
+    int64_t now = clock_monotonic_ms() / 1000;
+    dials = now == second ? dials + 1 : 1;
+    second = now;
+    return dials > CALM_DIALS_PER_SECOND;
+}
+
+int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
+                unsigned flags)
+{
+    if (!source)
+        return dial_from(place, NULL, target, flags);
+    int fd = is_churning() ? dial_from_named_port(place, source, target, flags) : -1;
+    if (fd < 0)
+        fd = dial_from(place, &(struct address){.ip = *source}, target, flags);
+    if (fd < 0 && errno == EADDRNOTAVAIL)
+        fd = dial_from_named_port(place, source, target, flags);
     return fd;
 }
 
