@@ -47,6 +47,10 @@ reference: $(BUILD)/tests/unit/reference_test
 e2e: $(BUILD)/hboned $(BUILD)/faults.so
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 
+.PHONY: test-slow
+test-slow: optimised
+	HBONED=$(BUILD)/hboned $(PYTHON) -m pytest -v -s -m slow tests/e2e $(PYTEST_ARGS)
+
 bench: optimised
 	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load
 	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \

@@ -375,20 +375,12 @@ def test_socks5_resolves_as_the_pods_dns_would(grid, site):
         assert socks5_connect(site.client, hostname, 80)[0] == 4
 
 
-def add_hostname_service(grid, hostname):
-    service = grid.add_service(hostname.replace(".", "-"))
-    record = {"uid": hostname, "name": service["name"], "namespace": "default", "workloadIps": []}
-    record |= {"hostname": hostname, "protocol": "TCP", "services": {service.key: {"80": 8080}}}
-    grid.workloads.append(record)
-    return service
-
-
 def test_hostname_endpoints_are_resolved_by_the_node_and_cached(grid, site):
     outsider = site.node.add_outsider("outsider")
     app = outsider.serve(8080)
     site.upstream.add("db.test", "A", outsider.ipv4)
     site.upstream.add("db.test", "AAAA", outsider.ipv6)
-    service, missing = add_hostname_service(grid, "db"), add_hostname_service(grid, "missing.test")
+    service, missing = grid.add_hostname_service("db"), grid.add_hostname_service("missing.test")
     resolv_conf(grid, SERVER_IP, search=["test"])
     grid.start()
     for connection in [site.client.connect(ip, 80) for ip in service.ips * 5]:
@@ -406,7 +398,7 @@ def test_a_hostname_is_resolved_again_once_its_ttl_is_over(grid, site):
     old.serve(8080, lambda connection: connection.sendall(b"old"))
     new.serve(8080, lambda connection: connection.sendall(b"new"))
     site.upstream.add("db.test", "A", old.ip, ttl=1)
-    service = add_hostname_service(grid, "db.test")
+    service = grid.add_hostname_service("db.test")
     grid.start()
 
     def answer():
@@ -420,7 +412,7 @@ def test_a_hostname_is_resolved_again_once_its_ttl_is_over(grid, site):
 
 def test_a_lookup_that_gets_no_reply_fails_and_frees_its_socket(grid, site):
     site.upstream.respond = lambda query: []
-    service = add_hostname_service(grid, "db.test")
+    service = grid.add_hostname_service("db.test")
     grid.start(dnsTimeout="150ms")
     descriptors = site.node.daemon.descriptor_count()
     apps.abort(site.client.connect(service.ip, 80))

@@ -207,6 +207,14 @@ class Grid:
             pod.record["services"][service.key] = dict(service["ports"])
         return service
 
+    def add_hostname_service(self, hostname):
+        """A service whose one endpoint is a hostname, reached by plain TCP."""
+        service = self.add_service(hostname.replace(".", "-"))
+        record = {"uid": hostname, "name": service["name"], "namespace": "default"}
+        record |= {"workloadIps": [], "hostname": hostname, "protocol": "TCP"}
+        self.workloads.append(record | {"services": {service.key: {"80": 8080}}})
+        return service
+
     def add_policy(self, name, action, rules, scope="Namespace", namespace="default", **record):
         policy = {"name": name, "namespace": namespace, "scope": scope, "action": action}
         self.policies.append({**policy, "dryRun": False, "rules": rules, **record})

@@ -103,7 +103,7 @@ class Istio:
         self.istiod.publish(ADDRESS, [*map(workload_resource, self.workloads), *services])
         return [stream.settle() for stream in self.istiod.open_streams]
 
-    def launch(self, node, inside=None, binary=BINARY, **env):
+    def launch(self, node, inside=None, binary=BINARY, wrapper=(), **env):
         """Starts the node's proxy, perhaps `inside` a pod. A variable that is None is left out."""
         own = {
             "NODE_NAME": node.name,
@@ -113,6 +113,7 @@ class Istio:
         }
         env = {name: value for name, value in (own | self.env | env).items() if value is not None}
         options = {"env": env, "arguments": ("proxy", "ztunnel"), "binary": binary}
+        options["wrapper"] = wrapper
         node.daemon = Daemon(inside or node, self.grid.folder, **options)
         self.grid.daemons.append(node.daemon)
         return node.daemon
