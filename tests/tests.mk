@@ -11,6 +11,9 @@ $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/lib
 
 $(BUILD)/tests/unit/mesh_memory_test: private LIBRARIES += -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
 
+$(BUILD)/hboned-probed: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/probe.o $(BUILD)/libhboned.a
+	$(LINK) -o $@ $^ $(LIBRARIES) -Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=poll,--wrap=cipher_seal
+
 $(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_wire.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
@@ -35,7 +38,7 @@ test:
 test-e2e:
 	+@$(SANITIZED_MAKE) e2e
 
-test-programs: $(UNIT_TESTS) $(BUILD)/hboned
+test-programs: $(UNIT_TESTS) $(BUILD)/hboned $(BUILD)/hboned-probed
 
 unit: $(UNIT_TESTS)
 	@failed=0; for test in $^; do $(EMULATOR) $$test || failed=1; done; exit $$failed
@@ -44,7 +47,7 @@ unit: $(UNIT_TESTS)
 reference: $(BUILD)/tests/unit/reference_test
 	REWRITE_REFERENCE=1 $<
 
-e2e: $(BUILD)/hboned $(BUILD)/faults.so
+e2e: $(BUILD)/hboned $(BUILD)/faults.so $(BUILD)/hboned-probed
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 .PHONY: test-slow

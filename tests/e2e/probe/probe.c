@@ -1,0 +1,87 @@
+/* Linked with the daemon into hboned-probed, for tests/e2e/test_upgrade_faults.py.
+ *
+ *   PROBE_STEP=N      the process stops itself before its Nth packet on a hand-over link
+ *   PROBE_HURRY=PATH  while this file exists, waits for the other process time out at once
+ *   PROBE_SEALS=PATH  gets a mark of the key, and the nonce, of every record that is sealed */
+#include "handover/link.h"
+#include "tls/cipher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    POLL_SLICE_MS = 5
+};
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(sendmsg) __real_sendmsg, __wrap_sendmsg;
+__typeof__(recvmsg) __real_recvmsg, __wrap_recvmsg;
+__typeof__(poll) __real_poll, __wrap_poll;
+__typeof__(cipher_seal) __real_cipher_seal, __wrap_cipher_seal;
+
+static atomic_long steps_left;
+static const char *hurry_path;
+static int seals;
+
+/* Before the daemon gives up the right to open files for writing. */
+__attribute__((constructor)) static void start(void)
+{
+    const char *step = getenv("PROBE_STEP");
+    const char *seals_path = getenv("PROBE_SEALS");
+    steps_left = step ? strtol(step, NULL, 10) : 0;
+    hurry_path = getenv("PROBE_HURRY");
+    if (!hurry_path || !seals_path ||
+        (seals = open(seals_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0)
+        abort();
+}
+
+/* A daemon that runs from a file has no other packet socket. */
+static void count_step(int fd)
+{
+    int type = 0;
+    getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    if (type == SOCK_SEQPACKET && --steps_left == 0)
+        raise(SIGSTOP);
+}
+
+ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    count_step(fd);
+    return __real_sendmsg(fd, message, flags);
+}
+
+ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
+{
+    count_step(fd);
+    return __real_recvmsg(fd, message, flags);
+}
+
+int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
+{
+    if (timeout_ms != LINK_PATIENCE_MS)
+        return __real_poll(fds, count, timeout_ms);
+    int ready = 0;
+    while ((ready = __real_poll(fds, count, POLL_SLICE_MS)) == 0 && access(hurry_path, F_OK) != 0)
+        continue;
+    return ready;
+}
+
+bool __wrap_cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+                        const uint8_t *input, size_t length, uint8_t type, uint8_t *output)
+{
+    /* An empty record under a fixed nonce tells keys apart. */
+    static const uint8_t zeros[CIPHER_NONCE];
+    uint8_t entry[1 + CIPHER_TAG + CIPHER_NONCE];
+    memcpy(entry + 1 + CIPHER_TAG, nonce, CIPHER_NONCE);
+    if (!__real_cipher_seal(cipher, zeros, zeros, zeros, 0, 0, entry) ||
+        write(seals, entry, sizeof entry) != sizeof entry)
+        abort();
+    return __real_cipher_seal(cipher, nonce, header, input, length, type, output);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

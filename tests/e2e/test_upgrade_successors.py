@@ -1,0 +1,228 @@
+"""Successors that fail, compete, are refused or are started by --replace."""
+
+import os
+import re
+import select
+import signal
+import socket
+import stat
+import struct
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from testbed import apps, endpoints, handover, upgrades
+from testbed.command import hboned
+from testbed.upgrades import follow, upgrade
+from testbed.waiting import PATIENCE_S, wait_until
+
+AVAILABLE = "hboned_handover_available"
+NOBODY = 65534
+
+
+@pytest.fixture
+def site(grid, ambient):
+    """Not yet started. `connect` gives a flow that has echoed, which counts as two."""
+    upgrades.enable(grid)
+    return SimpleNamespace(
+        node=ambient.node,
+        server=ambient.server,
+        path=ambient.node.settings["handoverSocket"],
+        connect=lambda pod=ambient.client: apps.assert_echoes(pod.connect(ambient.server.ip, 8080)),
+    )
+
+
+def assert_drains(old, connection):
+    old.signal(signal.SIGTERM)
+    old.wait_for("draining")
+    assert apps.exchange(connection, b"to the end") == b"to the end"
+    old.wait_exit()
+    assert not old.find("handing over")
+
+
+def enrol_newcomer(istio, site, name):
+    pod = site.node.add_pod(name)
+    istio.push()
+    assert istio.cni(site.node).add(pod) == ""
+    return site.connect(pod)
+
+
+@pytest.mark.parametrize("ready", [True, False], ids=["ready", "never ready"])
+def test_a_successor_that_crashes_costs_nothing(istio, site, ready):
+    launch, cni = upgrades.under(istio), istio.cni(site.node)
+    istio.start()
+    old, flows = site.node.daemon, [site.connect()]
+    cni.automatic = ready
+    launch(site.node)
+    connection = cni.connection(2)
+    if ready:
+        old.wait_for("successor ready")
+    else:
+        assert connection.add(site.server) == ""  # of a snapshot that never ends
+    cni.automatic = True
+    flows += [site.connect(), enrol_newcomer(istio, site, "meanwhile")]
+    site.node.daemon.kill()
+    cni.connection(3)
+    flows += [site.connect(), enrol_newcomer(istio, site, "afterwards")]
+    assert len(old.find("connected to istio-cni")) == 2
+    assert len(old.find("successor ready")) == ready
+
+    site.node.daemon = old
+    assert upgrade(site.node, launch=launch) == [2 * len(flows)]
+    cni.connection(5)
+    flows.append(enrol_newcomer(istio, site, "last"))
+    for flow in flows:
+        apps.assert_echoes(flow)
+
+
+def test_with_no_ready_successor_the_old_process_drains(istio, site):
+    launch, cni = upgrades.under(istio), istio.cni(site.node)
+    istio.start()
+    old, connection = site.node.daemon, site.connect()
+    cni.automatic = False
+    launch(site.node)
+    cni.connection(2)
+    assert_drains(old, connection)
+
+
+def test_a_successor_that_is_stopped_takes_nothing_with_it(grid, site):
+    grid.start()
+    connection = site.connect()
+    old = follow(site.node)
+    site.node.daemon.stop()
+    site.node.daemon = old
+    site.connect().close()
+    assert upgrade(site.node)[0] >= 2
+    apps.assert_echoes(connection)
+
+
+def test_of_two_successors_the_newer_takes_over_and_the_other_follows_it(grid, site):
+    grid.start()
+    connection = site.connect()
+    old = follow(site.node)
+    other, site.node.daemon = site.node.daemon, old
+    assert upgrade(site.node) == [2]
+    site.node.daemon.wait_for("successor ready")
+    apps.assert_echoes(connection)
+    site.node.daemon.stop()
+    other.wait_for("took over")
+    apps.assert_echoes(connection)
+    site.connect()
+
+
+def test_the_socket_is_reclaimed_from_a_successor_that_could_not_follow(grid, site):
+    grid.start()
+    old, connection = site.node.daemon, site.connect()
+    site.node.settings["nodeName"] = "elsewhere"
+    site.node.launch(site.node.config()).wait_exit(1)  # its pods are on another node
+    site.node.daemon.wait_for(re.compile("cannot follow"), error=re.compile('serves node "n1"'))
+    wait_until(lambda: listens_at(site), "the old daemon to listen again")
+    del site.node.settings["nodeName"]
+    site.node.daemon = old
+    assert upgrade(site.node) == [2]
+    apps.assert_echoes(connection)
+
+
+def listens_at(site):
+    """The process that listens on the hand-over socket, or None."""
+    with site.node.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
+        if probe.connect_ex(str(site.path)) != 0:
+            return None
+        return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+def test_another_user_is_refused(grid, site):
+    dial = (
+        "import socket, sys; s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET);"
+        "s.connect(sys.argv[1]); print(s.recv(1))"
+    )
+    as_nobody = ["setpriv", f"--reuid={NOBODY}", "/usr/bin/python3", "-I", "-c", dial]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        path = site.node.settings["handoverSocket"] = Path(folder, "handover.sock")
+        grid.start()
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+        assert "PermissionError" in site.node.run(*as_nobody, path, check=False).stderr
+        path.chmod(0o666)
+        assert site.node.run(*as_nobody, path).stdout == "b''\n"
+    site.node.daemon.wait_for("successor refused", error=re.compile(f"is user {NOBODY}, not 0"))
+
+
+def test_the_setting_turns_it_off(grid, site):
+    grid.start(handoverEnabled=False, **endpoints.SETTINGS)
+    assert not site.path.exists()
+    assert [sample.value for sample in endpoints.Metrics(site.node).find(AVAILABLE)] == [0]
+    refused = hboned(site.node, "--config", site.node.daemon.config_path, "--replace")
+    assert (refused.returncode, "needs hand-over" in refused.stderr) == (1, True), refused
+    assert_drains(site.node.daemon, site.connect())
+
+
+def test_a_socket_that_cannot_be_made_is_a_warning(grid, site):
+    site.node.settings["handoverSocket"] = grid.folder / "missing" / "n1.sock"
+    grid.start(**endpoints.SETTINGS)
+    old = site.node.daemon
+    old.wait_for(re.compile("no hand-over"), level="warn", error=re.compile("missing/n1.sock"))
+    assert [sample.value for sample in endpoints.Metrics(site.node).find(AVAILABLE)] == [0]
+    assert_drains(old, site.connect())
+
+    (grid.folder / "missing").mkdir()
+    site.node.start()
+    assert endpoints.Metrics(site.node).total(AVAILABLE) == 1
+
+
+class Replacement:
+    """The daemon that `--replace` leaves behind, which is no child of the test."""
+
+    def __init__(self, site):
+        self.command = site.node.launch(site.node.config(), arguments=["--replace"])
+        self.command.wait_exit()
+        self._pidfd = os.pidfd_open(listens_at(site))
+
+    def has_exited(self, patience_s=PATIENCE_S):
+        return bool(select.select([self._pidfd], [], [], patience_s)[0])
+
+    def close(self):
+        if not self.has_exited(0):
+            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+        os.close(self._pidfd)
+
+
+def test_replace_takes_over_and_then_returns(grid, site):
+    grid.start()
+    old, busy = site.node.daemon, upgrades.Busy(site.connect())
+    first = site.node.own(Replacement(site))
+    old.wait_exit()
+    assert old.wait_for("handed over")["flows"] == 2
+    second = site.node.own(Replacement(site))
+    assert first.has_exited()
+    assert not second.has_exited(0)
+    site.connect()
+    busy.finish()
+
+
+def test_replace_fails_and_changes_nothing_if_it_cannot_take_over(grid, site):
+    def replace(config):
+        command = site.node.launch(config, arguments=["--replace"])
+        command.wait_exit(1)
+        return command.output()
+
+    assert "there is no daemon to replace" in replace(site.node.config())
+    old, connection = site.node.start(), site.connect()
+    assert "did not take over" in replace({**site.node.config(), "trustRoots": ["missing.pem"]})
+    site.node.daemon = old
+    assert upgrade(site.node) == [2]
+    apps.assert_echoes(connection)
+
+
+def test_a_move_that_nobody_ordered_is_taken_back_if_it_breaks_off(grid, site):
+    grid.start()
+    old, connection = site.node.daemon, site.connect()
+    link = handover.dial(site.node, site.path)
+    link.send({handover.KIND: handover.HELLO, handover.GREETING: {1: 1, 2: 1, 4: site.node.name}})
+    link.send({handover.KIND: handover.READY, 5: True})
+    old.wait_for("hand-over broke off", error=re.compile("did not answer"), flows_moved=0)
+    link.close()
+    apps.assert_echoes(connection)
+    site.connect()
+    assert upgrade(site.node) == [4]
