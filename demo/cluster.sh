@@ -6,6 +6,7 @@
 
 declare -A pod_ip=([cart]=10.1.0.2 [ads]=10.1.0.3 [db]=10.2.0.2)
 declare -A pod_node=([cart]=1 [ads]=1 [db]=2)
+declare -A daemon_pid
 prefix=hboned-demo-$$
 work=
 
@@ -27,7 +28,7 @@ inside() {
 
 # start PLACE LOG COMMAND...: runs the command in the background until the demo ends.
 start() {
-    ip netns exec "$prefix-$1" "${@:3}" >"$work/$2" 2>&1 &
+    ip netns exec "$prefix-$1" "${@:3}" >>"$work/$2" 2>&1 &
 }
 
 # await WHAT COMMAND...: polls until the command succeeds.
@@ -89,11 +90,11 @@ local_workload() {
 END
 }
 
-# node_config LOCAL_WORKLOADS
+# node_config NODE LOCAL_WORKLOADS
 node_config() {
     cat <<END
 {
-  "settings": {"logLevel": "info,tunnel=debug", "handoverEnabled": false},
+  "settings": {"logLevel": "info,tunnel=debug", "handoverSocket": "$work/$1.sock"},
   "trustRoots": ["root.pem"],
   "workloads": [
     $(workload cart),
@@ -105,10 +106,26 @@ node_config() {
      "dryRun": false, "rules": [[[{"principals": [{"Exact": "cluster.local/ns/shop/sa/cart"}]}]]]}
   ],
   "localWorkloads": [
-    $1
+    $2
   ]
 }
 END
+}
+
+# start_daemon HBONED NODE
+start_daemon() {
+    # Variables would override the file's settings.
+    start "$2" "$2.log" env -i "$1" --config "$work/$2.json"
+    daemon_pid[$2]=$!
+}
+
+# upgrade_daemon HBONED NODE: starts a successor, stops the old daemon, and waits for it to exit.
+upgrade_daemon() {
+    local old=${daemon_pid[$2]}
+    start_daemon "$1" "$2"
+    await "the successor on $2" grep 'successor ready' "$work/$2.log"
+    kill "$old"
+    wait "$old"
 }
 
 # start_mesh HBONED: gives each pod a certificate and capture rules, and each node a daemon.
@@ -118,11 +135,10 @@ start_mesh() {
         certs/make-certs.sh workload "$work" "spiffe://cluster.local/ns/shop/sa/$pod" "$pod" >/dev/null
         "$1" capture install --netns "/run/netns/$prefix-$pod" >/dev/null
     done
-    node_config "$(local_workload cart), $(local_workload ads)" >"$work/n1.json"
-    node_config "$(local_workload db)" >"$work/n2.json"
+    node_config n1 "$(local_workload cart), $(local_workload ads)" >"$work/n1.json"
+    node_config n2 "$(local_workload db)" >"$work/n2.json"
     for node in n1 n2; do
-        # Variables would override the file's settings.
-        start "$node" "$node.log" env -i "$1" --config "$work/$node.json"
+        start_daemon "$1" "$node"
         await "hboned on $node" grep -w ready "$work/$node.log"
     done
 }

@@ -109,6 +109,29 @@ show_denial() {
         test "$answer" != PONG -a "${line/policy rejection/}" != "$line"
 }
 
+# has_more_lines FILE COUNT
+has_more_lines() {
+    (($(wc -l <"$1") > $2))
+}
+
+# Redis numbers its connections, so a client that had to reconnect would be told a new number.
+show_upgrade() {
+    local before=${daemon_pid[*]} replies=$work/ids exits=0 client ids
+    start cart ids redis-cli -h "$db" -r -1 -i 0.01 client id
+    client=$!
+    await "Redis's first reply" has_more_lines "$replies" 0
+    for node in n1 n2; do
+        upgrade_daemon "$hboned" "$node" && exits=$((exits + 1))
+    done
+    await "replies after the upgrade" has_more_lines "$replies" $(($(wc -l <"$replies") + 10))
+    kill "$client"
+    wait "$client" || true
+    ids=$(sort -u "$replies")
+    check "A Redis connection stays open while both daemons are upgraded" \
+        "processes $before became ${daemon_pid[*]}; $(wc -l <"$replies") replies, all to client id $ids" \
+        test "$exits,$(wc -l <<<"$ids")" = 2,1
+}
+
 show_throughput() {
     local bytes speed
     read -r bytes speed < <(fetch cart big -o /dev/null -w '%{size_download} %{speed_download}\n')
@@ -149,6 +172,7 @@ echo "       Started hboned on both nodes. The applications keep running, unchan
 show_tunnel
 show_source_address
 show_denial
+show_upgrade
 show_throughput
 if [[ ${KEEP:-0} != 0 ]]; then
     keep_running
