@@ -30,7 +30,7 @@ SANITIZED_MAKE = $(PARALLEL_MAKE) SANITIZE=address,undefined BUILD=$(BUILD)/addr
 # The tests mostly wait for timers and for each other, so more of them run than there are cores.
 PYTEST_JOBS ?= $(shell expr $$(nproc) + 1)
 
-.PHONY: test test-e2e test-programs unit e2e bench bench-scale
+.PHONY: test test-e2e test-programs unit e2e bench bench-scale bench-upgrade
 test:
 	+@$(SANITIZED_MAKE) -s test-programs
 	+@$(SANITIZED_MAKE) -j1 --keep-going unit replay e2e
@@ -58,7 +58,12 @@ bench: optimised
 	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load
 	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \
 		--load $(BUILD)/bench-load --json $(BUILD)/bench.json $(BENCH_ARGS)
-	+@$(if $(BENCH_ARGS),,$(MAKE) -s bench-scale)
+	+@$(if $(BENCH_ARGS),,$(MAKE) -s -j1 bench-upgrade bench-scale)
+
+bench-upgrade: optimised
+	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load
+	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/upgrade.py \
+		--load $(BUILD)/bench-load $(UPGRADE_ARGS)
 
 bench-scale: optimised $(BUILD)/bench-load $(BUILD)/bench-mesh
 	$(BUILD)/bench-mesh
