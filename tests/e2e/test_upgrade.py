@@ -174,7 +174,11 @@ def test_pythons_h2_notices_nothing_in_either_role(grid, site):
     hold_flows(outbound, inbound)()
     check_flows()
     for each in (tunnel, *site.server.tunnels):
-        assert (each.goaways, each.count(hbone.RST_STREAM), each.count(hbone.SETTINGS)) == ([], 0, 2)
+        assert (each.goaways, each.count(hbone.RST_STREAM), each.count(hbone.SETTINGS)) == (
+            [],
+            0,
+            2,
+        )
     assert len(site.server.tunnels) == 1
 
 
