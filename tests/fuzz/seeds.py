@@ -3,6 +3,7 @@
 An input that once found a fault belongs here too.
 """
 
+import base64
 import json
 import random
 import struct
@@ -15,6 +16,7 @@ import hpack
 from testbed import protobuf, xds_records
 
 EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 DATA, HEADERS, PRIORITY, RESET, SETTINGS, PUSH, PING, GOAWAY, WINDOW, CONTINUATION = range(10)
 END_STREAM, ACK, END_HEADERS, PADDED = 1, 1, 4, 8
 BAGGAGE = "k8s.cluster.name=c,k8s.namespace.name=n,k8s.job.name=j,service.name=s;p=1,other"
@@ -126,6 +128,16 @@ def xds_responses():
     yield response(map(xds_records.policy, policies)) + response([])
 
 
+def parcels():
+    """The committed samples, each discarded, and then run with frames for its streams."""
+    data = frame(DATA, 0, 1, b"data") + frame(WINDOW, 0, 5, (1 << 16).to_bytes(4))
+    ends = frame(DATA, END_STREAM, 3) + frame(RESET, 0, 1, bytes(4)) + frame(GOAWAY, 0, 0, bytes(8))
+    for path in sorted(SAMPLES.glob("state-*.json")):
+        for lines in json.loads(path.read_text()).values():
+            for frames in (b"", data, data + ends):
+                yield bytes([len(frames)]) + frames + base64.b64decode("".join(lines))
+
+
 def seeds():
     settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
     return {
@@ -142,6 +154,7 @@ def seeds():
             "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
         ],
         "identity": ["spiffe://cluster.local/ns/shop/sa/web", "spiffe://a/ns/b/sa/c/d"],
+        "parcel": parcels(),
         "record": [random.Random(number).randbytes(40) for number in range(4)],
         "socks5": [
             b"\5\2\2\0\5\1\0" + target + b"\0\x50"
