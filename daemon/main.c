@@ -29,6 +29,7 @@ static bool draining;
 
 static void on_drained(void)
 {
+    handover_conclude();
     ev_break(worker_loop(), EVBREAK_ALL);
 }
 

@@ -17,3 +17,5 @@ bool handover_is_enabled(bool from_file);
 bool handover_start(bool from_file, void (*drain)(int64_t deadline_ms), struct error *error);
 /* The daemon has been told to stop: moves the flows if a successor is ready, and then drains. */
 void handover_stop(void);
+/* The drain is over. If it began before a move that has just emptied it, ends that move. */
+void handover_conclude(void);

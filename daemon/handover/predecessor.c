@@ -389,6 +389,13 @@ void predecessor_listen(void)
     ev_io_start(worker_loop(), &listener);
 }
 
+void handover_conclude(void)
+{
+    ev_timer_stop(worker_loop(), &move.step);
+    if (move.to)
+        finish_move();
+}
+
 void predecessor_stop(void)
 {
     if (stopping)

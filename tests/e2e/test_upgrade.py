@@ -283,7 +283,7 @@ def test_dns_queries_under_way_are_answered(grid, site):
     lookups = []
     for tcp in (True, False):
         lookups.append(apps.in_background(look_up, site.pod, tcp))
-        wait_until(lambda: len(upstream.queries) == len(lookups), "the query to be forwarded")
+        wait_until(lambda: len(upstream.queries) >= len(lookups), "the query to be forwarded")
     old = follow(site.node)
     old.signal(signal.SIGTERM)
     old.wait_for("draining")

@@ -31,7 +31,10 @@ def test_the_sample_of_format_1_carries_traffic(grid):
     client, server = node.add_pod("client"), node.add_pod("server")
     server.serve(7)
     node.settings["handoverSocket"] = grid.folder / "n1.sock"
-    link, listener = handover.play_predecessor(node), node.listen(9, "127.0.0.1")
+    with handover.listen(node, node.settings["handoverSocket"]) as rendezvous:
+        node.launch(node.config())
+        link = handover.play_predecessor(node, rendezvous)
+    listener = node.listen(9, "127.0.0.1")
 
     def socket_pair():
         return node.connect("127.0.0.1", 9), node.own(apps.accept(listener))

@@ -93,6 +93,8 @@ def test_a_successor_that_is_stopped_takes_nothing_with_it(grid, site):
     site.node.daemon.stop()
     site.node.daemon = old
     site.connect().close()
+    status = hboned(site.node, "status")
+    assert f"{connection.getsockname()[1]}" in status.stdout, status
     assert upgrade(site.node)[0] >= 2
     apps.assert_echoes(connection)
 
@@ -215,12 +217,40 @@ def test_replace_fails_and_changes_nothing_if_it_cannot_take_over(grid, site):
     apps.assert_echoes(connection)
 
 
-def test_a_move_that_nobody_ordered_is_taken_back_if_it_breaks_off(grid, site):
-    grid.start()
-    old, connection = site.node.daemon, site.connect()
+def test_replace_gives_up_after_three_moves_that_break_off(site):
+    listener = handover.listen(site.node, site.path)
+    command = site.node.launch(site.node.config(), arguments=["--replace"])
+    for _ in range(3):
+        handover.play_predecessor(site.node, listener).close()
+    command.wait_exit(1)
+    wait_until(lambda: command.find("stopped"), "the successor to stop")
+    assert listens_at(site) == os.getpid()
+
+
+def ask_to_replace(site):
     link = handover.dial(site.node, site.path)
     link.send({handover.KIND: handover.HELLO, handover.GREETING: {1: 1, 2: 1, 4: site.node.name}})
     link.send({handover.KIND: handover.READY, 5: True})
+    return link
+
+
+def test_a_daemon_that_was_given_up_on_drains(grid, site):
+    grid.start()
+    old, connection = site.node.daemon, site.connect()
+    link = ask_to_replace(site)
+    site.path.unlink()
+    handover.listen(site.node, site.path)
+    old.wait_for("handing over")
+    link.close()
+    old.wait_for("draining")
+    assert apps.exchange(connection, b"to the end") == b"to the end"
+    old.wait_exit()
+
+
+def test_a_move_that_nobody_ordered_is_taken_back_if_it_breaks_off(grid, site):
+    grid.start()
+    old, connection = site.node.daemon, site.connect()
+    link = ask_to_replace(site)
     old.wait_for("hand-over broke off", error=re.compile("did not answer"), flows_moved=0)
     link.close()
     apps.assert_echoes(connection)

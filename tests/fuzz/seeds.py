@@ -147,7 +147,14 @@ def seeds():
         ],
         "dns": dns_exchanges(),
         "framer": conversations(),
-        "headers": [BAGGAGE, FORWARDED, "10.0.0.1:80", "[fd00::1]:80", "web:1", "::ffff:1.0.0.0/99"],
+        "headers": [
+            BAGGAGE,
+            FORWARDED,
+            "10.0.0.1:80",
+            "[fd00::1]:80",
+            "web:1",
+            "::ffff:1.0.0.0/99",
+        ],
         "http": [
             "GET /metrics HTTP/1.1\r\nAccept: text/plain;q=0.5\r\nAccept-Encoding: gzip\r\n\r\n",
             "POST http://a/logging?reset&level=a%3Db+c#d HTTP/1.0\r\nContent-Length: 1\r\n\r\nx",

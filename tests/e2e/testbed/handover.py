@@ -82,11 +82,9 @@ def interpose(node, rewrite):
     return in_background(relay)
 
 
-def play_predecessor(node):
-    """Starts the node's daemon as a successor, and returns the link once it awaits parcels."""
-    with listen(node, node.settings["handoverSocket"]) as listener:
-        node.launch(node.config())
-        link = node.own(Link(listener.accept()[0]))
+def play_predecessor(node, listener):
+    """Accepts a successor, and returns the link once that awaits parcels."""
+    link = node.own(Link(listener.accept()[0]))
     answers = {
         HELLO: {KIND: HELLO, GREETING: {1: 1, 2: 1, 3: "python", 4: node.name}},
         BORROW: {KIND: LEND},
