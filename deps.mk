@@ -9,7 +9,7 @@ DEMO_PACKAGES := curl redis-server redis-tools tcpdump util-linux
 TEST_PACKAGES := libcmocka-dev iptables haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
 	python3-yaml python3-jsonschema python3-dnspython bind9-dnsutils prometheus \
-	python3-prometheus-client conntrack libfaketime
+	python3-prometheus-client conntrack libfaketime gcovr
 BENCH_PACKAGES := nginx wrk
 LINT_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
 PACKAGE_TEST_PACKAGES := systemd man-db bash-completion

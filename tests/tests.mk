@@ -54,6 +54,25 @@ e2e: $(BUILD)/hboned $(BUILD)/faults.so $(BUILD)/hboned-probed
 test-slow: optimised
 	HBONED=$(BUILD)/hboned $(PYTHON) -m pytest -v -s -m slow tests/e2e $(PYTEST_ARGS)
 
+# Tests that count tunnels ask for one worker themselves.
+.PHONY: test-threads coverage soak
+test-threads:
+	+@TEST_WORKERS=4 $(PARALLEL_MAKE) -s SANITIZE=thread BUILD=$(BUILD)/thread e2e
+
+# The system call filter would not let the counts be written, so it is off.
+COVERAGE_MAKE = $(PARALLEL_MAKE) -s BUILD=$(BUILD)/coverage \
+	MODE='-O0 --coverage -fprofile-update=atomic'
+coverage:
+	+@$(COVERAGE_MAKE) test-programs
+	@find $(BUILD)/coverage -name '*.gcda' -delete
+	+@HBONED_SYSTEM_CALL_FILTER=false $(COVERAGE_MAKE) -j1 --keep-going unit replay e2e; status=$$?; \
+		gcovr --filter daemon/ --txt --html-details $(BUILD)/coverage/index.html -- \
+		$(BUILD)/coverage/daemon && exit $$status
+
+SECONDS ?= 600
+soak: optimised
+	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/soak/soak.py --seconds $(SECONDS)
+
 bench: optimised
 	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load
 	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py \

@@ -3,6 +3,7 @@
 The forbidden system calls are in tests/unit/confinement_test.c.
 """
 
+import os
 import re
 import signal
 import socket
@@ -25,6 +26,8 @@ def threads(daemon):
 
 
 def assert_confined(daemon, capabilities):
+    if os.environ.get("HBONED_SYSTEM_CALL_FILTER") == "false":
+        pytest.skip("the system call filter is off for this run")
     statuses = threads(daemon)
     assert {"log", "watchdog", "worker-0"} < statuses.keys()
     filters_here = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())

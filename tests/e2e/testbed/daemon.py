@@ -14,6 +14,8 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("HBONED", REPOSITORY / "build/address-undefined/hboned")).resolve()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
+INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
+WORKERS = int(os.environ.get("TEST_WORKERS", 1))
 _numbers = itertools.count(1)
 
 

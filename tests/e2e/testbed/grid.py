@@ -16,13 +16,13 @@ import itertools
 import signal
 from pathlib import Path
 
-from .daemon import BINARY, Daemon
+from .daemon import BINARY, WORKERS, Daemon
 from .netns import Namespace, family_of
 from .pki import Authority, spiffe
 from .waiting import wait_until
 
 DEFAULT_SETTINGS = {
-    "workers": 1,
+    "workers": WORKERS,
     "logLevel": "debug",
     "logFormat": "json",
     "drainDeadline": "1s",

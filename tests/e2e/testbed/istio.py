@@ -79,7 +79,7 @@ class Istio:
             "AUTH_TOKEN": self.token_path,
             "POD_NAMESPACE": "istio-system",
             "ISTIO_META_DNS_CAPTURE": "false",
-            "ZTUNNEL_WORKER_THREADS": 1,
+            "ZTUNNEL_WORKER_THREADS": grid.settings["workers"],
             "CONNECTION_TERMINATION_DEADLINE": "1s",
             "RUST_LOG": "debug",
         }
