@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -56,8 +57,11 @@ static bool fails(const char *name, void *caller, bool allocates)
     enum kind kind = kind_of(object->l_name, allocates);
     if (kind == KIND_COUNT || atomic_fetch_sub(&plan->countdowns[kind], 1) != 1)
         return false;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     snprintf(plan->failed, sizeof plan->failed, "%s at %s+%#tx", name, basename(object->l_name),
              (char *)caller - (char *)found.dlfo_map_start);
+    pthread_mutex_unlock(&lock);
     errno = ENOMEM;
     return true;
 }
