@@ -11,6 +11,8 @@ from .waiting import wait_until
 
 STREAM_LIMIT = 100  # as Istio sets it
 CLIENT_PORT = 10000
+# With its default of 16 MiB, one stalled stream makes Envoy stop crediting the whole tunnel.
+WINDOW = {"initial_stream_window_size": 1 << 20}
 
 
 def peer_binary(variable):
@@ -68,6 +70,7 @@ class Envoy:
         """Takes CONNECTs from `client` for `authority` only, and relays them to `address`."""
         action = {
             "cluster": "next",
+            "timeout": "0s",
             "upgrade_configs": [{"upgrade_type": "CONNECT", "connect_config": {}}],
         }
         routes = [{"match": {"connect_matcher": {}}, "route": action}]
@@ -79,7 +82,11 @@ class Envoy:
                 "virtual_hosts": [{"name": "all", "domains": [authority], "routes": routes}]
             },
             http_filters=[_typed("router", "extensions.filters.http.router.v3.Router")],
-            http2_protocol_options={"allow_connect": True, "max_concurrent_streams": STREAM_LIMIT},
+            http2_protocol_options={
+                "allow_connect": True,
+                "max_concurrent_streams": STREAM_LIMIT,
+                **WINDOW,
+            },
             upgrade_configs=[{"upgrade_type": "CONNECT"}],
         )
         tls = self._tls("Downstream", client, require_client_certificate=True)
@@ -97,7 +104,7 @@ class Envoy:
         )
         self._listeners.append({**listener, "filter_chains": [{"filters": [proxy]}]})
         kind = "extensions.upstreams.http.v3.HttpProtocolOptions"
-        http2 = _typed("", kind, explicit_http_config={"http2_protocol_options": {}})
+        http2 = _typed("", kind, explicit_http_config={"http2_protocol_options": WINDOW})
         self._clusters.append(
             _cluster(
                 "tunnel",
