@@ -13,7 +13,7 @@ _hboned() {
     esac
 
     case $cword:${words[1]} in
-    1:*) offers='capture check doctor explain proxy status --config --help --version' ;;
+    1:*) offers='capture check doctor explain proxy status --config --replace --help --version' ;;
     2:proxy) offers=ztunnel ;;
     *:status) offers='--pod --limit --json --pid' ;;
     *:doctor) offers='--config --json --pid' ;;

@@ -62,7 +62,8 @@ class Machine:
         environment = {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root"}
         command = ["nsenter", "--all", f"--target={self.leader}", "bash", "-ec", f"cd; {script}"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "input": "", **options}
-        return subprocess.run(command, env=environment, text=True, timeout=PATIENCE_S, **options)
+        options |= {"env": environment, "text": True, "timeout": PATIENCE_S}
+        return subprocess.run(command, start_new_session=True, **options)
 
     def succeeds(self, script):
         return self._enter(script).returncode == 0

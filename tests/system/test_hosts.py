@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -152,7 +151,8 @@ def test_the_rules_come_back_after_the_firewall_flushes_them(hosts, verb):
 
 def test_a_frozen_daemon_is_replaced(hosts):
     old = hosts.db.show("MainPID")
-    hosts.db.run(f"kill -{signal.SIGSTOP} {old}")
+    assert "Watchdog timeout" not in hosts.db.run("journalctl --unit=hboned")
+    hosts.db.run("systemctl kill --kill-whom=main --signal=STOP hboned")
     wait_until(lambda: hosts.db.show("MainPID") not in (old, "0"), "the watchdog", PATIENCE_S)
     wait_until(lambda: hosts.app.succeeds(QUERY), "the new daemon")
 
