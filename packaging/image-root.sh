@@ -12,8 +12,7 @@ install -D -m 644 "$roots" "$root$roots"
 install -D -m 644 -t "$documents" LICENSE
 "$program" --version >"$documents/libraries.txt"
 
-# glibc loads libgcc_s by name, for backtraces.
-libraries=$(ldd "$program" | grep -o '/[^ ]*' && ldconfig -p | grep -om 1 '/.*/libgcc_s\.so\.1')
+libraries=$(ldd "$program" | grep -o '/[^ ]*')
 packages=ca-certificates
 for library in $libraries; do
     install -D "$library" "$root$library"

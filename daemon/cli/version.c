@@ -22,6 +22,7 @@ void version_print(void)
     /* The others are asked as they run. BoringSSL has no such call, so the build names it. */
     printf("BoringSSL %s (API %d)\n", HBONED_BORINGSSL_VERSION, BORINGSSL_API_VERSION);
     printf("c-ares %s\n", ares_version(NULL));
+    printf("compiler %s\n", __VERSION__); /* stands for its run-time libraries */
     printf("glibc %s\n", gnu_get_libc_version());
     printf("http-parser %lu.%lu.%lu\n", parser >> 16, parser >> 8 & 0xff, parser & 0xff);
     printf("jansson %s\n", jansson_version_str());

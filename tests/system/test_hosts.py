@@ -102,6 +102,9 @@ def test_the_daemon_has_one_capability_and_the_tools_reach_it(hosts):
     assert found["CapEff"] == found["CapBnd"] == NET_ADMIN
     assert (found["NoNewPrivs"], found["Seccomp"], found["root"]) == ("1", "2", "ro")
     assert "0" not in found["Uid"].split()
+    assert "shop/db" in hosts.db.run("hboned status")
+    assert "shop/db" in hosts.db.run("hboned doctor")
+    assert "shop/only-app" in hosts.app.run("hboned explain --from shop/app --to 10.0.2.2:5432")
 
 
 def test_a_reload_and_a_package_upgrade_keep_a_connection_and_the_sandbox(hosts):
@@ -177,6 +180,10 @@ def test_the_drop_in_lets_it_serve_a_namespace(hosts):
         ip -n cart address add 10.1.0.9 dev eth0
         ip -n cart link set eth0 up
         ip -n cart route add default via 10.0.1.2 dev eth0 onlink
+    """)
+    hosts.db.run("""
+        echo 'host shop shop 10.1.0.9/32 scram-sha-256' >>/etc/postgresql/15/main/pg_hba.conf
+        systemctl reload postgresql@15-main
     """)
     assert app.run(f"ip netns exec cart {QUERY}") == "1"
 

@@ -42,6 +42,8 @@ def test_version_names_every_library_that_is_linked(usr):
         "cares": "c-ares",
         "http_parser": "http-parser",
         "yaml-0": "libyaml",
+        "gcc_s": "compiler",
+        "stdc++": "compiler",
         "z": "zlib",
     } | dict.fromkeys(["c", "m", "resolv"], "glibc")
     program = usr / "bin/hboned"
