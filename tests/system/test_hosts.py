@@ -92,8 +92,8 @@ def test_the_guide_does_what_it_says(hosts):
     assert 'src.identity="spiffe://cluster.local/ns/shop/sa/app"' in hosts.db.journal()
     assert b"before hboned" in hosts.wire.read_bytes()
     assert b"through hboned" not in hosts.wire.read_bytes()
-    with hosts.outsider.connect(hosts.db.node.ip, 5432) as connection:
-        apps.assert_ended(connection)
+    apps.assert_turned_away(hosts.outsider, hosts.db.node.ip, 5432)
+    wait_until(lambda: "none allowed" in hosts.db.journal(), "the outsider's denial")
     hosts.db.run("systemctl stop hboned; ssh 10.0.1.2 true; systemctl start hboned")
 
 
