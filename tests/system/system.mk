@@ -44,11 +44,13 @@ ARM64 := $(abspath $(SYSTEM))/arm64
 ARM64_LIBRARIES = $(filter %-dev,$(shell $(MAKE) -s -f deps.mk build-packages)) libcmocka-dev
 ARM64_MAKE = $(PARALLEL_MAKE) -s BUILD=$(BUILD)/arm64 CC=aarch64-linux-gnu-gcc \
 	AR=aarch64-linux-gnu-ar SYSROOT=$(ARM64)
-# The second size is that of arm64 kernels with 64 KiB pages.
+# Some arm64 kernels have 64 KiB pages. With those, qemu leaves a forked child its parent's thread
+# id, so confinement_test, whose children signal their main thread, runs with small pages only.
+LARGE_PAGE_TESTS = $(filter-out %/confinement_test,$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/arm64/%))
 test-arm64: | $(ARM64)
 	+$(ARM64_MAKE) test-programs
-	+for size in 4096 65536; do \
-		$(ARM64_MAKE) unit EMULATOR="qemu-aarch64 -L $(ARM64) -p $$size" || exit; done
+	+$(ARM64_MAKE) unit EMULATOR='qemu-aarch64 -L $(ARM64)'
+	+@$(ARM64_MAKE) unit EMULATOR='qemu-aarch64 -L $(ARM64) -p 65536' UNIT_TESTS='$(LARGE_PAGE_TESTS)'
 
 $(ARM64):
 	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=extract --architectures=arm64 \
