@@ -301,6 +301,16 @@ bool socket_was_connected(int fd)
     return getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_rtt > 0;
 }
 
+void socket_fit_unsent(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    if (getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_rtt < LONG_LINK_US)
+        return;
+    uint64_t part = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss / 8;
+    set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, (int)MIN(MAX(part, MOST_UNSENT_BYTES), MIB));
+}
+
 int socket_poll(int fd, short events)
 {
     struct pollfd probe = {.fd = fd, .events = events};

@@ -27,6 +27,10 @@ bool socket_may_enter_namespaces(struct error *error);
  * -1 with errno on failure, as for all that return a descriptor. */
 int socket_open(const struct place *place, int family, int type);
 
+enum {
+    LONG_LINK_US = 5000 /* of round trip */
+};
+
 enum socket_flag {
     SOCKET_REUSE_PORT = 1,
     SOCKET_TRANSPARENT = 2,
@@ -58,6 +62,8 @@ ssize_t socket_send(int fd, const void *bytes, size_t length);
 ssize_t socket_send_queue(int fd, struct queue *queue);
 /* Bytes written that the other end has not yet acknowledged. */
 size_t socket_unacknowledged(int fd);
+/* On a long link, lets the kernel queue a part of a round trip's bytes. */
+void socket_fit_unsent(int fd);
 /* Which of poll(2)'s `events` hold now, along with POLLERR and POLLHUP. */
 int socket_poll(int fd, short events);
 /* Finds a vanished peer within 90 s, and keeps conntrack from forgetting a half-closed flow. */

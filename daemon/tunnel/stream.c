@@ -183,6 +183,10 @@ void streams_on_window_update(struct tunnel *tunnel, int32_t stream_id, uint32_t
             wire_flush_soon(tunnel);
         return;
     }
+    /* A paced link never makes up for the moments in which a short kernel queue ran dry. */
+    if (increment > STREAM_FIRST_WINDOW && tunnel->round_trip_us >= LONG_LINK_US &&
+        tunnel->socket.fd >= 0)
+        socket_fit_unsent(tunnel->socket.fd);
     struct stream *stream = stream_find(tunnel, stream_id);
     if (!was_opened(tunnel, stream_id))
         session_violation(tunnel, NGHTTP2_PROTOCOL_ERROR, "credit for a stream never opened");
