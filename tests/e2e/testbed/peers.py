@@ -31,6 +31,9 @@ def _socket(ip, port):
 def _cluster(name, address, **more):
     endpoints = [{"lb_endpoints": [{"endpoint": {"address": address}}]}]
     assignment = {"cluster_name": name, "endpoints": endpoints}
+    # As Istio does, this lifts Envoy's default limits of 1,024.
+    limits = dict.fromkeys(["max_connections", "max_pending_requests", "max_requests"], 2**32 - 1)
+    more["circuit_breakers"] = {"thresholds": [limits]}
     return {"name": name, "connect_timeout": "20s", "load_assignment": assignment, **more}
 
 
