@@ -3,7 +3,7 @@ SOURCE_FOLDERS := $(filter-out build/,$(wildcard */))
 C_FILES := $(call find_files,daemon tests,*.[ch])
 SHELL_FILES := .ci/run $(call find_files,$(SOURCE_FOLDERS),*.sh)
 SHIPPED_PYTHON := $(call find_files,$(filter-out tests/,$(SOURCE_FOLDERS)),*.py)
-TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES) $(wildcard daemon/*.c))
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 VENV := build/venv
 
 .PHONY: lint lint-tools lint-format lint-includes lint-python lint-shell lint-tidy format
@@ -27,8 +27,8 @@ lint-shell:
 
 lint-tidy: $(TIDY_STAMPS)
 
-# The object file stands for the headers, so a file is checked again only after a change to it or them.
-$(BUILD)/tidy/%.ok: %.c $(BUILD)/%.o .clang-tidy
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy \
+		| $(GENERATED) $(BUILD)/generated/boringssl_version.h
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(PREPROCESS) -fno-caret-diagnostics
 	@touch $@

@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -176,11 +177,11 @@ static void every_line_is_written_in_order_or_counted_as_dropped(void **state UN
     long dropped = 0;
     long last = -1;
     while (written + dropped < FLOOD_LINES && fgets(line, sizeof line, log)) {
-        long number;
         const char *field = strrchr(line, ',');
-        if (sscanf(field, ",\"count\":%ld}", &number) == 1) {
+        long number = strtol(strrchr(line, ':') + 1, NULL, 10);
+        if (strstr(field, "\"count\":")) {
             dropped += number;
-        } else if (sscanf(field, ",\"number\":%ld}", &number) == 1 && number > last) {
+        } else if (strstr(field, "\"number\":") && number > last) {
             written++;
             last = number;
         }

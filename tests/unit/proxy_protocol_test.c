@@ -2,7 +2,7 @@
 #include "test_mesh.h"
 #include "unit.h"
 
-#define HEADER(rest) "\r\n\r\n\0\r\nQUIT\n\x21" rest, 13 + sizeof rest - 1
+#define HEADER(rest) "\r\n\r\n\0\r\nQUIT\n\x21" rest, 13 + sizeof(rest) - 1
 #define ZEROS "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
 
 /* Any less room than the header needs gives none. */

@@ -10,8 +10,8 @@ static CBS *given(const char *bytes, size_t length)
     return &input;
 }
 
-#define GREETING(bytes) socks5_read_greeting(given(bytes, sizeof bytes - 1))
-#define REQUEST(bytes) socks5_read_request(given(bytes, sizeof bytes - 1), &target)
+#define GREETING(bytes) socks5_read_greeting(given(bytes, sizeof(bytes) - 1))
+#define REQUEST(bytes) socks5_read_request(given(bytes, sizeof(bytes) - 1), &target)
 
 static void greeting_must_offer_no_authentication(UNUSED void **state)
 {
