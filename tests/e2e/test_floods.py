@@ -201,6 +201,7 @@ def test_5000_aborts_a_second_spare_a_lasting_flow(route):
     """The applications do as little as they can, and half of the aborts come before the 200."""
     listener = route.server.listen(8080)
     lasting, far_end = route.connect(), route.server.own(apps.accept(listener))
+    far_end.settimeout(None)
     apps.in_background(apps.echo, far_end)
     started, count = time.monotonic(), 20_000
     with route.client.entered():

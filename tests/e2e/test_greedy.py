@@ -272,8 +272,8 @@ def test_churn_from_one_client_exhausts_no_ports(grid, closer, lasting):
     n1, n2 = grid.add_nodes(2)
     client, server = n1.add_pod("client"), n2.add_pod("server")
     listener = server.listen(8080)
-    if not lasting:
-        server.sysctl({"net.ipv4.ip_local_port_range": "40000 40099"})
+    # So few that even a slow machine would run out.
+    server.sysctl({"net.ipv4.ip_local_port_range": "40000 40099"})
     grid.start(logLevel="warn,app=info")
     count, end = 0, time.monotonic() + 65
     with client.entered():
