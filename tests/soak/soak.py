@@ -20,6 +20,7 @@ import time
 
 from testbed import apps
 from testbed.grid import Grid
+from testbed.netns import family_of
 from testbed.waiting import wait_until
 
 MIB = 1 << 20
@@ -29,6 +30,18 @@ HANG_S = 120
 SETTLE_S = 200  # the longest that a flow whose other end has vanished is kept
 MEMORY_SLACK = 2 * MIB
 TEXT = random.Random(0).randbytes(5 * MIB)
+
+
+def new_socket(source, ip):
+    with source.entered():
+        made = socket.socket(family_of(ip))
+    made.settimeout(HANG_S)
+    # An outsider's own connection crosses the lossy links, and TCP does not repeat a lost reset.
+    if not source.record:
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+    return made
 
 
 def carry(connection, data, abort_at):
@@ -94,7 +107,8 @@ class Soak:
             if not source.record and target[0].startswith(("10.200.", "fd00:200:")):
                 continue  # only the mesh knows the service
             try:
-                with source.connect(*target) as connection:
+                with new_socket(source, target[0]) as connection:
+                    connection.connect(target)
                     carried = carry(connection, TEXT[start : start + size], abort_at)
                 self.count(bytes=carried, **{"whole" if abort_at > size else "aborted": 1})
             except OSError as error:
@@ -194,7 +208,7 @@ def main():
             soak.run(options.seconds * 0.9)
             after = soak.come_to_rest()
         except Exception:
-            print(*(daemon.output(20) for daemon in soak.daemons), sep="\n")
+            print(*(daemon.output(10) for daemon in soak.daemons), sep="\n")
             raise
         finally:
             print(", ".join(f"{name} {count:,}" for name, count in sorted(soak.counts.items())))
