@@ -111,6 +111,7 @@ def test_a_new_policy_closes_the_flows_that_it_denies_and_says_why(grid, site):
     assert_survivors(site, flows, {"audit"})
 
 
+@pytest.mark.settings(workers=1)
 def test_a_denial_spares_other_flows_of_the_same_tunnel(grid, site):
     site.server.serve(8081)
     cart = site.clients["cart"]

@@ -61,8 +61,10 @@ def test_a_reserved_port_keeps_its_capability(inbound):
 def test_a_fatal_signal_prints_addresses_and_nothing_else(pair):
     apps.exchange(pair.client.connect(pair.server.ip, 8080), b"a secret")
     daemon = pair.n1.daemon
+    # ThreadSanitizer holds a signal back inside its handler, so the daemon exits by itself.
+    status = 128 + signal.SIGABRT if daemon.has_sanitizer("libtsan") else -signal.SIGABRT
     daemon.signal(signal.SIGABRT)
-    daemon.wait_exit(-signal.SIGABRT)
+    daemon.wait_exit(status)
     first, *frames = daemon.stderr_path.read_text().splitlines()
     assert re.fullmatch(r"hboned \S+: fatal signal SIGABRT in thread \S+", first)
     assert any("(ev_run+0x" in frame for frame in frames)

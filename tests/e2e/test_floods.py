@@ -7,7 +7,6 @@ import socket
 import ssl
 import struct
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -94,12 +93,8 @@ def test_a_flood_ends_its_tunnel_and_nothing_else(grid, inbound, name):
     apps.assert_echoes(honest)
     apps.assert_echoes(hbone.dial(inbound.peer, inbound.server).open(f"{inbound.server.ip}:8082"))
     # Most of this is the freed memory that AddressSanitizer holds back.
-    assert daemon.resident_bytes() - before < (64 if is_sanitized(daemon) else 4) << 20
+    assert daemon.resident_bytes() - before < (64 if daemon.has_sanitizer() else 4) << 20
     assert_rationed(daemon, since, started)
-
-
-def is_sanitized(daemon):
-    return bool(re.search(r"lib[at]san", Path(f"/proc/{daemon.pid}/maps").read_text()))
 
 
 def test_refused_connects_are_answered_and_their_lines_rationed(grid, inbound):

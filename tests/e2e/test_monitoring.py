@@ -99,6 +99,8 @@ def test_after_ten_thousand_workloads_the_page_and_the_memory_are_as_before(grid
         grid.reload()
         wait_until(lambda: "\nhboned_metrics_series 0\n" in fetch(node, STATS, "/metrics").text)
 
+    if daemon.has_sanitizer("libtsan"):
+        pytest.skip("ThreadSanitizer's own memory grows with the work done")
     wave(0)
     # A sanitizer's allocator keeps what the first wave made it map.
     settled = daemon.resident_bytes()

@@ -72,6 +72,7 @@ def test_writing_to_a_closed_application_fails(path):
             wait_until(lambda one=one: one.sendall(b"anyone?"), "a write to fail")
 
 
+@pytest.mark.settings(workers=1)
 def test_no_descriptor_outlives_its_flow(path):
     def run_flows():
         for end in (socket.socket.close, apps.abort):

@@ -79,7 +79,7 @@ def test_a_name_cannot_steer_the_terminal(grid):
     assert "default/red?[31m???  served" in hboned(node, "status").stdout
 
 
-@pytest.mark.settings(handoverEnabled=False)
+@pytest.mark.settings(handoverEnabled=False, workers=1)
 def test_the_newest_daemon_of_the_namespace_answers(grid):
     node, elsewhere = grid.add_nodes(2)
     old = node.start()

@@ -118,6 +118,9 @@ class Daemon:
     def signal(self, number):
         self.process.send_signal(number)
 
+    def has_sanitizer(self, library="lib(a|t)san"):
+        return bool(re.search(library, Path(f"/proc/{self.pid}/maps").read_text()))
+
     def descriptor_count(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
