@@ -1,6 +1,7 @@
 #include "io/socket.h"
 
 #include "base/clock.h"
+#include "base/dice.h"
 #include "base/settings.h"
 
 #include <errno.h>
@@ -20,6 +21,7 @@ enum {
     /* A short kernel queue keeps small flows from waiting behind bulk ones, and makes a reader
      * that has stalled visible early. */
     MOST_UNSENT_BYTES = 64 * 1024,
+    FIRST_EPHEMERAL_PORT = 32768,
     FIRST_NAMED_PORT = 61000,
     NAMED_PORT_TRIES = 3,
     CALM_DIALS_PER_SECOND = 100,
@@ -206,6 +208,19 @@ static int dial_from_named_port(const struct place *place, const struct ip *sour
     return fd;
 }
 
+/* Linux gives connect() the even ports of its ephemeral range first. */
+static int dial_from_odd_port(const struct place *place, const struct ip *source,
+                              const struct address *target, unsigned flags)
+{
+    int fd = -1;
+    for (int i = 0; i < NAMED_PORT_TRIES && fd < 0; i++) {
+        uint16_t port = (uint16_t)(FIRST_EPHEMERAL_PORT +
+                                   dice_roll() % (FIRST_NAMED_PORT - FIRST_EPHEMERAL_PORT));
+        fd = dial_from(place, &(struct address){*source, port | 1}, target, flags);
+    }
+    return fd;
+}
+
 /* The kernel's search for a port turns slow long before it fails. */
 static bool is_churning(void)
 {
@@ -222,7 +237,11 @@ int socket_dial(const struct place *place, const struct ip *source, const struct
 {
     if (!source)
         return dial_from(place, NULL, target, flags);
-    int fd = is_churning() ? dial_from_named_port(place, source, target, flags) : -1;
+    bool beside_client = flags & SOCKET_BESIDE_CLIENT;
+    int fd =
+        beside_client || is_churning() ? dial_from_named_port(place, source, target, flags) : -1;
+    if (fd < 0 && beside_client)
+        fd = dial_from_odd_port(place, source, target, flags);
     if (fd < 0)
         fd = dial_from(place, &(struct address){.ip = *source}, target, flags);
     if (fd < 0 && errno == EADDRNOTAVAIL)

@@ -35,6 +35,9 @@ enum socket_flag {
     SOCKET_REUSE_PORT = 1,
     SOCKET_TRANSPARENT = 2,
     SOCKET_APPLICATION = 4, /* closing it sends a reset, unless by socket_close_cleanly */
+    /* The dial's source is a client that itself connects to this target. Conntrack would confuse
+     * the two if they ever had the same port, so the dial keeps off those that clients pick. */
+    SOCKET_BESIDE_CLIENT = 8,
 };
 
 /* Binds a SOCK_STREAM or SOCK_DGRAM socket; the former listens. The IPv6 wildcard takes both

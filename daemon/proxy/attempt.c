@@ -208,7 +208,7 @@ static void prepare(struct attempt *attempt)
 {
     attempt->dial.done = on_dialed;
     if (attempt->route->protocol == ROUTE_TCP)
-        dial_start(&attempt->dial, &attempt->flow->site->pod->place, NULL, &attempt->next_hop);
+        dial_start(&attempt->dial, &attempt->flow->site->pod->place, NULL, &attempt->next_hop, 0);
     else
         find_tunnel(attempt);
 }

@@ -49,10 +49,10 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
 }
 
 void dial_start(struct dial *dial, const struct place *place, const struct ip *source,
-                const struct address *target)
+                const struct address *target, unsigned flags)
 {
     dial->target = *target;
-    int fd = socket_dial(place, source, target, SOCKET_APPLICATION);
+    int fd = socket_dial(place, source, target, SOCKET_APPLICATION | flags);
     if (fd < 0) {
         finish(dial, fd, errno);
     } else if (!try_finish(dial, fd)) {

@@ -15,6 +15,7 @@ struct dial {
     ev_timer deadline;
 };
 
+/* `flags` are further ones of enum socket_flag. */
 void dial_start(struct dial *dial, const struct place *place, const struct ip *source,
-                const struct address *target);
+                const struct address *target, unsigned flags);
 void dial_cancel(struct dial *dial);

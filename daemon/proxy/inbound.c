@@ -112,7 +112,8 @@ static void dial_application(struct inbound *inbound)
         source = NULL;
     }
     inbound->dial.done = on_dialed;
-    dial_start(&inbound->dial, &pod->place, source, &target);
+    dial_start(&inbound->dial, &pod->place, source, &target,
+               flow->facts.protocol == ROUTE_TCP ? SOCKET_BESIDE_CLIENT : 0);
 }
 
 static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, struct error *error)

@@ -191,3 +191,15 @@ def test_a_missing_capability_stops_start_up_and_is_named(grid, dropped, named):
     daemon = node.launch(node.config(), wrapper=["setpriv", f"--bounding-set={dropped}"])
     daemon.wait_exit(1)
     assert named in daemon.output()
+
+
+def test_dials_for_a_plaintext_client_keep_off_the_ports_that_it_will_use(grid):
+    """With the same port, conntrack would take one connection's packets for the other's."""
+    (node,) = grid.add_nodes(1)
+    server, outsider = node.add_pod("server"), node.add_outsider("outsider")
+    for pod in (server, outsider):  # few enough that the kernel's own choices would meet
+        pod.sysctl({"net.ipv4.ip_local_port_range": "40000 40063"})
+    server.serve(8080)
+    grid.start()
+    for _ in range(30):
+        apps.assert_echoes(outsider.connect(server.ip, 8080))

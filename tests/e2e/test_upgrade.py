@@ -80,8 +80,6 @@ def zoo(grid):
     n1, n2 = grid.add_nodes(2)
     client, server, outsider = n1.add_pod("client"), n2.add_pod("server"), n2.add_outsider("out")
     sandwich = n2.add_pod("sandwich", applicationTunnel={"protocol": "PROXY", "port": 15088})
-    # A plaintext client hangs if it picks a port from which the daemon has dialled in its name.
-    outsider.sysctl({"net.ipv4.ip_local_port_range": "20000 30000"})
     far_ip, inner = add_far_network(grid, n2)
     add_name_server(grid, client)
     server.serve(7)
