@@ -29,7 +29,11 @@ every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 class Plan(ctypes.Structure):
-    _fields_ = [("countdowns", ctypes.c_int64 * len(KINDS)), ("failed", ctypes.c_char * 104)]
+    _fields_ = [
+        ("countdowns", ctypes.c_int64 * len(KINDS)),
+        ("failed", ctypes.c_char * 104),
+        ("locks", ctypes.c_int64),
+    ]
 
 
 @pytest.fixture
@@ -130,3 +134,21 @@ def test_reloads(rig, kind):
         return rig.node.daemon.reload(rig.node.config())["level"] == "info"
 
     fail_each_in_turn(rig, kind, work)
+
+
+def test_relaying_takes_no_lock_and_allocates_nothing(rig):
+    def cost_of(work, times):
+        """Countdowns that start at zero fail nothing, and count the calls."""
+        rig.plan.countdowns[:] = [0] * len(KINDS)
+        rig.plan.locks = 0
+        for _ in range(times):
+            work()
+        return -sum(rig.plan.countdowns[:2]), rig.plan.locks
+
+    def relay():
+        apps.assert_echoes(rig.standing, PAYLOAD[:40_000])
+
+    cost_of(relay, 20)  # the worker fills its stock of blocks
+    # Not zero: timers run meanwhile, and one of them gives that stock back.
+    assert max(cost_of(relay, 1000)) < 100
+    assert min(cost_of(lambda: echoes(rig.client, rig.server.ip, 8080), 5)) >= 5

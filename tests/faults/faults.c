@@ -26,6 +26,7 @@ enum kind {
 static struct {
     _Atomic int64_t countdowns[KIND_COUNT]; /* the call that takes one from 1 to 0 fails */
     char failed[104];                       /* which call that was, and where */
+    _Atomic int64_t locks;                  /* how many have been taken */
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -97,3 +98,18 @@ CALL(ssize_t, recv, (int fd, void *bytes, size_t size, int flags), fd, bytes, si
 CALL(ssize_t, readv, (int fd, const struct iovec *vectors, int count), fd, vectors, count)
 CALL(ssize_t, send, (int fd, const void *bytes, size_t size, int flags), fd, bytes, size, flags)
 CALL(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags), fd, message, flags)
+
+#define LOCK(name, type)                                                                           \
+    int name(type *lock) /* NOLINT(bugprone-macro-parentheses) */                                  \
+    {                                                                                              \
+        static __typeof__(name) *_Atomic next;                                                     \
+        if (!next)                                                                                 \
+            next = dlsym(RTLD_NEXT, #name);                                                        \
+        if (plan)                                                                                  \
+            plan->locks++;                                                                         \
+        return next(lock);                                                                         \
+    }
+
+LOCK(pthread_mutex_lock, pthread_mutex_t)
+LOCK(pthread_rwlock_rdlock, pthread_rwlock_t)
+LOCK(pthread_rwlock_wrlock, pthread_rwlock_t)
