@@ -116,6 +116,7 @@ def test_retries_can_be_turned_off(grid, site):
     assert site.retries() == 0
 
 
+@pytest.mark.settings(workers=1)
 def test_retries_stay_in_the_locality_and_within_their_budget(grid, site):
     near = [site.bad, *(site.node.add_peer(f"bad{number}") for number in range(3))]
     for pod in [site.client, *near]:

@@ -115,6 +115,7 @@ def test_headers_past_the_limit_cost_only_their_stream(inbound):
 
 
 @pytest.mark.settings(podMaxHandshakes=20, handshakeTimeout="60s")
+@pytest.mark.settings(workers=1)
 def test_silent_handshakes_give_way_to_honest_ones(inbound):
     lasting = inbound.tunnel.open(inbound.authority)
     before = inbound.daemon.descriptor_count()

@@ -108,4 +108,6 @@ def test_other_users_are_neither_answered_nor_believed(grid):
     with BINARY.open() as binary:  # its folder may be closed to other users
         path, kept = f"/proc/self/fd/{binary.fileno()}", [binary.fileno()]
         result = node.run(path, "status", user=NOBODY, pass_fds=kept, check=False)
+    # A coverage build cannot write its counts as that user, and says so.
+    result.stderr = re.sub(r"(?m)^profiling:.*\n", "", result.stderr)
     assert "answers only root and its own user" in complaint(result)
