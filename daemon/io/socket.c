@@ -1,7 +1,6 @@
 #include "io/socket.h"
 
 #include "base/clock.h"
-#include "base/dice.h"
 #include "base/settings.h"
 
 #include <errno.h>
@@ -22,7 +21,7 @@ enum {
      * that has stalled visible early. */
     MOST_UNSENT_BYTES = 64 * 1024,
     FIRST_EPHEMERAL_PORT = 32768,
-    FIRST_NAMED_PORT = 61000,
+    FIRST_NAMED_PORT = 61000, /* above the usual ephemeral range, which the pod itself needs */
     NAMED_PORT_TRIES = 3,
     CALM_DIALS_PER_SECOND = 100,
     SEND_MOST_VECTORS = 32,
@@ -195,28 +194,16 @@ static int dial_from(const struct place *place, const struct address *source,
 
 /* When a client closes first, our socket to the application spends a minute in TIME_WAIT, and
  * connect() would run out of ports at 470 flows a second. It does take over such a socket's port if
- * we name the port. Ours lie above the ephemeral range, which the pod's own dials need. */
-static int dial_from_named_port(const struct place *place, const struct ip *source,
+ * we name the port. Ours are the odd ones from `first` up, since Linux gives connect() the even
+ * ones of its range first. */
+static int dial_from_named_port(const struct place *place, const struct ip *source, unsigned first,
                                 const struct address *target, unsigned flags)
 {
     static atomic_uint turn;
     int fd = -1;
     for (int i = 0; i < NAMED_PORT_TRIES && fd < 0; i++) {
-        uint16_t port = (uint16_t)(FIRST_NAMED_PORT + turn++ % (UINT16_MAX + 1 - FIRST_NAMED_PORT));
+        uint16_t port = (uint16_t)(first + (2 * turn++ + 1) % (UINT16_MAX + 1 - first));
         fd = dial_from(place, &(struct address){*source, port}, target, flags);
-    }
-    return fd;
-}
-
-/* Linux gives connect() the even ports of its ephemeral range first. */
-static int dial_from_odd_port(const struct place *place, const struct ip *source,
-                              const struct address *target, unsigned flags)
-{
-    int fd = -1;
-    for (int i = 0; i < NAMED_PORT_TRIES && fd < 0; i++) {
-        uint16_t port = (uint16_t)(FIRST_EPHEMERAL_PORT +
-                                   dice_roll() % (FIRST_NAMED_PORT - FIRST_EPHEMERAL_PORT));
-        fd = dial_from(place, &(struct address){*source, port | 1}, target, flags);
     }
     return fd;
 }
@@ -238,14 +225,15 @@ int socket_dial(const struct place *place, const struct ip *source, const struct
     if (!source)
         return dial_from(place, NULL, target, flags);
     bool beside_client = flags & SOCKET_BESIDE_CLIENT;
-    int fd =
-        beside_client || is_churning() ? dial_from_named_port(place, source, target, flags) : -1;
+    int fd = beside_client || is_churning()
+                 ? dial_from_named_port(place, source, FIRST_NAMED_PORT, target, flags)
+                 : -1;
     if (fd < 0 && beside_client)
-        fd = dial_from_odd_port(place, source, target, flags);
+        fd = dial_from_named_port(place, source, FIRST_EPHEMERAL_PORT, target, flags);
     if (fd < 0)
         fd = dial_from(place, &(struct address){.ip = *source}, target, flags);
     if (fd < 0 && errno == EADDRNOTAVAIL)
-        fd = dial_from_named_port(place, source, target, flags);
+        fd = dial_from_named_port(place, source, FIRST_NAMED_PORT, target, flags);
     return fd;
 }
 

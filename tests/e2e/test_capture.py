@@ -193,12 +193,13 @@ def test_a_missing_capability_stops_start_up_and_is_named(grid, dropped, named):
     assert named in daemon.output()
 
 
-def test_dials_for_a_plaintext_client_keep_off_the_ports_that_it_will_use(grid):
+@pytest.mark.parametrize("ports", ["40000 40063", "61000 61063"])
+def test_dials_for_a_plaintext_client_keep_off_the_ports_that_it_will_use(grid, ports):
     """With the same port, conntrack would take one connection's packets for the other's."""
     (node,) = grid.add_nodes(1)
     server, outsider = node.add_pod("server"), node.add_outsider("outsider")
     for pod in (server, outsider):  # few enough that the kernel's own choices would meet
-        pod.sysctl({"net.ipv4.ip_local_port_range": "40000 40063"})
+        pod.sysctl({"net.ipv4.ip_local_port_range": ports})
     server.serve(8080)
     grid.start()
     for _ in range(30):

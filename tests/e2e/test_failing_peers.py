@@ -85,6 +85,7 @@ def test_a_race_changes_family_and_endpoint(grid, site):
     assert site.answers(service, 1) == {"good": 1}
     owners = {f"{pod.ipv4}:15008": (4, pod) for pod in pods}
     owners |= {f"[{pod.ipv6}]:15008": (6, pod) for pod in pods}
+    site.node.daemon.wait_for("tunnel dialing", count=2)
     first, second, *_ = (owners[peer] for peer in site.dials())
     assert (first[0], second[0]) == (4, 6)
     assert first[1] is not second[1]

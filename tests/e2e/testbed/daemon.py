@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from .waiting import PATIENCE_S, wait_until
@@ -16,6 +17,7 @@ SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
 INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
 WORKERS = int(os.environ.get("TEST_WORKERS", 1))
+LOG_DELAY_S = 0.06  # lines are written in batches, 10 ms apart
 _numbers = itertools.count(1)
 
 
@@ -84,7 +86,12 @@ class Daemon:
             self._records.append(json.loads(line) if line.startswith(b"{") else _parse_plain(line))
         return self._records
 
-    def find(self, message=None, fields=None, since=0, **more):
+    def find(self, *arguments, **options):
+        """The matching lines, once the daemon has had time to write what it has gathered."""
+        time.sleep(LOG_DELAY_S)
+        return self._select(*arguments, **options)
+
+    def _select(self, message=None, fields=None, since=0, **more):
         """Log lines from number `since` on. `fields` is for keys such as "src.addr"."""
         wanted = {**({"message": message} if message else {}), **(fields or {}), **more}
         return [record for record in self.log[since:] if _matches(record, wanted)]
@@ -95,7 +102,7 @@ class Daemon:
 
         def found():
             had_exited = self.process.poll() is not None
-            records = self.find(message, fields, **more)
+            records = self._select(message, fields, **more)
             if len(records) >= count:
                 return records[count - 1]
             assert not had_exited, f"exit {self.process.returncode} while waiting for {what}"
