@@ -126,6 +126,9 @@ static bool set_keepalive(int fd)
 
 static bool set_stream_options(int fd, unsigned flags)
 {
+    /* Where the machine's default is BBR, its pacing costs loopback 6% of a bulk flow's speed. */
+    if (flags & SOCKET_INSIDE_POD)
+        setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     return set_option(fd, SOL_TCP, TCP_NODELAY, 1) &&
            set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) && set_keepalive(fd) &&
            (!(flags & SOCKET_APPLICATION) || set_reset_on_close(fd, true));

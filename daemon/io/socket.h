@@ -38,6 +38,7 @@ enum socket_flag {
     /* The dial's source is a client that itself connects to this target. Conntrack would confuse
      * the two if they ever had the same port, so the dial keeps off those that clients pick. */
     SOCKET_BESIDE_CLIENT = 8,
+    SOCKET_INSIDE_POD = 16, /* its packets cross no network */
 };
 
 /* Binds a SOCK_STREAM or SOCK_DGRAM socket; the former listens. The IPv6 wildcard takes both

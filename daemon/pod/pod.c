@@ -74,12 +74,12 @@ static bool open_proxy_listeners(struct pod *pod, struct error *error)
         return true;
     flags |= SOCKET_APPLICATION;
     return listen_on(pod, LISTENER_OUTBOUND, (struct address){any.ip, PORT_OUTBOUND}, SOCK_STREAM,
-                     flags, error) &&
+                     flags | SOCKET_INSIDE_POD, error) &&
            listen_on(pod, LISTENER_PLAINTEXT, (struct address){any.ip, PORT_PLAINTEXT}, SOCK_STREAM,
                      flags, error) &&
            (!settings.socks5_enabled ||
             listen_on(pod, LISTENER_SOCKS5, (struct address){ip_loopback(true), PORT_SOCKS5},
-                      SOCK_STREAM, flags, error));
+                      SOCK_STREAM, flags | SOCKET_INSIDE_POD, error));
 }
 
 static bool open_dns_pair(struct pod *pod, struct address address, struct error *error)

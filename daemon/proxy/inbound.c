@@ -113,7 +113,7 @@ static void dial_application(struct inbound *inbound)
     }
     inbound->dial.done = on_dialed;
     dial_start(&inbound->dial, &pod->place, source, &target,
-               flow->facts.protocol == ROUTE_TCP ? SOCKET_BESIDE_CLIENT : 0);
+               SOCKET_INSIDE_POD | (flow->facts.protocol == ROUTE_TCP ? SOCKET_BESIDE_CLIENT : 0));
 }
 
 static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, struct error *error)
