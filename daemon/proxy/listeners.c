@@ -60,7 +60,11 @@ static void on_passed(struct task *task)
 static struct worker *pick_worker(enum pod_listener kind)
 {
     static _Thread_local unsigned turn;
-    if (workers_count() == 1 || (kind != LISTENER_HBONE && worker_load(worker_self()) < BUSY_LOAD))
+    static _Thread_local bool sharing;
+    /* Sharing lowers our load. It goes on while the whole is at least half of what began it. */
+    unsigned load = worker_load(worker_self());
+    sharing = sharing ? load * workers_count() >= BUSY_LOAD / 2 : load >= BUSY_LOAD;
+    if (workers_count() == 1 || (kind != LISTENER_HBONE && !sharing))
         return worker_self();
     struct worker *first = worker_at(++turn % workers_count());
     struct worker *second = worker_at((turn + 1) % workers_count());

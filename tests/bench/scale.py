@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import re
 import resource
@@ -194,18 +195,18 @@ def echo_cost(options):
             show(label, statistics.median(1e6 * r["cpu_s"] / r["count"] for r in reports), "µs")
 
         measure("CPU for an echo, 64 flows")
-        with running(route.client, options.load, "hold", route.ip, ECHO_PORT, 9000):
-            measure("CPU for an echo, beside 9,000 idle flows")
         connection = istio.cni(route.client.node).connection(1)
         for pod in add_many_pods(istio, route):
             assert connection.add(pod) == ""
         wait_until(lambda: len(istio.istiod.csrs) >= 252, "the pods' certificates", 60)
         measure("CPU for an echo, beside 250 pods")
-        route.pids = route.pids[:1]
+        crowded = dataclasses.replace(route, pids=route.pids[:1])
         time.sleep(3)  # for the heap's trim after the load
-        before = cpu_seconds(route)
+        before = cpu_seconds(crowded)
         time.sleep(10)
-        show("CPU of an idle proxy with 250 pods", 10 * (cpu_seconds(route) - before), "%", 0.1)
+        show("CPU of an idle proxy with 250 pods", 10 * (cpu_seconds(crowded) - before), "%", 0.1)
+        with running(route.client, options.load, "hold", route.ip, ECHO_PORT, 9000):
+            measure("CPU for an echo, beside those and 9,000 idle flows")
 
 
 def worker_spread(options):
