@@ -12,6 +12,7 @@ import mmap
 import os
 import random
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -68,6 +69,8 @@ def rig(grid):
 def fail_each_in_turn(rig, kind, work):
     """`work` returns whether it succeeded, which it must when nothing fails."""
     daemon, plan, index = rig.node.daemon, rig.plan, KINDS.index(kind)
+    if kind == "own allocation" and "libcrypto" not in Path(f"/proc/{daemon.pid}/maps").read_text():
+        pytest.skip("BoringSSL is linked statically, so its allocations cannot be told from ours")
     descriptors = daemon.descriptor_count()
     for number in itertools.count(1, LIBRARY_STRIDE if kind == "library allocation" else 1):
         plan.countdowns[index] = number
