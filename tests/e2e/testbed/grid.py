@@ -17,7 +17,7 @@ import signal
 from pathlib import Path
 
 from .daemon import BINARY, WORKERS, Daemon
-from .netns import Namespace, family_of
+from .netns import Namespace, add_address, family_of
 from .pki import Authority, spiffe
 from .waiting import wait_until
 
@@ -43,9 +43,9 @@ def _link(upper, lower, gateways, addresses, ranges=()):
     ]
     below = ["link set lo up", "link set eth0 up"]
     for gateway, address, prefix in itertools.zip_longest(gateways, addresses, ranges):
-        above += [f"address add {gateway} dev {link}", f"route add {address} dev {link}"]
+        above += [add_address(gateway, link), f"route add {address} dev {link}"]
         above += [f"route add {prefix} via {address} dev {link}"] if prefix else []
-        below += [f"address add {address} dev eth0", f"route add {gateway} dev eth0"]
+        below += [add_address(address, "eth0"), f"route add {gateway} dev eth0"]
         below += [f"route add default via {gateway} dev eth0"]
     upper.ip_batch(above)
     lower.ip_batch(below)

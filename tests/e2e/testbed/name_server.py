@@ -11,7 +11,7 @@ import dns.rcode
 import dns.rrset
 
 from .apps import in_background
-from .netns import family_of
+from .netns import add_address, family_of
 from .waiting import PATIENCE_S
 
 SOA = dns.rrset.from_text("test.", 60, "IN", "SOA", "ns.test. admin.test. 1 2 3 4 5")
@@ -24,7 +24,7 @@ class NameServer:
     """
 
     def __init__(self, namespace, ip):
-        namespace.ip_batch([f"address add {ip} dev lo"])
+        namespace.ip_batch([add_address(ip, "lo")])
         self.ip = ip
         self.records = {}  # by name and type
         self.queries = []  # each with message, ip, port and tcp

@@ -42,6 +42,11 @@ def host_port(host, port):
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def add_address(ip, link):
+    """A line for ip_batch. Without nodad, an IPv6 address cannot be bound for a moment."""
+    return f"address add {ip} dev {link}{' nodad' if ':' in ip else ''}"
+
+
 class Namespace:
     """A network namespace. Sockets, servers and processes made through it end when it closes."""
 
