@@ -370,6 +370,7 @@ class HboneServer:
         self.tunnels = []
         self.requests = []  # every Stream, of all tunnels
         self.handshake_errors = []
+        self._listing = threading.Lock()
         self.listener = pod.serve(port, self.serve)
 
     def serve(self, transport):
@@ -379,7 +380,7 @@ class HboneServer:
         except OSError as error:
             self.handshake_errors.append(error)
             return
-        self.tunnels.append(tunnel)
+        self._list(tunnel)
         tunnel._reading.result()
         tunnel._writing.result()
 
@@ -387,6 +388,12 @@ class HboneServer:
         """Waits for the Stream of that number, counted over all tunnels."""
         return wait_until(lambda: self.requests[number:], f"CONNECT number {number}")[0]
 
+    def _list(self, tunnel):
+        with self._listing:
+            if tunnel not in self.tunnels:
+                self.tunnels.append(tunnel)
+
     def _on_request(self, stream):
+        self._list(stream.tunnel)  # its threads may get here before `serve` does
         self.requests.append(stream)
         self.on_request(stream)
