@@ -4,6 +4,7 @@
 #include "base/budget.h"
 #include "base/crash.h"
 #include "base/log.h"
+#include "base/reserve.h"
 #include "base/settings_load.h"
 #include "cli/cli.h"
 #include "control/config_source.h"
@@ -136,7 +137,7 @@ static bool start(const char *config_path, struct error *error)
                     : settings_load_environment(&settings, error)) ||
         !confinement_drop_privileges(from_file, error) || !tls_start(error) ||
         !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
-        !shares_start(error))
+        !shares_start(error) || !reserve_start(settings.memory_reserve_bytes, error))
         return false;
     size_t budget_bytes = budget_start();
     if (!workers_start(settings.workers, error))

@@ -170,8 +170,10 @@ static void connection_read(struct connection *connection)
     }
 }
 
-static void on_ready(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_ready(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
     if (connection->state == CONNECTION_WRITING)
         connection_write(connection);

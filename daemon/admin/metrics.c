@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/reserve.h"
 #include "base/settings.h"
 #include "control/xds.h"
 #include "control/zds.h"
@@ -168,6 +169,9 @@ static void write_daemon(struct page *page)
     page->text->failed |= !cert_store_list(clock_wall_ms(), write_expiry, page);
     page_single(page, "hboned_buffered_bytes", METRIC_GAUGE,
                 "Memory in buffers for bytes that wait to be passed on.", queue_total_bytes());
+    page_single(page, "hboned_memory_reserve_used_bytes", METRIC_GAUGE,
+                "Memory taken from the reserve, because an allocation failed.",
+                reserve_used_bytes());
     page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
                 "Log lines dropped because the output did not keep up.", log_dropped_lines());
     page_single(page, "hboned_metrics_series", METRIC_GAUGE,

@@ -1,5 +1,7 @@
 #include "base/buffer.h"
 
+#include "base/reserve.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +16,7 @@ uint8_t *buffer_extend(struct buffer *buffer, size_t length)
     size_t needed = buffer->length + length + 1;
     if (needed > buffer->capacity) {
         size_t capacity = MAX(needed, MAX(2 * buffer->capacity, 64));
-        uint8_t *data = realloc(buffer->data, capacity);
+        uint8_t *data = (buffer->is_shared ? reserve_realloc : realloc)(buffer->data, capacity);
         if (!data) {
             buffer->failed = true;
             return NULL;
@@ -66,8 +68,8 @@ void buffer_drop(struct buffer *buffer, size_t length)
 
 void buffer_free(struct buffer *buffer)
 {
-    free(buffer->data);
-    *buffer = (struct buffer){0};
+    reserve_free(buffer->data);
+    *buffer = (struct buffer){.is_shared = buffer->is_shared};
 }
 
 void buffer_wipe(struct buffer *buffer)

@@ -11,7 +11,8 @@ struct buffer {
     uint8_t *data; /* followed by a NUL that `length` does not count */
     size_t length;
     size_t capacity;
-    bool failed; /* an append ran out of memory; later ones fail too, so one check is enough */
+    bool failed;    /* an append ran out of memory; later ones fail too, so one check is enough */
+    bool is_shared; /* many flows depend on it, so it may draw on base/reserve.h */
 };
 
 /* Lengthens the buffer and returns the new, unset bytes. NULL when out of memory. */

@@ -1,6 +1,7 @@
 #include "base/queue.h"
 
 #include "base/macros.h"
+#include "base/reserve.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -23,14 +24,14 @@ static _Thread_local size_t stock_count;
 /* Written only beside malloc and free, so that steady traffic shares no cache line. */
 static atomic_size_t block_count;
 
-static struct queue_block *borrow_block(void)
+static struct queue_block *borrow_block(bool is_shared)
 {
     struct queue_block *block = stock;
     if (block) {
         stock = block->next;
         stock_count--;
     } else {
-        block = malloc(sizeof *block);
+        block = is_shared ? reserve_malloc(sizeof *block) : malloc(sizeof *block);
         if (!block)
             return NULL;
         atomic_fetch_add_explicit(&block_count, 1, memory_order_relaxed);
@@ -42,13 +43,13 @@ static struct queue_block *borrow_block(void)
 
 static void free_block(struct queue_block *block)
 {
-    free(block);
+    reserve_free(block);
     atomic_fetch_sub_explicit(&block_count, 1, memory_order_relaxed);
 }
 
 static void return_block(struct queue_block *block)
 {
-    if (stock_count == STOCK_MOST_BLOCKS) {
+    if (stock_count == STOCK_MOST_BLOCKS || reserve_owns(block)) {
         free_block(block);
         return;
     }
@@ -57,12 +58,12 @@ static void return_block(struct queue_block *block)
     stock_count++;
 }
 
-bool queue_append(struct queue *queue, const void *bytes, size_t length)
+static bool append(struct queue *queue, const void *bytes, size_t length, bool is_shared)
 {
     const uint8_t *next = bytes;
     while (length > 0) {
         if (!queue->last || queue->last->end == BLOCK_BYTES) {
-            struct queue_block *block = borrow_block();
+            struct queue_block *block = borrow_block(is_shared);
             if (!block)
                 return false;
             *(queue->last ? &queue->last->next : &queue->first) = block;
@@ -76,6 +77,16 @@ bool queue_append(struct queue *queue, const void *bytes, size_t length)
         length -= part;
     }
     return true;
+}
+
+bool queue_append(struct queue *queue, const void *bytes, size_t length)
+{
+    return append(queue, bytes, length, false);
+}
+
+bool queue_append_shared(struct queue *queue, const void *bytes, size_t length)
+{
+    return append(queue, bytes, length, true);
 }
 
 int queue_view(const struct queue *queue, struct iovec *vectors, int most)

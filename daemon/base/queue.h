@@ -15,6 +15,8 @@ struct queue {
 
 /* False when out of memory; a part of the bytes may then have been added. */
 bool queue_append(struct queue *queue, const void *bytes, size_t length);
+/* The same, for a queue that many flows depend on: it may draw on base/reserve.h. */
+bool queue_append_shared(struct queue *queue, const void *bytes, size_t length);
 /* Points up to `most` vectors at the first bytes, and returns how many it used. */
 int queue_view(const struct queue *queue, struct iovec *vectors, int most);
 /* Copies up to `most` of the first bytes, and returns how many. They stay in the queue. */

@@ -87,6 +87,8 @@ SETTING(DURATION, pod_flush_deadline_ms, 5000, "podFlushDeadline", "HBONED_POD_F
 SECTION("Budgets")
 SETTING(NUMBER, buffer_budget_bytes, 0, "bufferBudget", "HBONED_BUFFER_BUDGET",
         "The most bytes held for slow readers on the node; 0 is a quarter of the memory limit")
+SETTING(NUMBER, memory_reserve_bytes, 32 * MIB, "memoryReserve", "HBONED_MEMORY_RESERVE",
+        "Bytes of address space set aside, so that tunnels outlast failing allocations", .most = 1024 * MIB)
 SETTING(NUMBER, pod_descriptor_percent, 90, "podDescriptorPercent", "HBONED_POD_DESCRIPTOR_PERCENT",
         "A pod's share of the descriptors that other pods leave", .least = 1, .most = 100)
 SETTING(NUMBER, pod_max_handshakes, 1024, "podMaxHandshakes", "HBONED_POD_MAX_HANDSHAKES",

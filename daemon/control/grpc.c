@@ -357,8 +357,10 @@ static bool flush(struct connection *connection)
             error_set(&connection->error, "the HTTP/2 session has ended"));
 }
 
-static void on_writable(struct ev_loop *loop, ev_io *writer, UNUSED int events)
+static void on_writable(struct ev_loop *loop, ev_io *writer, int events)
 {
+    if (worker_rewatch(writer, events))
+        return;
     struct connection *connection = CONTAINER_OF(writer, struct connection, writer);
     ev_io_stop(loop, writer);
     bool spent = connection != connection->channel->current && LIST_EMPTY(&connection->calls);
@@ -373,8 +375,10 @@ static void await_bytes(struct connection *connection, bool pinged)
     ev_timer_again(worker_loop(), &connection->silence);
 }
 
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, UNUSED int events)
+static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, int events)
 {
+    if (worker_rewatch(reader, events))
+        return;
     struct connection *connection = CONTAINER_OF(reader, struct connection, reader);
     /* With room for a whole record, no plaintext stays inside BoringSSL, unseen by the loop. */
     uint8_t record[SSL3_RT_MAX_PLAIN_LENGTH];

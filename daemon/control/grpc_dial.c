@@ -139,8 +139,10 @@ static bool check_server(struct grpc_dial *dial)
     return length > 0 || error_set(&dial->error, "the server does not offer HTTP/2");
 }
 
-static void on_io(struct ev_loop *loop, ev_io *io, UNUSED int events)
+static void on_io(struct ev_loop *loop, ev_io *io, int events)
 {
+    if (worker_rewatch(io, events))
+        return;
     struct grpc_dial *dial = CONTAINER_OF(io, struct grpc_dial, io);
     ERR_clear_error();
     int result = SSL_do_handshake(dial->tls);

@@ -52,7 +52,7 @@ static void set_timer(int64_t delay_ms)
 static void hang_up(void)
 {
     ev_timer_stop(worker_loop(), &timer);
-    if (ev_is_active(&reader)) {
+    if (worker_watched(&reader)) {
         ev_io_stop(worker_loop(), &reader);
         close(reader.fd);
     }
@@ -175,8 +175,10 @@ static bool handle_packet(const struct packet *packet, struct error *error)
     return in_order;
 }
 
-static void on_readable(UNUSED struct ev_loop *loop, UNUSED ev_io *io, UNUSED int events)
+static void on_readable(UNUSED struct ev_loop *loop, ev_io *io, int events)
 {
+    if (worker_rewatch(io, events))
+        return;
     struct packet packet = {.descriptor = -1};
     if (!receive(&packet)) {
         if (errno != EAGAIN)

@@ -37,6 +37,8 @@ static void on_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UN
 
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     ares_process_fd(channel, events & EV_READ ? watcher->fd : ARES_SOCKET_BAD,
                     events & EV_WRITE ? watcher->fd : ARES_SOCKET_BAD);
     settle();

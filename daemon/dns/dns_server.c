@@ -96,8 +96,10 @@ static void take_datagram(struct dns_server *server, const struct datagram *arri
         datagram_free(datagram);
 }
 
-static void on_datagrams(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_datagrams(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
         uint8_t bytes[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
         struct datagram arrival = {
@@ -169,8 +171,10 @@ static void connection_read(struct connection *connection)
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
 }
 
-static void on_connection_ready(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_connection_ready(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
     if (connection->output.length > 0)
         connection_write(connection);

@@ -45,7 +45,7 @@ static size_t present_server(const struct dns_upstream *upstream)
 static void end_attempt(struct dns_upstream *upstream)
 {
     ev_timer_stop(worker_loop(), &upstream->timer);
-    if (ev_is_active(&upstream->socket)) {
+    if (worker_watched(&upstream->socket)) {
         ev_io_stop(worker_loop(), &upstream->socket);
         share_close(upstream->socket.fd);
     }
@@ -169,8 +169,10 @@ static void serve_stream(struct dns_upstream *upstream)
         fail_attempt(upstream, "no reply to the question came over TCP");
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct dns_upstream *upstream = CONTAINER_OF(watcher, struct dns_upstream, socket);
     if (upstream->question->over_tcp)
         serve_stream(upstream);

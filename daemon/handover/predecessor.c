@@ -323,8 +323,10 @@ static bool handle(struct successor *successor, struct received *received)
     return true;
 }
 
-static void on_message(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_message(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct successor *successor = CONTAINER_OF(watcher, struct successor, link);
     if (socket_poll(watcher->fd, POLLIN) == 0)
         return; /* a worker has read it */
@@ -341,8 +343,10 @@ static void on_pause_over(struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED i
     ev_io_start(loop, &listener);
 }
 
-static void on_connection(struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     static unsigned last_number;
     struct error error = {"too many successors, or no memory"};
     pid_t pid = 0;

@@ -155,8 +155,10 @@ static void hang_up(const char *cause)
     worker_start_timer(&aftermath, 0);
 }
 
-static void on_message(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_message(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     if (socket_poll(watcher->fd, POLLIN) == 0)
         return; /* borrow has read it */
     struct received received;
@@ -289,13 +291,13 @@ bool successor_start(struct error *error)
 
 bool successor_is_receiving(void)
 {
-    return ev_is_active(&link_watcher) && released;
+    return worker_watched(&link_watcher) && released;
 }
 
 void successor_withdraw(void)
 {
     withdrawn = true;
     replacement_report(false);
-    if (ev_is_active(&link_watcher) && !released)
+    if (worker_watched(&link_watcher) && !released)
         hang_up(NULL);
 }

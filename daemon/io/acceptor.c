@@ -9,8 +9,10 @@ enum {
     PAUSE_MS = 100
 };
 
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, listener);
     int fd = socket_accept(watcher->fd, &(struct address){0});
     if (fd >= 0) {

@@ -145,8 +145,10 @@ static bool event_matters(const struct file_watch *watch, const struct inotify_e
            json_object_get(watch->marks, mark_key(key, event->wd, event->len ? event->name : ""));
 }
 
-static void on_events(struct ev_loop *loop, ev_io *io, int events UNUSED)
+static void on_events(struct ev_loop *loop, ev_io *io, int events)
 {
+    if (worker_rewatch(io, events))
+        return;
     struct file_watch *watch = CONTAINER_OF(io, struct file_watch, events);
     _Alignas(struct inotify_event) char bytes[4 * KIB];
     ssize_t length = read(io->fd, bytes, sizeof bytes);

@@ -1,8 +1,10 @@
 #include "io/service_manager.h"
 
 #include "base/log.h"
+#include "io/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -31,8 +33,9 @@ void service_notify(const char *state)
 
     /* A busy manager's queue may be full for a moment, and a lost READY would fail the start. */
     struct timeval patience = {.tv_sec = 1};
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+    int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_DGRAM);
+    if (fd < 0 || fcntl(fd, F_SETFL, 0) != 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
         sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&name,
                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
         LOG_FIELDS(LOG_WARN, LOG_APP, "cannot notify the service manager", LOG_TEXT("socket", path),

@@ -9,7 +9,6 @@
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -77,14 +76,16 @@ bool socket_prepare_namespaces(struct error *error)
 
 int socket_open(const struct place *place, int family, int type)
 {
+    /* setns allocates, so the way back can fail. The thread then stays in that pod's namespace,
+     * where it must make no socket for anyone else. */
+    static _Thread_local bool is_astray;
     bool elsewhere = place->namespace_fd >= 0;
-    if (elsewhere && setns(place->namespace_fd, CLONE_NEWNET) != 0)
+    if ((elsewhere || is_astray) &&
+        setns(elsewhere ? place->namespace_fd : own_namespace_fd, CLONE_NEWNET) != 0)
         return -1;
     int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int cause = errno;
-    /* A thread stuck in a pod's namespace would send others' traffic through that pod. */
-    if (elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0)
-        abort();
+    is_astray = elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0;
     errno = cause;
     if (fd >= 0 && !share_take(place->share, fd)) {
         errno = EMFILE;
@@ -267,22 +268,10 @@ bool socket_original_destination(int fd, bool v4, struct address *out)
     return true;
 }
 
-/* Callers read on to the end after a failure. One such as ENOMEM leaves the connection standing, so
- * that end would never come. */
-static ssize_t on_send_failed(int fd)
-{
-    int cause = errno;
-    if (cause == EAGAIN)
-        return 0;
-    shutdown(fd, SHUT_RD);
-    errno = cause;
-    return -1;
-}
-
 ssize_t socket_send(int fd, const void *bytes, size_t length)
 {
     ssize_t sent = send(fd, bytes, length, MSG_NOSIGNAL);
-    return sent < 0 ? on_send_failed(fd) : sent;
+    return sent < 0 && errno == EAGAIN ? 0 : sent;
 }
 
 ssize_t socket_send_queue(int fd, struct queue *queue)
@@ -292,9 +281,14 @@ ssize_t socket_send_queue(int fd, struct queue *queue)
     message.msg_iovlen = (size_t)queue_view(queue, vectors, SEND_MOST_VECTORS);
     ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
-        return on_send_failed(fd);
+        return errno == EAGAIN ? 0 : sent;
     queue_drop(queue, (size_t)sent);
     return sent;
+}
+
+void socket_end_input(int fd)
+{
+    shutdown(fd, SHUT_RD);
 }
 
 size_t socket_unacknowledged(int fd)
@@ -358,6 +352,11 @@ bool socket_is_deserted(int fd)
            MAX(info.tcpi_retransmits, info.tcpi_probes) > probing.retries &&
            info.tcpi_last_ack_recv / 1000 >=
                (unsigned)(probing.idle_s + probing.retries * probing.interval_s);
+}
+
+void socket_abort(int fd)
+{
+    (void)!connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
 }
 
 void socket_close_cleanly(int fd)

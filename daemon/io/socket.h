@@ -60,10 +60,16 @@ bool socket_local_address(int fd, struct address *out);
 /* What the client dialled, before any redirection. */
 bool socket_original_destination(int fd, bool v4, struct address *out);
 
+/* Resets the connection and keeps the descriptor, whose next read fails. */
+void socket_abort(int fd);
+
 /* As send(2), but a full socket gives 0. */
 ssize_t socket_send(int fd, const void *bytes, size_t length);
 /* Sends from the front of `queue` and drops what went. Returns as socket_send does. */
 ssize_t socket_send_queue(int fd, struct queue *queue);
+/* For a caller that reads on to the end after a failed send. A failure such as ENOMEM leaves the
+ * connection standing, so that end would never come. */
+void socket_end_input(int fd);
 /* Bytes written that the other end has not yet acknowledged. */
 size_t socket_unacknowledged(int fd);
 /* On a long link, lets the kernel queue a part of a round trip's bytes. */

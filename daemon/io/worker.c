@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/queue.h"
+#include "base/reserve.h"
 #include "base/thread.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ enum {
     LOAD_PERIOD_US = 50000,
     TRIM_DELAY_MS = 2000,
     TRIM_MOST_LOAD = 10,
+    REWATCH_DELAY_MS = 100,
     CACHE_LINE = 64,
 };
 
@@ -32,6 +34,7 @@ struct worker {
     _Alignas(CACHE_LINE) struct ev_loop *loop;
     ev_prepare before_sleep;
     ev_timer trim;
+    ev_timer rewatch; /* runs while epoll refuses descriptors */
     struct task_list deferred;
     int64_t awake_since_us;
     int64_t period_start_us;
@@ -105,8 +108,16 @@ static void on_trim(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSE
     self->just_trimmed = true;
 }
 
-static void on_sleep(UNUSED struct ev_loop *loop)
+static void on_rewatch(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
 {
+    /* Waking is enough. */
+}
+
+static void on_sleep(struct ev_loop *loop)
+{
+    /* libev would sleep on its report of a descriptor that epoll has just refused. */
+    if (ev_pending_count(loop) > 0 && !ev_is_active(&self->rewatch))
+        ev_async_send(loop, &self->doorbell);
     atomic_store_explicit(&self->turn, 0, memory_order_relaxed);
     int64_t now_us = clock_read_us(CLOCK_MONOTONIC);
     self->period_awake_us += now_us - self->awake_since_us;
@@ -145,6 +156,7 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
     ev_prepare_init(&worker->before_sleep, on_before_sleep);
     ev_prepare_start(loop, &worker->before_sleep);
     ev_init(&worker->trim, on_trim);
+    ev_init(&worker->rewatch, on_rewatch);
     ev_set_loop_release_cb(loop, on_sleep, on_wake);
     return true;
 }
@@ -155,10 +167,17 @@ static void run_worker(void *argument)
     ev_run(self->loop, 0);
 }
 
+/* libev aborts if this fails. */
+static void *resize_for_loop(void *memory, long size)
+{
+    return reserve_realloc(memory, (size_t)size);
+}
+
 bool workers_start(unsigned count, struct error *error)
 {
     /* Under a sanitizer nothing else sets up glibc's heap, and two first trims at once crash. */
     malloc_trim(0);
+    ev_set_allocator(resize_for_loop);
     self = &control;
     if (!prepare_worker(&control, ev_default_loop, error))
         return false;
@@ -268,10 +287,26 @@ void worker_watch(ev_io *watcher, int events)
     if (worker_watched(watcher) == events)
         return;
     /* Stopping forgets an event that has yet to be delivered, but epoll will report it again. */
+    bool was_refused = !ev_is_active(watcher) && ev_is_pending(watcher);
     ev_io_stop(self->loop, watcher);
-    ev_io_modify(watcher, events);
+    if (was_refused)
+        ev_io_set(watcher, watcher->fd, events);
+    else
+        ev_io_modify(watcher, events);
     if (events != 0)
         ev_io_start(self->loop, watcher);
+}
+
+bool worker_rewatch(ev_io *watcher, int events)
+{
+    if (!(events & EV_ERROR))
+        return false;
+    /* Unless it is set anew, libev believes that epoll still has the descriptor. */
+    ev_io_set(watcher, watcher->fd, watcher->events);
+    ev_io_start(self->loop, watcher);
+    if (!ev_is_active(&self->rewatch))
+        worker_start_timer(&self->rewatch, REWATCH_DELAY_MS);
+    return true;
 }
 
 void worker_unregister(struct worker *worker, int fd)

@@ -48,8 +48,13 @@ void worker_watch(ev_io *watcher, int events);
 
 static inline int worker_watched(const ev_io *watcher)
 {
-    return ev_is_active(watcher) ? watcher->events & (EV_READ | EV_WRITE) : 0;
+    bool wanted = ev_is_active(watcher) || ev_is_pending(watcher); /* see worker_rewatch */
+    return wanted ? watcher->events & (EV_READ | EV_WRITE) : 0;
 }
+
+/* Every ev_io callback begins with this, and returns if it is true. When epoll has no room for a
+ * descriptor, libev stops its watcher and reports every event at once. This asks again. */
+bool worker_rewatch(ev_io *watcher, int events);
 
 /* Call before closing a socket that another process has too. epoll would go on reporting it, and
  * libev would then rebuild its whole set. From any thread; takes -1. */

@@ -37,8 +37,10 @@ static bool try_finish(struct dial *dial, int fd)
     return true;
 }
 
-static void on_writable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_writable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     try_finish(CONTAINER_OF(watcher, struct dial, watcher), watcher->fd);
 }
 
@@ -65,7 +67,7 @@ void dial_start(struct dial *dial, const struct place *place, const struct ip *s
 
 void dial_cancel(struct dial *dial)
 {
-    if (!ev_is_active(&dial->watcher))
+    if (!worker_watched(&dial->watcher))
         return;
     stop(dial);
     share_close(dial->watcher.fd);

@@ -133,28 +133,39 @@ static void accept_some(struct listeners *listeners, enum pod_listener kind, uns
     }
 }
 
-static void on_acceptable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_acceptable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct listeners *listeners = watcher->data;
     accept_some(listeners, (enum pod_listener)(watcher - listeners->watchers), ACCEPTS_PER_TURN);
 }
 
-void listeners_start(struct site *site)
+static struct listeners *listeners_new(struct site *site)
 {
-    struct pod *pod = site->pod;
-    struct listeners *listeners = site->listeners ? NULL : calloc(1, sizeof *listeners);
+    struct listeners *listeners = calloc(1, sizeof *listeners);
     if (!listeners)
-        return;
-    site->listeners = listeners;
+        return NULL;
     listeners->site = site;
     for (size_t kind = 0; kind < ARRAY_LENGTH(acceptors); kind++) {
-        ev_io_init(&listeners->watchers[kind], on_acceptable, pod->listeners[kind], 0);
+        ev_io_init(&listeners->watchers[kind], on_acceptable, site->pod->listeners[kind], 0);
         listeners->watchers[kind].data = listeners;
     }
     ev_init(&listeners->pause, on_pause_over);
     watch_all(listeners, EV_READ);
-    if (pod->listeners[LISTENER_DNS_UDP_V4] >= 0 || pod->listeners[LISTENER_DNS_UDP_V6] >= 0)
-        listeners->dns = dns_server_start(pod);
+    return listeners;
+}
+
+bool listeners_start(struct site *site)
+{
+    struct pod *pod = site->pod;
+    if (!site->listeners && !(site->listeners = listeners_new(site)))
+        return false;
+    if (pod->listeners[LISTENER_DNS_UDP_V4] < 0 && pod->listeners[LISTENER_DNS_UDP_V6] < 0)
+        return true;
+    if (!site->listeners->dns)
+        site->listeners->dns = dns_server_start(pod);
+    return site->listeners->dns != NULL;
 }
 
 void listeners_stop(struct site *site, bool take_queued)

@@ -9,7 +9,8 @@
 #include "proxy/waiter.h"
 
 enum {
-    DRAIN_POLL_MS = 20
+    DRAIN_POLL_MS = 20,
+    START_RETRY_MS = 100,
 };
 
 /* One for each worker, so that a burst of changes wakes it once. */
@@ -27,6 +28,7 @@ static struct {
 } drain;
 
 static bool accepts_borrowed;
+static ev_timer start_retry;
 
 static void cut_revoked_tunnels(void)
 {
@@ -55,13 +57,28 @@ static void on_change(void)
             worker_post(worker_at(i), &notices[i].task);
 }
 
-static void start_pod(void *pod)
+static void start_site(void *argument)
 {
+    struct pod *pod = argument;
     struct site *site = site_get(pod);
-    if (site)
-        listeners_start(site);
-    if (!site || !site->listeners)
-        LOG(LOG_ERROR, LOG_PROXY, "out of memory: pod %s is not served", ((struct pod *)pod)->name);
+    pod->is_unserved = !site || !listeners_start(site);
+}
+
+static void start_pod(struct pod *pod)
+{
+    bool was_unserved = pod->is_unserved;
+    worker_call(pod->home, start_site, pod);
+    if (pod->is_unserved && !was_unserved)
+        LOG(LOG_ERROR, LOG_PROXY, "out of memory: pod %s is not served yet", pod->name);
+    if (pod->is_unserved)
+        worker_start_timer(&start_retry, START_RETRY_MS);
+}
+
+static void on_start_retry(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+{
+    for (struct pod *pod = NULL; !drain.on_drained && (pod = pod_store_next(pod));)
+        if (pod->is_unserved)
+            start_pod(pod);
 }
 
 static void on_pod_added(struct pod *pod)
@@ -69,7 +86,7 @@ static void on_pod_added(struct pod *pod)
     if (drain.on_drained)
         pod_close_listeners(pod);
     else if (!pod->is_borrowed || accepts_borrowed)
-        worker_call(pod->home, start_pod, pod);
+        start_pod(pod);
 }
 
 static void pause_listeners(UNUSED void *argument)
@@ -78,19 +95,18 @@ static void pause_listeners(UNUSED void *argument)
         listeners_yield(site);
 }
 
-static void resume_listeners(UNUSED void *argument)
-{
-    /* The control thread is waiting, so the store holds still. */
-    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
-        if (pod->home == worker_self())
-            start_pod(pod);
-}
-
 void proxy_set_accepting(bool accepting)
 {
     accepts_borrowed = accepting;
-    if (!drain.on_drained)
-        workers_call(accepting ? resume_listeners : pause_listeners, NULL);
+    if (drain.on_drained)
+        return;
+    if (!accepting)
+        workers_call(pause_listeners, NULL);
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));) {
+        pod->is_unserved = false;
+        if (accepting)
+            start_pod(pod);
+    }
 }
 
 static void stop_pod(void *argument)
@@ -114,6 +130,7 @@ void proxy_start(void)
     static const struct pod_observer observer = {on_pod_added, on_pod_removed};
     for (unsigned i = 0; i < workers_count(); i++)
         notices[i].task.run = on_notice;
+    ev_init(&start_retry, on_start_retry);
     pod_store_observe(&observer);
     tunnels_observe_backlog(pressure_check);
     mesh_observe(on_change);

@@ -135,6 +135,12 @@ static void on_write_failed(struct relay *relay, struct leg *leg, int failure)
     watch(relay, leg);
 }
 
+static void on_send_failed(struct relay *relay, struct leg *leg, int failure)
+{
+    socket_end_input(leg->watcher.fd);
+    on_write_failed(relay, leg, failure);
+}
+
 static bool is_complete(struct relay *relay)
 {
     const struct leg *local = &relay->local;
@@ -153,8 +159,9 @@ static void finish_writing(struct relay *relay, struct leg *leg)
     leg->writing = WRITE_DONE;
     if (relay->state == RELAY_RUNNING && is_complete(relay))
         end(relay, REASON_NONE, NULL); /* the close sends the FIN */
-    else
-        shutdown(leg->watcher.fd, SHUT_WR); /* if it was reset, reading will tell */
+    else if (shutdown(leg->watcher.fd, SHUT_WR) != 0 &&
+             errno != ENOTCONN) /* reading finds a reset */
+        end(relay, REASON_OVERLOADED, "the kernel would not send a FIN");
 }
 
 static void on_sent(struct relay *relay, struct leg *leg, size_t length)
@@ -171,7 +178,7 @@ static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, 
     bool direct = leg->pending.length == 0 && relay->state != RELAY_WAITING;
     ssize_t sent = direct ? socket_send(leg->watcher.fd, bytes, length) : 0;
     if (sent < 0) {
-        on_write_failed(relay, leg, errno);
+        on_send_failed(relay, leg, errno);
         return;
     }
     if (sent > 0)
@@ -190,7 +197,7 @@ static void on_writable(struct relay *relay, struct leg *leg)
 {
     ssize_t sent = socket_send_queue(leg->watcher.fd, &leg->pending);
     if (sent < 0) {
-        on_write_failed(relay, leg, errno);
+        on_send_failed(relay, leg, errno);
         return;
     }
     relay->has_drained = true;
@@ -289,6 +296,8 @@ static void discard_input(struct relay *relay, struct leg *leg)
 
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct relay *relay = watcher->data;
     struct leg *leg = CONTAINER_OF(watcher, struct leg, watcher);
     if (events & EV_WRITE)

@@ -44,10 +44,12 @@ const struct workload *site_find_workload(struct site *site, const struct mesh *
         workload_unref(site->workload);
         free(site->baggage);
         site->workload = workload_ref(workload);
-        site->baggage = baggage_format(&workload->labels);
+        site->baggage = NULL;
         site->workload_is_new = true;
         allow_cache_clear(&site->allowed);
     }
+    if (workload && !site->baggage)
+        site->baggage = baggage_format(&workload->labels);
     return workload;
 }
 

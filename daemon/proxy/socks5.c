@@ -17,12 +17,19 @@ struct dialogue {
     uint8_t message[SOCKS5_MOST_MESSAGE_BYTES];
 };
 
+/* A client that missed an answer would take the next bytes for it. */
+static void answer(int fd, const uint8_t *bytes, size_t length)
+{
+    if (socket_send(fd, bytes, length) != (ssize_t)length)
+        socket_abort(fd);
+}
+
 static void send_reply(struct flow *flow, enum socks5_result result)
 {
     /* The bound address is 0.0.0.0:0. */
     const uint8_t reply[10] = {SOCKS5_VERSION, (uint8_t)result, 0, 1};
     int fd = flow->relay.local.watcher.fd;
-    socket_send(fd, reply, result == SOCKS5_NO_ACCEPTABLE_METHOD ? 2 : sizeof reply);
+    answer(fd, reply, result == SOCKS5_NO_ACCEPTABLE_METHOD ? 2 : sizeof reply);
     if (result == SOCKS5_OK)
         return;
     /* The reply tells of the failure. Unread input would turn the close into a reset. */
@@ -93,8 +100,10 @@ static void on_request(struct dialogue *dialogue, const struct socks5_target *ta
 }
 
 /* Peeks first, and takes only the message: a client may send its payload without waiting. */
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int events)
+static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct dialogue *dialogue = CONTAINER_OF(watcher, struct dialogue, watcher);
     ssize_t seen = recv(watcher->fd, dialogue->message + dialogue->length,
                         sizeof dialogue->message - dialogue->length, MSG_PEEK);
@@ -111,7 +120,10 @@ static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int 
     enum socks5_result result =
         dialogue->greeted ? socks5_read_request(&input, &target) : socks5_read_greeting(&input);
     size_t taken = (size_t)seen - (result == SOCKS5_OK ? CBS_len(&input) : 0);
-    recv(watcher->fd, NULL, taken, MSG_TRUNC);
+    if (recv(watcher->fd, NULL, taken, MSG_TRUNC) != (ssize_t)taken) {
+        flow_close(dialogue->setup.flow, REASON_RESET, "SOCKS5: the request could not be read");
+        return;
+    }
     dialogue->length += taken;
     if (result == SOCKS5_NEED_MORE)
         return;
@@ -122,7 +134,7 @@ static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, UNUSED int 
     } else {
         dialogue->greeted = true;
         dialogue->length = 0;
-        socket_send(watcher->fd, (const uint8_t[]){SOCKS5_VERSION, 0}, 2);
+        answer(watcher->fd, (const uint8_t[]){SOCKS5_VERSION, 0}, 2);
     }
 }
 

@@ -129,6 +129,8 @@ struct tls_session *tls_restore(const uint8_t *state, size_t length, struct erro
     ProtobufCAllocator allocator = {secret_allocate, secret_free, NULL};
     SavedTlsSession *saved = saved_tls_session__unpack(&allocator, length, state);
     struct tls_session *session = calloc(1, sizeof *session);
+    if (session)
+        session->output.is_shared = true;
     if (!saved || !session || !restore(session, saved)) {
         error_set(error, "the saved TLS session is malformed, or memory ran out");
         tls_free(session);

@@ -1,9 +1,11 @@
 #include "tls/tls_context.h"
 
+#include "base/reserve.h"
 #include "base/settings.h"
 #include "tls/engine.h"
 
 #include <openssl/ssl.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -33,6 +35,29 @@ static const uint16_t SIGNATURES[] = {
 static const uint8_t ALPN_H2[] = {2, 'h', '2'};
 
 static SSL_CTX *tunnel_context;
+
+/* BoringSSL allocates through these three if the program has them. A KeyUpdate that found no memory
+ * would end every flow of its tunnel. */
+void *OPENSSL_memory_alloc(size_t size);
+void OPENSSL_memory_free(void *memory);
+size_t OPENSSL_memory_get_size(void *memory);
+
+void *OPENSSL_memory_alloc(size_t size)
+{
+    void *memory = malloc(size); /* here, so that tests can tell these calls from our own */
+    return memory ? memory : reserve_take(size);
+}
+
+void OPENSSL_memory_free(void *memory)
+{
+    explicit_bzero(memory, reserve_usable_size(memory));
+    reserve_free(memory);
+}
+
+size_t OPENSSL_memory_get_size(void *memory)
+{
+    return reserve_usable_size(memory);
+}
 
 bool tls_apply_policy(SSL_CTX *context, struct error *error)
 {

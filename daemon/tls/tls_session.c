@@ -9,7 +9,10 @@ static struct tls_session *session_new(const struct credential *credential,
                                        const struct expected_peer *expected)
 {
     struct tls_session *session = calloc(1, sizeof *session);
-    if (session && engine_start(session, credential, expected))
+    if (!session)
+        return NULL;
+    session->output.is_shared = true;
+    if (engine_start(session, credential, expected))
         return session;
     tls_free(session);
     return NULL;
@@ -129,14 +132,14 @@ bool tls_take_output(struct tls_session *session, struct queue *wire)
 {
     bool ok = !session->output.failed;
     if (session->output.data) {
-        ok = ok && queue_append(wire, session->output.data, session->output.length);
+        ok = ok && queue_append_shared(wire, session->output.data, session->output.length);
         buffer_free(&session->output);
     }
     if (ok && session->ending == ENDING_ALERT_DUE) {
         uint8_t record[RECORD_ALERT_SIZE];
         session->ending = ENDING_DONE;
         ok = record_seal_alert(&session->records, session->alert, record) &&
-             queue_append(wire, record, sizeof record);
+             queue_append_shared(wire, record, sizeof record);
     }
     if (!ok)
         session_fail(session, REASON_TLS, "TLS failed: out of memory");

@@ -42,7 +42,7 @@ static void enter(struct framer *framer, enum framer_state state, uint32_t lengt
 
 void framer_init(struct framer *framer, bool expect_preface, uint32_t most_frame_bytes)
 {
-    *framer = (struct framer){.most_frame_bytes = most_frame_bytes};
+    *framer = (struct framer){.most_frame_bytes = most_frame_bytes, .held.is_shared = true};
     if (expect_preface)
         enter(framer, FRAMER_IN_PREFACE, NGHTTP2_CLIENT_MAGIC_LEN);
     else

@@ -156,10 +156,10 @@ static bool restore_fields(struct tunnel *tunnel, const SavedTunnel *saved)
     return address_restore(saved->peer, &tunnel->peer) &&
            address_restore(saved->local, &tunnel->local) &&
            restore_framer(&tunnel->framer, saved->framer, ours->frame_bytes) &&
-           queue_append(&tunnel->partial_record, saved->partial_record.data,
-                        saved->partial_record.len) &&
-           queue_append(&tunnel->unsent, saved->unsent.data, saved->unsent.len) &&
-           queue_append(&tunnel->frames, saved->frames.data, saved->frames.len);
+           queue_append_shared(&tunnel->partial_record, saved->partial_record.data,
+                               saved->partial_record.len) &&
+           queue_append_shared(&tunnel->unsent, saved->unsent.data, saved->unsent.len) &&
+           queue_append_shared(&tunnel->frames, saved->frames.data, saved->frames.len);
 }
 
 struct tunnel *tunnel_restore(const SavedTunnel *saved, struct descriptors *descriptors,

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/reserve.h"
 #include "base/settings.h"
 #include "tunnel/internal.h"
 #include "tunnel/notes.h"
@@ -40,7 +41,7 @@ static void queue_bytes(struct tunnel *tunnel, const void *bytes, size_t length)
         return;
     if (tunnel->frames.length > MOST_QUEUED_FRAME_BYTES)
         tunnel->fault = "the peer does not read our answers";
-    else if (!queue_append(&tunnel->frames, bytes, length))
+    else if (!queue_append_shared(&tunnel->frames, bytes, length))
         tunnel->fault = "out of memory";
     wire_flush_soon(tunnel);
 }
@@ -72,8 +73,32 @@ bool session_submitted(struct tunnel *tunnel, int result)
     return !tunnel->fault;
 }
 
+static void *allocate(size_t size, UNUSED void *context)
+{
+    return reserve_malloc(size);
+}
+
+static void *allocate_zeroed(size_t count, size_t size, UNUSED void *context)
+{
+    size_t bytes = 0;
+    void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : reserve_malloc(bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+static void *reallocate(void *memory, size_t size, UNUSED void *context)
+{
+    return reserve_realloc(memory, size);
+}
+
+static void release(void *memory, UNUSED void *context)
+{
+    reserve_free(memory);
+}
+
 static bool make_session(struct tunnel *tunnel)
 {
+    /* nghttp2 gives up the whole session when any allocation fails, even one stream's. */
+    nghttp2_mem allocator = {NULL, allocate, release, allocate_zeroed, reallocate};
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
     int result = NGHTTP2_ERR_NOMEM;
@@ -85,8 +110,8 @@ static bool make_session(struct tunnel *tunnel)
         nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
         /* Aborted downloads are honest traffic. Resets before the answer are rationed below. */
         nghttp2_option_set_stream_reset_rate_limit(options, INT64_MAX, INT32_MAX);
-        result = (tunnel->is_server ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(
-            &tunnel->session, callbacks, tunnel, options);
+        result = (tunnel->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+            &tunnel->session, callbacks, tunnel, options, &allocator);
     }
     nghttp2_option_del(options);
     nghttp2_session_callbacks_del(callbacks);

@@ -321,8 +321,10 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
 static void begin_handshake(struct tunnel *tunnel)
 {
     tunnel->state = TUNNEL_HANDSHAKING;
-    if (tunnel->socket.fd >= 0)
-        socket_local_address(tunnel->socket.fd, &tunnel->local);
+    if (tunnel->socket.fd >= 0 && !socket_local_address(tunnel->socket.fd, &tunnel->local)) {
+        tunnel_on_lost(tunnel, REASON_OVERLOADED, strerror(errno));
+        return;
+    }
     worker_start_timer(&tunnel->deadline, settings.handshake_timeout_ms);
     wire_flush_soon(tunnel);
 }

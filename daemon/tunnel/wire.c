@@ -1,6 +1,7 @@
 /* Bytes pass through two areas that the worker lends for one turn: the application's are read
  * straight into the plaintext area and sealed into the other, and back. A tunnel keeps only what
  * is left over: half a record, or ciphertext that the socket would not take. */
+#include "base/reserve.h"
 #include "tunnel/internal.h"
 #include "tunnel/saved_tunnel.h"
 
@@ -29,10 +30,16 @@ static struct work_areas *borrow_areas(struct tunnel *tunnel)
     static _Thread_local struct work_areas *by_depth[2];
     struct work_areas **areas = &by_depth[tunnel->is_inner];
     if (!*areas)
-        *areas = malloc(sizeof **areas);
+        *areas = reserve_malloc(sizeof **areas);
     if (!*areas)
         tunnel_on_lost(tunnel, REASON_OVERLOADED, "out of memory");
     return *areas;
+}
+
+/* The kernel's want of memory leaves the connection standing, and all its flows with it. */
+static bool is_passing(int failure)
+{
+    return failure == EAGAIN || failure == ENOMEM || failure == ENOBUFS;
 }
 
 static void fail_for_tls(struct tunnel *tunnel)
@@ -51,8 +58,8 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
     tunnel->heard_ms = worker_now_ms();
     enum tls_status status =
         tls_open(tunnel->tls, areas->sealed, length, &consumed, areas->plain, &produced);
-    if (status == TLS_OK &&
-        !queue_append(&tunnel->partial_record, areas->sealed + consumed, length - consumed)) {
+    if (status == TLS_OK && !queue_append_shared(&tunnel->partial_record, areas->sealed + consumed,
+                                                 length - consumed)) {
         tunnel_fail(tunnel, REASON_OVERLOADED, "out of memory");
         return;
     }
@@ -75,7 +82,7 @@ static void read_socket(struct tunnel *tunnel)
         return;
     size_t kept = tunnel->partial_record.length;
     ssize_t length = recv(tunnel->socket.fd, areas->sealed + kept, SEALED_BYTES - kept, 0);
-    if (length < 0 && errno == EAGAIN)
+    if (length < 0 && is_passing(errno))
         return;
     if (length <= 0) {
         tunnel_on_lost(tunnel, REASON_TUNNEL_LOST,
@@ -106,13 +113,16 @@ static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t lengt
     int fd = tunnel->socket.fd;
     bool direct = fd >= 0 && tunnel->unsent.length == 0;
     ssize_t sent = direct && length > 0 ? socket_send(fd, sealed, length) : 0;
-    if (sent >= 0 && !queue_append(&tunnel->unsent, sealed + sent, length - (size_t)sent))
+    if (sent < 0 && is_passing(errno))
+        sent = 0;
+    if (sent >= 0 && !queue_append_shared(&tunnel->unsent, sealed + sent, length - (size_t)sent))
         return false;
     if (fd >= 0 && !direct)
         sent = socket_send_queue(fd, &tunnel->unsent);
     else if (tunnel->carrier && tunnel->unsent.length > 0)
         stream_wake(tunnel->carrier);
-    if (sent < 0) { /* reading will find the end, after whatever the peer had to say */
+    if (sent < 0 && !is_passing(errno)) {
+        socket_end_input(fd); /* reading will find the end, after whatever the peer had to say */
         tunnel->write_failed = true;
         queue_clear(&tunnel->unsent);
     }
@@ -126,7 +136,7 @@ static void shut_output(struct tunnel *tunnel)
     if (tunnel->carrier)
         stream_finish(tunnel->carrier);
     else
-        shutdown(tunnel->socket.fd, SHUT_WR);
+        shutdown(tunnel->socket.fd, SHUT_WR); /* if this fails, the close sends the FIN */
 }
 
 static void flush(struct tunnel *tunnel)
@@ -192,6 +202,8 @@ static void on_next_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
 
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
+    if (worker_rewatch(watcher, events))
+        return;
     struct tunnel *tunnel = CONTAINER_OF(watcher, struct tunnel, socket);
     if (tunnel->state == TUNNEL_DIALING) {
         tunnel_on_connected(tunnel);

@@ -4,7 +4,7 @@ import itertools
 import subprocess
 
 import pytest
-from testbed import hbone
+from testbed import faults, hbone
 from testbed.waiting import wait_until
 
 SUITES = ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"]
@@ -64,6 +64,20 @@ def test_s_client_updates_keys(inbound, suite, group):
     client.ping(before=hbone.PREFACE + hbone.frame(hbone.SETTINGS))
     client.check_key_updates()
     inbound.daemon.wait_for("tunnel established", cipher=suite)
+
+
+def test_keys_are_updated_while_every_allocation_fails(grid):
+    (node,) = grid.add_nodes(1)
+    server, peer = node.add_pod("server"), node.add_peer("peer")
+    plan, variables = faults.prepare(grid)
+    node.start(env=variables)
+    client = Openssl(
+        peer, "s_client", "-connect", f"{server.ip}:{hbone.PORT}", "-quiet", "-no_ign_eof"
+    )
+    client.ping(before=hbone.PREFACE + hbone.frame(hbone.SETTINGS))
+    with plan.drought(faults.OWN, faults.LIBRARY):
+        client.check_key_updates()
+    assert plan.failed
 
 
 @pytest.mark.parametrize(("suite", "group"), zip(SUITES, ["X25519", "P-256", "P-384"]))

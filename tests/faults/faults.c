@@ -1,16 +1,20 @@
-/* Preloaded into the daemon, this fails one allocation or system call of a test's choosing.
- * The two share the file that FAULT_PLAN names; see tests/e2e/test_faults.py. */
+/* Preloaded into the daemon, this fails the allocations or system calls of a test's choosing.
+ * The two share the file that FAULT_PLAN names; see tests/e2e/testbed/faults.py. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <ev.h>
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -27,6 +31,12 @@ static struct {
     _Atomic int64_t countdowns[KIND_COUNT]; /* the call that takes one from 1 to 0 fails */
     char failed[104];                       /* which call that was, and where */
     _Atomic int64_t locks;                  /* how many have been taken */
+    _Atomic int64_t droughts[KIND_COUNT];   /* while one is set, all calls of its kind fail */
+    _Atomic int64_t error;                  /* for errno */
+    /* Where the daemon allocates for BoringSSL. */
+    ptrdiff_t tls_allocator_start;
+    ptrdiff_t tls_allocator_end;
+    int64_t spares_event_loop; /* libev aborts if it gets no memory, as it can with no reserve */
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -39,14 +49,15 @@ __attribute__((constructor)) static void map_plan(void)
     plan = mapped;
 }
 
-/* libev aborts when its arrays cannot grow, and libc and the loader allocate for themselves. */
-static enum kind kind_of(const char *object, bool allocates)
+static enum kind kind_of(const char *object, ptrdiff_t offset, bool allocates)
 {
+    bool is_event_loop = strstr(object, "/libev.");
     if (!allocates)
-        return object[0] ? KIND_COUNT : SYSTEM_CALL;
-    if (strstr(object, "/libev.") || strstr(object, "/libc.") || strstr(object, "/ld-"))
+        return !object[0] || is_event_loop ? SYSTEM_CALL : KIND_COUNT;
+    if (is_event_loop || strstr(object, "/ld-"))
         return KIND_COUNT;
-    return object[0] ? LIBRARY_ALLOCATION : OWN_ALLOCATION;
+    bool is_for_tls = offset >= plan->tls_allocator_start && offset < plan->tls_allocator_end;
+    return object[0] || is_for_tls ? LIBRARY_ALLOCATION : OWN_ALLOCATION;
 }
 
 static bool fails(const char *name, void *caller, bool allocates)
@@ -54,17 +65,27 @@ static bool fails(const char *name, void *caller, bool allocates)
     struct dl_find_object found;
     if (!plan || _dl_find_object(caller, &found) != 0)
         return false;
-    const struct link_map *object = found.dlfo_link_map;
-    enum kind kind = kind_of(object->l_name, allocates);
-    if (kind == KIND_COUNT || atomic_fetch_sub(&plan->countdowns[kind], 1) != 1)
+    const char *object = found.dlfo_link_map->l_name;
+    ptrdiff_t offset = (char *)caller - (char *)found.dlfo_map_start;
+    enum kind kind = kind_of(object, offset, allocates);
+    if (kind == KIND_COUNT ||
+        (!plan->droughts[kind] && atomic_fetch_sub(&plan->countdowns[kind], 1) != 1))
         return false;
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    snprintf(plan->failed, sizeof plan->failed, "%s at %s+%#tx", name, basename(object->l_name),
-             (char *)caller - (char *)found.dlfo_map_start);
-    pthread_mutex_unlock(&lock);
-    errno = ENOMEM;
+    static atomic_flag is_writing = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&is_writing)) {
+        snprintf(plan->failed, sizeof plan->failed, "%s at %s+%#tx", name, basename(object),
+                 offset);
+        atomic_flag_clear(&is_writing);
+    }
+    errno = allocates ? ENOMEM : (int)plan->error;
     return true;
+}
+
+void ev_set_allocator(void *(*resize)(void *memory, long size))
+{
+    __typeof__(ev_set_allocator) *next = dlsym(RTLD_NEXT, "ev_set_allocator");
+    if (!plan->spares_event_loop)
+        next(resize);
 }
 
 #define INTERPOSE(type, failure, allocates, name, parameters, ...)                                 \
@@ -98,6 +119,28 @@ CALL(ssize_t, recv, (int fd, void *bytes, size_t size, int flags), fd, bytes, si
 CALL(ssize_t, readv, (int fd, const struct iovec *vectors, int count), fd, vectors, count)
 CALL(ssize_t, send, (int fd, const void *bytes, size_t size, int flags), fd, bytes, size, flags)
 CALL(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags), fd, message, flags)
+CALL(ssize_t, recvfrom,
+     (int fd, void *bytes, size_t size, int flags, __SOCKADDR_ARG name, socklen_t *name_size), fd,
+     bytes, size, flags, name, name_size)
+CALL(ssize_t, recvmsg, (int fd, struct msghdr *message, int flags), fd, message, flags)
+CALL(ssize_t, sendto,
+     (int fd, const void *bytes, size_t size, int flags, __CONST_SOCKADDR_ARG name,
+      socklen_t name_size),
+     fd, bytes, size, flags, name, name_size)
+CALL(int, shutdown, (int fd, int how), fd, how)
+CALL(int, setns, (int fd, int type), fd, type)
+
+/* Only adding a descriptor takes the kernel's memory. */
+int epoll_ctl(int poller, int operation, int fd, struct epoll_event *event)
+{
+    static __typeof__(epoll_ctl) *_Atomic next;
+    if (!next)
+        next = dlsym(RTLD_NEXT, "epoll_ctl");
+    if (operation != EPOLL_CTL_ADD || !fails("epoll_ctl", __builtin_return_address(0), false))
+        return next(poller, operation, fd, event);
+    errno = ENOMEM;
+    return -1;
+}
 
 #define LOCK(name, type)                                                                           \
     int name(type *lock) /* NOLINT(bugprone-macro-parentheses) */                                  \
