@@ -13,6 +13,7 @@
 #include "io/worker.h"
 #include "mesh/mesh_change.h"
 
+#include <errno.h>
 #include <malloc.h>
 
 #define METHOD "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
@@ -204,10 +205,13 @@ static bool apply_if_address(UNUSED void *context, const uint8_t *bytes, size_t 
 static void apply_rest(enum xds_type type, const Xds__Response *response)
 {
     for (size_t i = 0; i < response->n_resources; i++) {
+        errno = 0;
         Xds__Resource *resource =
             xds__resource__unpack(NULL, response->resources[i].len, response->resources[i].data);
         if (resource)
             apply_resource(type, resource);
+        else if (errno == ENOMEM)
+            xds_resources_note_loss();
         else
             refuse("a nameless resource", "cannot be decoded");
         protobuf_c_message_free_unpacked((ProtobufCMessage *)resource, NULL);

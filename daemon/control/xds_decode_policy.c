@@ -5,6 +5,8 @@
 #include "control/xds_decode.h"
 #include "mesh/policy.h"
 
+#include <errno.h>
+
 struct policy_decoder {
     struct xds_decoder decoder;
     struct policy_draft draft;
@@ -141,7 +143,8 @@ struct record *xds_decode_policy(struct record_label label, ProtobufCBinaryData 
     for (size_t i = 0; i < wire->n_rules; i++)
         decode_rule(&policy, wire->rules[i]);
     struct record *record = xds_decode_finish(decoder, policy_new(label, draft, error));
-    if (record && policy.unreadable_count > 0)
+    /* Checking text allocates, so with no memory a good entry seems unreadable. */
+    if (record && policy.unreadable_count > 0 && errno != ENOMEM)
         LOG(LOG_WARN, LOG_XDS, "policy %s has %zu unreadable entries, which let nothing more in",
             record->key, policy.unreadable_count);
     return record;

@@ -3,6 +3,8 @@
 #include "control/xds_decode.h"
 #include "mesh/mesh_change.h"
 
+#include <errno.h>
+
 /* Policies wait here for the commit: half of a response could deny what the whole allows. */
 static struct mesh_change pending_policies;
 static bool out_of_memory;
@@ -16,8 +18,8 @@ static enum xds_type type_of(enum record_kind kind)
     for (enum record_kind kind = 0; (kind) < RECORD_KIND_COUNT; (kind)++)                          \
         if (type_of(kind) == (type))
 
-bool xds_resources_apply(enum xds_type type, const char *name, const char *version,
-                         const uint8_t *payload, size_t length, struct error *error)
+static bool apply(enum xds_type type, const char *name, const char *version, const uint8_t *payload,
+                  size_t length, struct error *error)
 {
     EACH_KIND_OF (kind, type)
         mesh_unmark(kind, ORIGIN_XDS, name);
@@ -33,6 +35,21 @@ bool xds_resources_apply(enum xds_type type, const char *name, const char *versi
     if (!mesh_change_add(type == XDS_ADDRESS ? &now : &pending_policies, record))
         return error_set(error, "out of memory");
     return type != XDS_ADDRESS || mesh_commit(&now, error);
+}
+
+bool xds_resources_apply(enum xds_type type, const char *name, const char *version,
+                         const uint8_t *payload, size_t length, struct error *error)
+{
+    /* Libraries report bad input and a failed allocation alike, so only errno tells them apart. */
+    errno = 0;
+    bool applied = apply(type, name, version, payload, length, error);
+    out_of_memory |= errno == ENOMEM;
+    return applied;
+}
+
+void xds_resources_note_loss(void)
+{
+    out_of_memory = true;
 }
 
 static void remove_record(const struct record *record)
@@ -62,7 +79,8 @@ void xds_resources_remove(enum xds_type type, const char *name)
 
 bool xds_resources_commit(struct error *error)
 {
-    bool complete = mesh_commit(&pending_policies, error) && !out_of_memory;
+    bool complete = !out_of_memory && mesh_commit(&pending_policies, error);
+    mesh_change_discard(&pending_policies);
     out_of_memory = false;
     mesh_announce();
     return complete || error_set(error, "out of memory");

@@ -19,8 +19,11 @@ bool xds_resources_apply(enum xds_type type, const char *name, const char *versi
                          const uint8_t *payload, size_t length, struct error *error);
 /* An unknown name is harmless. */
 void xds_resources_remove(enum xds_type type, const char *name);
-/* Ends a response, or a part of a long one, and runs the mesh's observer. False if memory ran out
- * since the last commit, so that some policies or removals were lost. */
+/* For a resource that there was no memory to unpack. */
+void xds_resources_note_loss(void);
+/* Ends a response and runs the mesh's observer. False if memory ran out since the last commit. The
+ * policies then stay as they were, and the stream must end: istiod does not send a refused resource
+ * again. */
 bool xds_resources_commit(struct error *error);
 
 /* Visits every resource held from xDS, until `visit` returns false. It must not change the mesh. */
