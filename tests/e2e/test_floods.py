@@ -2,16 +2,19 @@
 
 import contextlib
 import itertools
+import json
 import re
 import socket
 import ssl
 import struct
+import subprocess
 import time
 from types import SimpleNamespace
 
 import pytest
 from h2.errors import ErrorCodes
 from testbed import apps, hbone
+from testbed.daemon import BINARY
 from testbed.hbone import frame
 from testbed.peers import Envoy, peer_binary
 from testbed.waiting import wait_until
@@ -194,35 +197,22 @@ def test_aborted_downloads_spare_a_lasting_flow(route, count):
 
 @pytest.mark.slow
 def test_5000_aborts_a_second_spare_a_lasting_flow(route):
-    """The applications do as little as they can, and half of the aborts come before the 200."""
-    listener = route.server.listen(8080)
-    lasting, far_end = route.connect(), route.server.own(apps.accept(listener))
-    far_end.settimeout(None)
-    apps.in_background(apps.echo, far_end)
-    started, count = time.monotonic(), 20_000
-    with route.client.entered():
-        for _ in range(count // 100):
-            early, late = ([socket.socket() for _ in range(50)] for _ in range(2))
-            for connection in early + late:
-                connection.connect((route.ip, 80))
-            for connection in early:
-                apps.abort(connection)
-            # Under this load Envoy fails some of its own internal dials, and those never arrive.
-            accepted = []
-            listener.settimeout(0.05)
-            with contextlib.suppress(TimeoutError):
-                while len(accepted) < len(late):
-                    accepted.append(listener.accept()[0])
-            for connection in late:
-                apps.abort(connection)
-            listener.setblocking(False)
-            with contextlib.suppress(BlockingIOError):
-                while True:
-                    accepted.append(listener.accept()[0])
-            for connection in accepted:
-                apps.abort(connection)
-    print(f"\n{count / (time.monotonic() - started):.0f} aborts a second")
-    apps.assert_echoes(lasting)
+    """Python is too slow for this, so the benchmark's load plays both applications."""
+    load = BINARY.with_name("bench-load")
+    if not load.exists():
+        pytest.skip(f"{load} has not been built")
+    server = route.server.spawn(load, "serve", route.server.ip, 8080, stdout=subprocess.PIPE)
+    server.stdout.readline()
+    lasting = apps.assert_echoes(route.connect())
+    client = route.client.spawn(load, "abort", route.ip, 80, 9000, 2, stdout=subprocess.PIPE)
+    client.stdout.readline()
+    wait_until(lambda: apps.assert_echoes(lasting) and client.poll() is not None, "the last abort")
+    assert client.returncode == 0
+    apps.assert_echoes(lasting, bytes(100_000))
+    apps.assert_echoes(route.connect())
+    print(f"\n{(report := json.load(client.stdout))}")
+    if report["per_second"] < 5000:
+        pytest.skip(f"this machine made only {report['per_second']} aborts a second")
 
 
 @pytest.mark.parametrize("rounds", [150, pytest.param(2000, marks=pytest.mark.slow)])

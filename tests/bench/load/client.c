@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -24,35 +23,12 @@ struct flow {
 
 static char chunk[BULK_CHUNK_BYTES];
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
-
-static void *allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    if (!memory)
-        err(1, "calloc");
-    return memory;
-}
-
 static int wait_for_events(int poller, struct epoll_event *events)
 {
     int count = must(epoll_wait(poller, events, EVENTS_PER_WAIT, STALL_MS), "epoll_wait");
     if (count == 0)
         errx(1, "nothing moved for %d ms", STALL_MS);
     return count;
-}
-
-/* Blocks, but only for the kernel's handshake with the first hop. */
-static int dial(const struct load *load)
-{
-    int fd = open_socket();
-    must(connect(fd, (const struct sockaddr *)&load->address, sizeof load->address), "connect");
-    return fd;
 }
 
 static void send_message(struct flow *flow)

@@ -20,6 +20,10 @@ long must(long result, const char *doing);
 int open_socket(void);
 int open_listener(struct sockaddr_in address, int port_offset);
 void watch(int poller, int fd, uint32_t events, uint32_t tag);
+double now(void);
+void *allocate(size_t count, size_t size);
+/* Blocks, but only for the kernel's handshake with the first hop. */
+int dial(const struct load *load);
 
 /* Echoes on the address's port, and discards on the next one. Prints a line once it listens. */
 void run_server(const struct load *load);
@@ -31,5 +35,7 @@ void run_relay(const struct load *load);
 void run_bulk(const struct load *load);
 void run_echo(const struct load *load);
 void run_connect(const struct load *load);
+/* Resets 5,000 connections a second. Its flows are a stock for when new ones come too slowly. */
+void run_abort(const struct load *load);
 /* Prints a line when its flows are open, and keeps them until it is killed. */
 void run_hold(const struct load *load);

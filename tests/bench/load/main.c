@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <time.h>
 
 long must(long result, const char *doing)
 {
@@ -29,14 +30,36 @@ void watch(int poller, int fd, uint32_t events, uint32_t tag)
     must(epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
 }
 
+double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count, size);
+    if (!memory)
+        err(1, "calloc");
+    return memory;
+}
+
+int dial(const struct load *load)
+{
+    int fd = open_socket();
+    must(connect(fd, (const struct sockaddr *)&load->address, sizeof load->address), "connect");
+    return fd;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(const struct load *);
     } modes[] = {
-        {"serve", run_server},    {"bulk", run_bulk}, {"echo", run_echo},
-        {"connect", run_connect}, {"hold", run_hold}, {"relay", run_relay},
+        {"serve", run_server}, {"bulk", run_bulk},   {"echo", run_echo},   {"connect", run_connect},
+        {"hold", run_hold},    {"relay", run_relay}, {"abort", run_abort},
     };
     struct load load = {.address.sin_family = AF_INET, .flows = 1};
 
@@ -55,5 +78,5 @@ int main(int argc, char **argv)
             }
         }
     }
-    errx(2, "usage: serve|relay|bulk|echo|connect|hold IPV4 PORT [FLOWS [SECONDS]]");
+    errx(2, "usage: serve|relay|bulk|echo|connect|hold|abort IPV4 PORT [FLOWS [SECONDS]]");
 }
