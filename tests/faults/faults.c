@@ -54,7 +54,7 @@ static enum kind kind_of(const char *object, ptrdiff_t offset, bool allocates)
     bool is_event_loop = strstr(object, "/libev.");
     if (!allocates)
         return !object[0] || is_event_loop ? SYSTEM_CALL : KIND_COUNT;
-    if (is_event_loop || strstr(object, "/ld-"))
+    if ((is_event_loop && plan->spares_event_loop) || strstr(object, "/ld-"))
         return KIND_COUNT;
     bool is_for_tls = offset >= plan->tls_allocator_start && offset < plan->tls_allocator_end;
     return object[0] || is_for_tls ? LIBRARY_ALLOCATION : OWN_ALLOCATION;
