@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
-#include <stdlib.h>
+#include "base/reserve.h"
+
 #include <string.h>
 
 struct arena_block {
@@ -11,8 +12,9 @@ struct arena_block {
 
 void *arena_allocate(struct arena *arena, size_t count, size_t size)
 {
-    struct arena_block *block =
-        size == 0 || count < SIZE_MAX / 2 / size ? calloc(1, sizeof *block + count * size) : NULL;
+    struct arena_block *block = size == 0 || count < SIZE_MAX / 2 / size
+                                    ? reserve_calloc(1, sizeof *block + count * size)
+                                    : NULL;
     if (!block) {
         arena->failed = true;
         return NULL;
@@ -84,7 +86,7 @@ void arena_free(struct arena *arena)
         struct arena_block *block = arena->last;
         arena->last = block->previous;
         explicit_bzero(block->bytes, block->size);
-        free(block);
+        reserve_free(block);
     }
     arena->failed = false;
 }

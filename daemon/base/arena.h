@@ -1,4 +1,5 @@
 /* Memory for one protobuf message, freed all at once and wiped, since it may hold keys.
+ * It draws on base/reserve.h: a commit that could not be read would lose a whole tunnel.
  * Zeroed, an arena is empty. */
 #pragma once
 

@@ -10,6 +10,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 enum {
     LEAST_ORDER = 5,
     ORDER_COUNT = 64,
@@ -44,6 +48,9 @@ bool reserve_start(size_t bytes, struct error *error)
                          strerror(errno));
     area = mapped;
     area_bytes = bytes;
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_register_root_region(area, bytes); /* or what only it points to would seem leaked */
+#endif
     return true;
 }
 
@@ -118,6 +125,16 @@ void *reserve_malloc(size_t size)
 {
     void *memory = malloc(size);
     return memory ? memory : reserve_take(size);
+}
+
+void *reserve_calloc(size_t count, size_t size)
+{
+    size_t bytes = 0;
+    void *memory = calloc(count, size);
+    if (memory || __builtin_mul_overflow(count, size, &bytes))
+        return memory;
+    memory = reserve_take(bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
 }
 
 void *reserve_realloc(void *memory, size_t size)

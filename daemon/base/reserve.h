@@ -15,6 +15,7 @@ size_t reserve_used_bytes(void);
 
 /* As their namesakes, with the reserve behind them. They take memory from either source. */
 void *reserve_malloc(size_t size);
+void *reserve_calloc(size_t count, size_t size);
 void *reserve_realloc(void *memory, size_t size);
 void reserve_free(void *memory);
 size_t reserve_usable_size(void *memory);

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 enum {
+    SHORTAGE_MOST_TRIES = 100,
+    SHORTAGE_PAUSE_US = 5000,
     PACKET_MOST_BYTES = 64 * 1024,
     PACKET_MOST_DESCRIPTORS = 250,
     MESSAGE_MOST_BYTES = 1024 * 1024 * 1024,
@@ -92,9 +94,14 @@ bool link_found_nobody(void)
     return errno == ENOENT || errno == ECONNREFUSED;
 }
 
-/* Waits if the last call would have blocked. False if it failed otherwise, or the wait ran out. */
-static bool may_retry(int link, short events, struct error *error)
+/* Waits if the last call would have blocked, or found the kernel short of memory. False if it
+ * failed otherwise, or the wait ran out. `tries` counts from 0. */
+static bool may_retry(int link, short events, int tries, struct error *error)
 {
+    if ((errno == ENOMEM || errno == ENOBUFS) && tries < SHORTAGE_MOST_TRIES) {
+        usleep(SHORTAGE_PAUSE_US);
+        return true;
+    }
     if (errno != EAGAIN && errno != EINTR)
         return error_set(error, "%s", strerror(errno));
     return poll(&(struct pollfd){link, events, 0}, 1, LINK_PATIENCE_MS) != 0 ||
@@ -114,8 +121,8 @@ static bool send_packet(int link, struct iovec vectors[2], const int *fds, size_
                                           .cmsg_type = SCM_RIGHTS};
         memcpy(rights.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
     }
-    while (sendmsg(link, &packet, MSG_NOSIGNAL) < 0)
-        if (!may_retry(link, POLLOUT, error))
+    for (int tries = 0; sendmsg(link, &packet, MSG_NOSIGNAL) < 0; tries++)
+        if (!may_retry(link, POLLOUT, tries, error))
             return false;
     return true;
 }
@@ -155,8 +162,8 @@ static ssize_t receive_packet(int link, struct iovec vectors[2], struct descript
                             .msg_control = rights.bytes,
                             .msg_controllen = sizeof rights.bytes};
     ssize_t length = 0;
-    while ((length = recvmsg(link, &packet, MSG_CMSG_CLOEXEC)) < 0)
-        if (!may_retry(link, POLLIN, error))
+    for (int tries = 0; (length = recvmsg(link, &packet, MSG_CMSG_CLOEXEC)) < 0; tries++)
+        if (!may_retry(link, POLLIN, tries, error))
             return -1;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&packet);
     for (size_t i = 0; header && header->cmsg_type == SCM_RIGHTS &&
@@ -182,8 +189,8 @@ bool link_receive(int link, struct received *out, struct error *error)
 {
     *out = (struct received){0};
     uint32_t sizes[2] = {0};
-    while (recv(link, sizes, sizeof sizes, MSG_PEEK) < 0)
-        if (!may_retry(link, POLLIN, error))
+    for (int tries = 0; recv(link, sizes, sizeof sizes, MSG_PEEK) < 0; tries++)
+        if (!may_retry(link, POLLIN, tries, error))
             return false;
     size_t length = be32toh(sizes[0]);
     size_t fd_count = be32toh(sizes[1]);

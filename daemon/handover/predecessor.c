@@ -42,6 +42,7 @@ static ino_t listener_inode;
 static ev_timer path_poll;
 static LIST_HEAD(, successor) successors;
 static unsigned successor_count;
+static unsigned last_courier_number;
 
 static bool stopping; /* for good; otherwise a move that fails is taken back */
 static int64_t stop_by_ms;
@@ -51,6 +52,7 @@ static struct {
     ev_timer step;
     int64_t began_ms;
     enum parcel_progress progress;
+    bool is_second_round;
     size_t flows;
     size_t tunnels;
 } move;
@@ -232,6 +234,12 @@ static void on_step(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     move.to->courier.impatient = elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
     move.progress = successor_is_receiving() ? PARCELS_WAITING : PARCELS_DONE;
     workers_call(send_one_parcel, NULL);
+    /* What stayed behind may only have met a moment without memory, in either process. */
+    if (move.progress == PARCELS_DONE && !move.is_second_round) {
+        move.is_second_round = true;
+        move.to->courier.number = ++last_courier_number;
+        move.progress = PARCELS_MOVING;
+    }
     bool late = elapsed_ms >= MAX(settings.drain_deadline_ms, MOVE_LEAST_MS);
     if (move.progress == PARCELS_FAILED)
         lose(move.to);
@@ -249,6 +257,7 @@ static void begin_move(struct successor *successor)
     move.to = successor;
     move.began_ms = worker_now_ms();
     move.flows = move.tunnels = 0;
+    move.is_second_round = false;
     move.progress = PARCELS_MOVING;
     ev_init(&move.step, on_step);
     worker_start_timer(&move.step, 0);
@@ -347,7 +356,6 @@ static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
 {
     if (worker_rewatch(watcher, events))
         return;
-    static unsigned last_number;
     struct error error = {"too many successors, or no memory"};
     pid_t pid = 0;
     int fd = link_accept(watcher->fd, &pid, &error);
@@ -362,7 +370,7 @@ static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
         worker_start_timer(&listener_pause, ACCEPT_PAUSE_MS);
         return;
     }
-    successor->courier = (struct courier){.deliver = deliver, .number = ++last_number};
+    successor->courier = (struct courier){.deliver = deliver, .number = ++last_courier_number};
     successor->pid = pid;
     ev_io_init(&successor->link, on_message, fd, EV_READ);
     ev_io_start(loop, &successor->link);

@@ -42,9 +42,13 @@ static struct arrival {
     struct error error;
 } arrival;
 
-static void open_arrival(UNUSED void *argument)
+static void open_arrival(void *pod)
 {
-    arrival.parcel = parcel_open(arrival.saved, arrival.descriptors, &arrival.error);
+    /* After the commit it would be too late to find that the flows have no place. */
+    if (site_get(pod))
+        arrival.parcel = parcel_open(arrival.saved, arrival.descriptors, &arrival.error);
+    else
+        error_set(&arrival.error, "out of memory");
 }
 
 static void commit_arrival(UNUSED void *argument)
@@ -85,7 +89,7 @@ static bool unpack_arrival(struct received *received)
     arrival.worker = pooled ? pod->home : worker_at(turn++ % workers_count());
     arrival.saved = saved;
     arrival.descriptors = &received->descriptors;
-    worker_call(arrival.worker, open_arrival, NULL);
+    worker_call(arrival.worker, open_arrival, pod);
     arrival.pod = arrival.parcel ? pod_ref(pod) : NULL;
     return arrival.parcel != NULL;
 }

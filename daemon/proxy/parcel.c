@@ -223,6 +223,9 @@ static bool restore(struct parcel *parcel, const SavedParcel *saved,
     parcel->key.source_identity = name_intern(saved->source_identity);
     if (saved->destination_identity[0])
         parcel->key.destination_identity = name_intern(saved->destination_identity);
+    if (!parcel->key.source_identity ||
+        (saved->destination_identity[0] && !parcel->key.destination_identity))
+        return error_set(error, "out of memory");
     return streams_have_owners(parcel) || error_set(error, "a saved stream has no flow");
 }
 

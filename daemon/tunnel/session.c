@@ -80,9 +80,7 @@ static void *allocate(size_t size, UNUSED void *context)
 
 static void *allocate_zeroed(size_t count, size_t size, UNUSED void *context)
 {
-    size_t bytes = 0;
-    void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : reserve_malloc(bytes);
-    return memory ? memset(memory, 0, bytes) : NULL;
+    return reserve_calloc(count, size);
 }
 
 static void *reallocate(void *memory, size_t size, UNUSED void *context)

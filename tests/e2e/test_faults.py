@@ -164,9 +164,9 @@ def test_dns_queries(rig, kind, transport):
         query = dns.message.make_query(name, "A")
         over_tcp = transport == socket.SOCK_STREAM
         connection = rig.client.socket(socket.AF_INET, transport)
-        with contextlib.suppress(ConnectionError, TimeoutError), connection:
-            # A datagram may be lost, and only the last turn needs its answer.
-            connection.settimeout(0.5 if not over_tcp else connection.gettimeout())
+        with contextlib.suppress(ConnectionError if over_tcp else TimeoutError), connection:
+            if not over_tcp:  # a datagram may be dropped, but a connection must not hang
+                connection.settimeout(0.5)
             connection.connect(("10.255.0.53", 53))
             wire = query.to_wire()
             connection.sendall(struct.pack("!H", len(wire)) * over_tcp + wire)
@@ -176,8 +176,16 @@ def test_dns_queries(rig, kind, transport):
                 return bool(reply.answer)
         return False
 
-    names = {"outside.test": "192.0.2.1", rig.service["hostname"]: rig.service.ip}
-    fail_each_in_turn(rig, kind, lambda: all([resolves(*item) for item in names.items()]))
+    def resolves_both():
+        forwarded = resolves("outside.test", "192.0.2.1")
+        return resolves(rig.service["hostname"], rig.service.ip) and forwarded
+
+    def has_failed():
+        return rig.plan.countdowns[KINDS.index(kind)] <= 0
+
+    # On a busy machine the short deadlines can pass with nothing failing.
+    fail_each_in_turn(rig, kind, lambda: wait_until(lambda: resolves_both() or has_failed()))
+    wait_until(resolves_both, "answers")
 
 
 @without_reserve

@@ -30,11 +30,12 @@ def is_accepted(cni, pod):
 
 def renew_stream(istio):
     """A stream that istiod ends in good order resets the daemon's delay between attempts."""
-    stream = wait_until(lambda: istio.istiod.open_streams, "an xDS stream")[-1]
-    count = len(istio.istiod.streams)
-    istio.istiod.stream(count).settle()
-    stream.end()
-    assert istio.istiod.stream(count + 1).settle()
+    streams = list(istio.istiod.streams)
+    for stream in streams:
+        stream.settle()
+        stream.end()
+    fresh = istio.istiod.stream(len(streams) + 1)
+    wait_until(lambda: sum(bool(request.nonce) for request in fresh.requests) == 2, "two ACKs")
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -8,7 +8,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from testbed import apps, upgrades
+from testbed import apps, faults, upgrades
 from testbed.daemon import BINARY
 from testbed.waiting import wait_until
 
@@ -125,3 +125,27 @@ def test_no_flow_is_damaged_and_no_nonce_repeats(site, who, fate):
     seals = [log[at : at + SEAL_BYTES] for at in range(0, len(log), SEAL_BYTES)]
     assert len({seal[:17] for seal in seals}) >= 2 * step
     assert len(set(seals)) == len(seals)
+
+
+@pytest.mark.parametrize("kind", faults.KINDS)
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_one_failed_call_in_either_process_costs_no_flow(grid, site, kind, stride):
+    plan, variables = faults.prepare(grid)
+    site.node.start(env=variables)
+    flows = [way() for way in site.ways]
+
+    def follow():
+        site.old = upgrades.follow(site.node, lambda n, _: n.launch(n.config(), env=variables))
+
+    def hand_over():
+        site.old.stop()
+        site.node.daemon.wait_for(re.compile("took over|predecessor gone"))
+        return True
+
+    def check():
+        for flow in flows:
+            apps.assert_echoes(flow)
+        follow()
+
+    follow()
+    plan.fail_each_in_turn(kind, hand_over, check, stride)

@@ -39,14 +39,15 @@ class Plan(ctypes.Structure):
         finally:
             self.droughts[:] = [0] * len(KINDS)
 
-    def fail_each_in_turn(self, kind, work, check, stride=LIBRARY_STRIDE):
+    def fail_each_in_turn(self, kind, work, check, stride=None):
         """Fails the first call that `work` causes, then the second, until it makes no more.
 
         `work` returns whether it succeeded, which it must when nothing fails. `check` runs after
         each turn, with nothing failing.
         """
         index = KINDS.index(kind)
-        for number in itertools.count(1, stride if kind == LIBRARY else 1):
+        stride = stride or (LIBRARY_STRIDE if kind == LIBRARY else 1)
+        for number in itertools.count(1, stride):
             self.countdowns[index] = number
             try:
                 succeeded = work()
