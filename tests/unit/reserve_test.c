@@ -1,7 +1,9 @@
 #include "base/dice.h"
 #include "base/reserve.h"
+#include "tls/tls_context.h"
 #include "unit.h"
 
+#include <openssl/mem.h>
 #include <stdlib.h>
 
 enum {
@@ -69,10 +71,23 @@ static void resizing_moves_a_piece_back_to_the_heap(UNUSED void **state)
     }
 }
 
+/* The daemon frees for BoringSSL, and so must wipe for it. A piece can be read once it is free. */
+static void what_boringssl_frees_is_wiped(UNUSED void **state)
+{
+    assert_true(tls_start(&(struct error){0}));
+    void *anchor = reserve_take(1); /* or the whole reserve would be cleared */
+    uint8_t *secret = memset(reserve_take(100), 7, 100);
+    OPENSSL_free(secret);
+    assert_filled(secret, 100, 0);
+    reserve_free(anchor);
+    assert_int_equal(reserve_used_bytes(), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pieces_never_overlap_and_all_come_back),
+        cmocka_unit_test(what_boringssl_frees_is_wiped),
         cmocka_unit_test(too_much_is_refused),
         cmocka_unit_test(resizing_moves_a_piece_back_to_the_heap),
     };
