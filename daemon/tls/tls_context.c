@@ -44,7 +44,9 @@ size_t OPENSSL_memory_get_size(void *memory);
 
 void *OPENSSL_memory_alloc(size_t size)
 {
-    void *memory = malloc(size); /* here, so that tests can tell these calls from our own */
+    /* BoringSSL copies the whole usable size, and a sanitizer lets nobody read that of 0 bytes.
+     * malloc is called here so that tests can tell these calls from our own. */
+    void *memory = malloc(size ? size : 1);
     return memory ? memory : reserve_take(size);
 }
 
