@@ -32,6 +32,7 @@ struct task_list {
 struct worker {
     /* The thread's own. */
     _Alignas(CACHE_LINE) struct ev_loop *loop;
+    int epoll_fd;
     ev_prepare before_sleep;
     ev_timer trim;
     ev_timer rewatch; /* runs while epoll refuses descriptors */
@@ -47,7 +48,6 @@ struct worker {
     _Alignas(CACHE_LINE) pthread_mutex_t mailbox_lock;
     struct task_list mailbox;
     ev_async doorbell;
-    int epoll_fd;
     pthread_t thread;
     atomic_uint load;
     _Atomic int64_t load_measured_us;
@@ -309,10 +309,10 @@ bool worker_rewatch(ev_io *watcher, int events)
     return true;
 }
 
-void worker_unregister(struct worker *worker, int fd)
+void worker_unregister(int fd)
 {
     if (fd >= 0)
-        epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+        epoll_ctl(self->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
 unsigned worker_load(const struct worker *worker)

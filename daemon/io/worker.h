@@ -56,9 +56,10 @@ static inline int worker_watched(const ev_io *watcher)
  * descriptor, libev stops its watcher and reports every event at once. This asks again. */
 bool worker_rewatch(ev_io *watcher, int events);
 
-/* Call before closing a socket that another process has too. epoll would go on reporting it, and
- * libev would then rebuild its whole set. From any thread; takes -1. */
-void worker_unregister(struct worker *worker, int fd);
+/* Call after stopping the watcher of a socket that another process has too, or that another thread
+ * will close. libev leaves it in epoll until its next event, and rebuilds its whole set if the
+ * descriptor is gone by then. Takes -1. */
+void worker_unregister(int fd);
 
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);

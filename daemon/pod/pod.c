@@ -185,7 +185,6 @@ bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
 void pod_close_listeners(struct pod *pod)
 {
     for (size_t i = 0; i < LISTENER_COUNT; i++) {
-        worker_unregister(pod->home, pod->listeners[i]);
         if (pod->listeners[i] >= 0)
             share_close(pod->listeners[i]);
         pod->listeners[i] = -1;

@@ -179,6 +179,8 @@ void listeners_stop(struct site *site, bool take_queued)
     watch_all(listeners, 0);
     ev_timer_stop(worker_loop(), &listeners->pause);
     dns_server_stop(listeners->dns);
+    for (size_t kind = 0; kind < LISTENER_COUNT; kind++)
+        worker_unregister(site->pod->listeners[kind]);
     free(listeners);
     site->listeners = NULL;
 }

@@ -469,8 +469,8 @@ void relay_start(struct relay *relay, struct byte_counts *series_bytes)
 
 void relay_unregister(struct relay *relay)
 {
-    worker_unregister(worker_self(), relay->local.watcher.fd);
-    worker_unregister(worker_self(), relay->remote.watcher.fd);
+    worker_unregister(relay->local.watcher.fd);
+    worker_unregister(relay->remote.watcher.fd);
 }
 
 bool relay_has_output(const struct relay *relay)

@@ -158,7 +158,7 @@ void tunnel_forget(struct tunnel *tunnel)
         if (!stream->handler) /* restored, and not yet given an owner */
             stream_close(stream, REASON_STOPPED);
     }
-    worker_unregister(worker_self(), tunnel->socket.fd);
+    worker_unregister(tunnel->socket.fd);
     finish_closing(tunnel);
     tunnel_set_listed(tunnel, false);
 }
