@@ -29,7 +29,7 @@ enum kind {
 
 static struct {
     _Atomic int64_t countdowns[KIND_COUNT]; /* the call that takes one from 1 to 0 fails */
-    char failed[104];                       /* which call that was, and where */
+    _Atomic char failed[104];               /* which call that was, and where */
     _Atomic int64_t locks;                  /* how many have been taken */
     _Atomic int64_t droughts[KIND_COUNT];   /* while one is set, all calls of its kind fail */
     _Atomic int64_t error;                  /* for errno */
@@ -71,12 +71,11 @@ static bool fails(const char *name, void *caller, bool allocates)
     if (kind == KIND_COUNT ||
         (!plan->droughts[kind] && atomic_fetch_sub(&plan->countdowns[kind], 1) != 1))
         return false;
-    static atomic_flag is_writing = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&is_writing)) {
-        snprintf(plan->failed, sizeof plan->failed, "%s at %s+%#tx", name, basename(object),
-                 offset);
-        atomic_flag_clear(&is_writing);
-    }
+    /* ThreadSanitizer sees this library's calls but not its atomics, so no call writes the plan. */
+    char note[sizeof plan->failed] = "";
+    snprintf(note, sizeof note, "%s at %s+%#tx", name, basename(object), offset);
+    for (size_t i = 0; i < sizeof note; i++)
+        plan->failed[i] = note[i];
     errno = allocates ? ENOMEM : (int)plan->error;
     return true;
 }
