@@ -99,6 +99,8 @@ static const char *const free_calls[] = {
 #ifdef SANITIZED
     /* The leak check stops the threads from a process of its own; reports are symbolized. */
     "clone", "ptrace", "wait4", "getppid", "getdents", "prctl", "pipe", "pipe2",
+    /* ThreadSanitizer has a thread of its own, which may first run after the filter is set. */
+    "rseq", "set_robust_list",
 #endif
 };
 /* clang-format on */

@@ -94,7 +94,7 @@ def around_envoy(grid):
     n1, n2, n3 = grid.add_nodes(3)
     envoy = Envoy(n2.add_peer("envoy"))
     client, server = n1.add_pod("client"), n3.add_pod("server")
-    grid.settings.update(poolMaxStreams=1000, maxInboundStreams=1000, logLevel="info")
+    grid.settings.update(poolMaxStreams=1000, maxInboundStreams=1000, logLevel="info", workers=1)
     return client, envoy, server, server.serve(8080)
 
 
