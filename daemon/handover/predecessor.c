@@ -263,7 +263,7 @@ static void begin_move(struct successor *successor)
     worker_start_timer(&move.step, 0);
 }
 
-static const struct pod *find_pod(const struct successor *successor, struct received *received)
+static struct pod *find_pod(const struct successor *successor, struct received *received)
 {
     const HandoverPod *wanted = received->message->pod;
     if (!wanted)
@@ -283,7 +283,7 @@ static const struct pod *find_pod(const struct successor *successor, struct rece
     if (spec.namespace_fd >= 0 && !spec.certificate_key && !pod_store_enrol(&spec, &error))
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "cannot serve the successor's pod",
                    LOG_TEXT("uid", spec.uid), LOG_TEXT("error", error.text));
-    const struct pod *pod = pod_store_find(spec.uid);
+    struct pod *pod = pod_store_find(spec.uid);
     bool same = pod && pod_matches(pod, &spec) &&
                 (spec.namespace_fd >= 0 || successor->agreement.same_namespace);
     if (spec.namespace_fd >= 0)
@@ -293,7 +293,9 @@ static const struct pod *find_pod(const struct successor *successor, struct rece
 
 static bool lend(struct successor *successor, struct received *received)
 {
-    const struct pod *pod = find_pod(successor, received);
+    struct pod *pod = find_pod(successor, received);
+    if (pod)
+        pod->is_lent = true;
     struct descriptors descriptors = {0};
     uint32_t numbers[LISTENER_COUNT];
     HandoverMessage message = MESSAGE_OF(LEND);

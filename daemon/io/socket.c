@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -159,6 +160,18 @@ int socket_listen(const struct place *place, const struct address *address, int 
         bind(fd, &name.any, name_length) != 0 || (stream && listen(fd, LISTEN_BACKLOG) != 0))
         return close_and_fail(fd);
     return fd;
+}
+
+bool socket_ignore_new_clients(int listener)
+{
+    struct sock_filter drop_syn[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    struct sock_fprog program = {ARRAY_LENGTH(drop_syn), drop_syn};
+    return setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
 }
 
 int socket_accept(int listener, struct address *peer)

@@ -45,6 +45,9 @@ enum socket_flag {
  * families, or IPv4 alone on a kernel without IPv6. Accepted sockets inherit all options. */
 int socket_listen(const struct place *place, const struct address *address, int type,
                   unsigned flags);
+/* Makes a TCP listener ignore new clients for good, in every process that has it. Those that it has
+ * already answered can still be accepted. */
+bool socket_ignore_new_clients(int listener);
 int socket_accept(int listener, struct address *peer);
 /* Starts a TCP connection, from `source` (any host's address) if that is not NULL. When the socket
  * turns writable, socket_error tells the outcome. */

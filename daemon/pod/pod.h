@@ -41,6 +41,7 @@ struct pod {
     const char *certificate_key;
     bool is_self;
     bool is_borrowed;  /* its listeners came from a predecessor, which may still accept on them */
+    bool is_lent;      /* a successor has been given its listeners */
     bool is_unserved;  /* its worker had no memory to start on its listeners */
     bool keeps_source; /* dial applications from the client's address */
     struct place place;

@@ -168,6 +168,16 @@ bool listeners_start(struct site *site)
     return site->listeners->dns != NULL;
 }
 
+bool listeners_ignore_new_clients(const struct pod *pod)
+{
+    if (pod->is_borrowed || pod->is_lent)
+        return false;
+    bool any = false;
+    for (size_t kind = 0; kind < ARRAY_LENGTH(acceptors); kind++)
+        any |= pod->listeners[kind] >= 0 && socket_ignore_new_clients(pod->listeners[kind]);
+    return any;
+}
+
 void listeners_stop(struct site *site, bool take_queued)
 {
     struct listeners *listeners = site->listeners;

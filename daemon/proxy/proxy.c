@@ -8,9 +8,12 @@
 #include "proxy/pressure.h"
 #include "proxy/waiter.h"
 
+#include <unistd.h>
+
 enum {
     DRAIN_POLL_MS = 20,
     START_RETRY_MS = 100,
+    TCP_HANDSHAKE_GRACE_US = 5000,
 };
 
 /* One for each worker, so that a burst of changes wakes it once. */
@@ -139,8 +142,24 @@ void proxy_start(void)
 
 static void stop_listening(UNUSED void *argument)
 {
-    for (struct site *site = NULL; (site = site_next(site));)
+    for (struct site *site = NULL; (site = site_next(site));) {
         listeners_stop(site, true);
+        if (site->pod->home == worker_self())
+            pod_close_listeners(site->pod); /* at once, before more can queue up */
+    }
+}
+
+static void close_listeners(void)
+{
+    bool any_ignores = false;
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        any_ignores |= listeners_ignore_new_clients(pod);
+    /* Not a timer, which would let a successor borrow such a listener. */
+    if (any_ignores)
+        usleep(TCP_HANDSHAKE_GRACE_US);
+    workers_call(stop_listening, NULL);
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        pod_close_listeners(pod); /* of those that were never served */
 }
 
 static void wind_down(UNUSED void *argument)
@@ -170,9 +189,7 @@ void proxy_drain(int64_t deadline_ms, void (*on_drained)(void))
         return;
     drain.on_drained = on_drained;
     drain.until_ms = worker_now_ms() + deadline_ms;
-    workers_call(stop_listening, NULL);
-    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
-        pod_close_listeners(pod);
+    close_listeners();
     ev_init(&drain.poll, on_drain_poll);
     worker_start_timer(&drain.poll, 0);
 }

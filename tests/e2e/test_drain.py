@@ -2,11 +2,12 @@
 
 import signal
 import threading
+import time
 
 import pytest
 from h2.errors import ErrorCodes
-from testbed import apps, hbone
-from testbed.waiting import wait_until
+from testbed import apps, faults, hbone
+from testbed.waiting import PATIENCE_S, wait_until
 
 
 def refuses(source, ip, port):
@@ -82,6 +83,29 @@ def test_new_connections_keep_succeeding_while_one_daemon_replaces_another(pair,
     finally:
         done.set()
     load.result()
+
+
+@pytest.mark.settings(drainDeadline="5m")
+def test_no_connection_is_lost_in_the_queue_of_a_listener_that_closes(grid):
+    """The old daemon closes slowly, so that connections arrive after its last accept."""
+    (node,) = grid.add_nodes(1)
+    client, outsider = node.add_pod("client"), node.add_outsider("outsider")
+    outsider.serve(8080)
+    plan, variables = faults.prepare(grid)
+    old = node.start(env=variables)
+    node.start()
+    connections = [client.socket() for _ in range(100)]
+    plan.close_delay_us = 30_000
+    old.signal(signal.SIGTERM)
+    for connection in connections:
+        connection.setblocking(False)
+        connection.connect_ex((outsider.ip, 8080))
+        time.sleep(0.002)
+    plan.close_delay_us = 0
+    for connection in connections:
+        connection.settimeout(PATIENCE_S)
+        assert apps.exchange(connection, b"x") == b"x"
+    old.wait_exit()
 
 
 @pytest.mark.settings(podFlushDeadline="300ms")

@@ -37,6 +37,7 @@ static struct {
     ptrdiff_t tls_allocator_start;
     ptrdiff_t tls_allocator_end;
     int64_t spares_event_loop; /* libev aborts if it gets no memory, as it can with no reserve */
+    _Atomic int64_t close_delay_us;
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -139,6 +140,16 @@ int epoll_ctl(int poller, int operation, int fd, struct epoll_event *event)
         return next(poller, operation, fd, event);
     errno = ENOMEM;
     return -1;
+}
+
+int close(int fd)
+{
+    static __typeof__(close) *_Atomic next;
+    if (!next)
+        next = dlsym(RTLD_NEXT, "close");
+    if (plan && plan->close_delay_us)
+        usleep((useconds_t)plan->close_delay_us);
+    return next(fd);
 }
 
 #define LOCK(name, type)                                                                           \

@@ -28,6 +28,7 @@ class Plan(ctypes.Structure):
         ("tls_allocator_start", ctypes.c_int64),
         ("tls_allocator_end", ctypes.c_int64),
         ("spares_event_loop", ctypes.c_int64),
+        ("close_delay_us", ctypes.c_int64),
     ]
 
     @contextlib.contextmanager
