@@ -27,6 +27,7 @@ def site(grid, ambient):
     upgrades.enable(grid)
     return SimpleNamespace(
         node=ambient.node,
+        client=ambient.client,
         server=ambient.server,
         path=ambient.node.settings["handoverSocket"],
         connect=lambda pod=ambient.client: apps.assert_echoes(pod.connect(ambient.server.ip, 8080)),
@@ -84,6 +85,20 @@ def test_with_no_ready_successor_the_old_process_drains(istio, site):
     launch(site.node)
     cni.connection(2)
     assert_drains(old, connection)
+
+
+def test_borrowed_listeners_still_work_after_the_old_process_has_drained(istio, site):
+    launch, cni = upgrades.under(istio), istio.cni(site.node)
+    istio.start()
+    old, connection = site.node.daemon, site.connect()
+    cni.automatic = False
+    launch(site.node)
+    for pod in (site.client, site.server):
+        assert cni.connection(2).add(pod) == ""
+    cni.automatic = True
+    assert_drains(old, connection)
+    site.node.daemon.wait_for("ready")
+    site.connect()
 
 
 def test_a_successor_that_is_stopped_takes_nothing_with_it(grid, site):
