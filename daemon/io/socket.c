@@ -281,6 +281,16 @@ bool socket_original_destination(int fd, bool v4, struct address *out)
     return true;
 }
 
+/* A client may use one port for two targets. Redirected, the two connections look the same, so
+ * Linux renumbers the second. But it has looked up the first one's socket by then, and if that is
+ * transparent it keeps to it: the second is never answered. */
+void socket_shed_transparency(int fd, const struct address *original)
+{
+    struct address local;
+    if (socket_local_address(fd, &local) && !address_equal(&local, original))
+        set_option(fd, SOL_IP, IP_TRANSPARENT, 0);
+}
+
 ssize_t socket_send(int fd, const void *bytes, size_t length)
 {
     ssize_t sent = send(fd, bytes, length, MSG_NOSIGNAL);

@@ -62,6 +62,8 @@ bool socket_was_connected(int fd);
 bool socket_local_address(int fd, struct address *out);
 /* What the client dialled, before any redirection. */
 bool socket_original_destination(int fd, bool v4, struct address *out);
+/* An accepted socket is as transparent as its listener, which harms it if it was redirected. */
+void socket_shed_transparency(int fd, const struct address *original);
 
 /* Resets the connection and keeps the descriptor, whose next read fails. */
 void socket_abort(int fd);

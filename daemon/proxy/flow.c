@@ -132,8 +132,10 @@ struct flow *flow_capture(struct site *site, bool inbound, int fd, const struct 
         return NULL;
     }
     relay_set_socket(inbound ? &flow->relay.remote : &flow->relay.local, fd);
-    if (socket_original_destination(fd, ip_is_v4(&client->ip), &flow->facts.original))
+    if (socket_original_destination(fd, ip_is_v4(&client->ip), &flow->facts.original)) {
+        socket_shed_transparency(fd, &flow->facts.original);
         return flow;
+    }
     flow_close(flow, REASON_NO_ROUTE, "the connection's destination is unknown");
     return NULL;
 }

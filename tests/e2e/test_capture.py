@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from testbed import apps
+from testbed.netns import family_of
 
 PROBE_SOURCE = "169.254.7.127"
 
@@ -204,3 +205,22 @@ def test_dials_for_a_plaintext_client_keep_off_the_ports_that_it_will_use(grid, 
     grid.start()
     for _ in range(30):
         apps.assert_echoes(outsider.connect(server.ip, 8080))
+
+
+@pytest.mark.parametrize("family", [4, 6])
+def test_a_plaintext_client_may_use_one_port_for_two_targets(grid, family):
+    """Redirected, both would be the same connection, so the kernel renumbers the second."""
+    (node,) = grid.add_nodes(1)
+    server = node.add_pod("server", families=(family,))
+    outsider = node.add_outsider("outsider", families=(family,))
+    grid.start()
+    connections = []
+    for port in (8080, 8081):
+        server.serve(port)
+        connection = outsider.socket(family_of(server.ip))
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        connection.bind((outsider.ip, 40000))
+        connection.connect((server.ip, port))
+        connections.append(apps.assert_echoes(connection))
+    for connection in connections:
+        apps.assert_echoes(connection)
