@@ -44,6 +44,7 @@ def test_the_wire_shows_plaintext_only_outside_the_mesh(grid, pair):
 
 
 @pytest.mark.parametrize("families", [(4,), (6,), (4, 6)], ids=str)
+@pytest.mark.settings(workers=1)
 def test_every_path_keeps_the_clients_address(grid, families):
     n1, n2 = grid.add_nodes(2)
     client = n1.add_pod("client", families=families)

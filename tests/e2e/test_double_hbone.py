@@ -38,6 +38,7 @@ def site(grid):
     )
 
 
+@pytest.mark.settings(workers=1)
 def test_the_outer_tunnel_is_pooled_and_each_flow_has_an_inner_one(grid, site):
     grid.start()
     for size in (1, 2 << 20):

@@ -66,6 +66,7 @@ def test_no_payload_is_sent_before_the_200(outbound):
     assert apps.read_to_end(stream) == b"impatient"
 
 
+@pytest.mark.settings(workers=1)
 def test_any_status_but_200_ends_the_connection_and_no_body_leaks(outbound):
     def refuse(stream):
         with stream.tunnel.h2() as session:

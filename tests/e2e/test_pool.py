@@ -13,6 +13,8 @@ from testbed.waiting import wait_until
 
 LIMIT = SettingCodes.MAX_CONCURRENT_STREAMS
 
+pytestmark = pytest.mark.settings(workers=1)  # each worker has a pool of its own
+
 
 def open_flows(outbound, count):
     """All are dialled before any is used."""

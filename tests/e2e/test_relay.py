@@ -104,6 +104,7 @@ def test_a_killed_daemon_resets_both_applications_and_a_new_one_serves(pair, vic
     apps.assert_echoes(pair.client.connect(pair.server.ip, 8080))
 
 
+@pytest.mark.settings(workers=1)
 def test_a_stalled_flow_does_not_hold_up_its_tunnel(pair):
     pair.server.listen(8081)
     apps.fill(pair.client.connect(pair.server.ip, 8081))

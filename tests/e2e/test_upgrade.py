@@ -212,6 +212,7 @@ def test_a_tls_1_2_tunnel_drains(grid, site):
     apps.assert_echoes(moving)
 
 
+@pytest.mark.settings(workers=1)
 def test_a_tunnel_that_its_server_has_retired_moves_and_takes_no_new_flow(grid, site):
     grid.start()
     connection = apps.assert_echoes(site.connect())

@@ -23,7 +23,7 @@ def number(message, field):
     return message[field][0] if message[field] else 0
 
 
-@pytest.mark.settings(logLevel="debug")
+@pytest.mark.settings(logLevel="debug", workers=1)
 def test_the_sample_of_format_1_carries_traffic(grid):
     """Every release must pass this with the file as it is. Both ends of its tunnel are in it."""
     sample = json.loads((REPOSITORY / "tests/samples/state-format-1.json").read_text())
