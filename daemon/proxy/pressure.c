@@ -10,6 +10,7 @@
 enum {
     PERIOD_MS = 100,
     WITHHOLD_MOST_MS = 1000,
+    STALLED_MS = 1000,
 };
 
 static const char cause[] = "the node's buffer budget is used up, and this reader holds the most";
@@ -61,17 +62,29 @@ static struct site *find_heaviest(void)
     return heaviest;
 }
 
-static bool reset_largest_flow(struct site *site, bool only_stalled)
+/* Size alone would blame a live flow for a burst that its reader has yet to wake up to. */
+static uint64_t blame_of(const struct leg *leg, int64_t least_wait_ms)
 {
-    struct flow *largest = NULL;
+    int64_t wait_ms = MIN(worker_now_ms() - leg->waiting_since_ms, STALLED_MS);
+    return wait_ms < least_wait_ms ? 0 : queue_footprint(&leg->pending) * (uint64_t)(wait_ms + 1);
+}
+
+static bool reset_worst_flow(struct site *site, int64_t least_wait_ms)
+{
+    struct flow *worst = NULL;
+    uint64_t most = 0;
     struct flow *flow = NULL;
-    LIST_FOREACH (flow, &site->flows, listed)
-        if (!(only_stalled && flow->relay.has_drained) &&
-            bytes_of(flow) > (largest ? bytes_of(largest) : 0))
-            largest = flow;
-    if (largest)
-        flow_close(largest, REASON_OVERLOADED, cause);
-    return largest != NULL;
+    LIST_FOREACH (flow, &site->flows, listed) {
+        uint64_t blame = blame_of(&flow->relay.local, least_wait_ms) +
+                         blame_of(&flow->relay.remote, least_wait_ms);
+        if (blame > most) {
+            most = blame;
+            worst = flow;
+        }
+    }
+    if (worst)
+        flow_close(worst, REASON_OVERLOADED, cause);
+    return worst != NULL;
 }
 
 static bool fail_fullest_tunnel(struct site *site)
@@ -93,7 +106,7 @@ static bool shed(struct site *site)
         return false;
     if (site->tunnel_bytes > site->flow_bytes)
         return fail_fullest_tunnel(site);
-    return reset_largest_flow(site, true) || (exceeded && reset_largest_flow(site, false));
+    return reset_worst_flow(site, STALLED_MS) || (exceeded && reset_worst_flow(site, 0));
 }
 
 /* Returns whether the budget is still short. */
@@ -116,18 +129,8 @@ static bool relieve(void)
 
 static void on_period(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)
 {
-    static _Thread_local int64_t marked_ms;
     if (relieve())
         worker_start_timer(&timer, PERIOD_MS);
-    if (worker_now_ms() - marked_ms < WITHHOLD_MOST_MS)
-        return;
-    /* A flow counts as stalled until its reader next takes something. */
-    marked_ms = worker_now_ms();
-    for (struct site *site = NULL; (site = site_next(site));) {
-        struct flow *flow = NULL;
-        LIST_FOREACH (flow, &site->flows, listed)
-            flow->relay.has_drained = false;
-    }
 }
 
 static void on_alarm(struct task *task)

@@ -185,6 +185,8 @@ static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, 
         on_sent(relay, leg, (size_t)sent);
     if ((size_t)sent == length)
         return;
+    if (leg->pending.length == 0)
+        leg->waiting_since_ms = worker_now_ms();
     if (!queue_append(&leg->pending, bytes + sent, length - (size_t)sent)) {
         end(relay, REASON_OVERLOADED, "out of memory");
         return;
@@ -200,7 +202,7 @@ static void on_writable(struct relay *relay, struct leg *leg)
         on_send_failed(relay, leg, errno);
         return;
     }
-    relay->has_drained = true;
+    leg->waiting_since_ms = worker_now_ms();
     on_sent(relay, leg, (size_t)sent);
     struct leg *source = other_leg(relay, leg);
     if (leg->pending.length == 0 && source && source->reading == READ_PAUSED)

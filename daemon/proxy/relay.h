@@ -32,8 +32,9 @@ enum write_state {
 struct leg {
     ev_io watcher; /* its descriptor is -1 if there is none; its data is the relay */
     struct queue pending;
-    uint8_t reading; /* enum read_state */
-    uint8_t writing; /* enum write_state */
+    int64_t waiting_since_ms; /* when `pending` began to fill, or its reader last took some */
+    uint8_t reading;          /* enum read_state */
+    uint8_t writing;          /* enum write_state */
     bool probes_often;
     int failure; /* errno of a failed write; what the socket had received is still passed on */
 };
@@ -54,8 +55,7 @@ struct relay {
     /* For relays that no event would wake; see relay.c. */
     LIST_ENTRY(relay) patrolled;
     bool is_patrolled;
-    bool has_drained; /* a reader has taken queued bytes since pressure.c cleared this */
-    bool discarded;   /* the application has written since its peer went */
+    bool discarded; /* the application has written since its peer went */
     uint32_t patrols;
     uint32_t patrols_stuck;
     uint64_t progress;

@@ -138,6 +138,7 @@ static bool restore_leg(struct leg *leg, const SavedLeg *saved, struct descripto
     leg->reading = (uint8_t)saved->reading;
     leg->writing = (uint8_t)saved->writing;
     leg->failure = saved->failure;
+    leg->waiting_since_ms = worker_now_ms();
     return leg->watcher.fd >= 0 && saved->reading <= READ_DONE && saved->writing <= WRITE_DONE &&
            queue_append(&leg->pending, saved->pending.data, saved->pending.len);
 }

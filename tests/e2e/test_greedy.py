@@ -159,6 +159,28 @@ def test_credit_is_withheld_before_any_flow_is_reset(grid):
     assert tunnel.count(hbone.RST_STREAM) > 0
 
 
+def test_a_flow_that_has_waited_long_is_reset_before_a_larger_one_that_has_just_filled(grid):
+    (node,) = grid.add_nodes(1)
+    server, peer = node.add_pod("server"), node.add_peer("peer")
+    server.sysctl({"net.ipv4.tcp_rmem": "4096 4096 4096", "net.ipv4.tcp_wmem": "4096 4096 4096"})
+    server.listen(8080)
+    grid.start(bufferBudget=4 * MIB)
+    tunnel = hbone.dial(peer, server)
+    stalled, fresh = ([tunnel.open(f"{server.ip}:8080") for _ in range(n)] for n in (28, 16))
+    for stream in stalled:
+        stream.sendall(BLOCK[: 96 * KIB])
+    tunnel.sync()
+    time.sleep(1)  # what counts as stalled
+    assert tunnel.count(hbone.RST_STREAM) == 0
+    for stream in fresh:
+        stream.sendall(BLOCK[: 120 * KIB])
+        tunnel.sync()
+        if tunnel.count(hbone.RST_STREAM):
+            break
+    assert any(stream.reset_code for stream in stalled)
+    assert not any(stream.reset_code for stream in fresh)
+
+
 @measures_memory
 @pytest.mark.settings(bufferBudget=16 * MIB)
 def test_flows_that_stall_after_running_fast_stay_under_the_budget(grid, pair):
