@@ -38,6 +38,7 @@ static struct {
     ptrdiff_t tls_allocator_end;
     int64_t spares_event_loop; /* libev aborts if it gets no memory, as it can with no reserve */
     _Atomic int64_t close_delay_us;
+    ptrdiff_t gcov_start; /* if not 0, where gcov's code begins, which checks no allocation */
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -56,6 +57,8 @@ static enum kind kind_of(const char *object, ptrdiff_t offset, bool allocates)
     if (!allocates)
         return !object[0] || is_event_loop ? SYSTEM_CALL : KIND_COUNT;
     if ((is_event_loop && plan->spares_event_loop) || strstr(object, "/ld-"))
+        return KIND_COUNT;
+    if (!object[0] && plan->gcov_start && offset >= plan->gcov_start)
         return KIND_COUNT;
     bool is_for_tls = offset >= plan->tls_allocator_start && offset < plan->tls_allocator_end;
     return object[0] || is_for_tls ? LIBRARY_ALLOCATION : OWN_ALLOCATION;

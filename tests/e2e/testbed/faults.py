@@ -29,6 +29,7 @@ class Plan(ctypes.Structure):
         ("tls_allocator_end", ctypes.c_int64),
         ("spares_event_loop", ctypes.c_int64),
         ("close_delay_us", ctypes.c_int64),
+        ("gcov_start", ctypes.c_int64),
     ]
 
     @contextlib.contextmanager
@@ -72,6 +73,9 @@ def prepare(grid):
         file.truncate(ctypes.sizeof(Plan))
         plan = Plan.from_buffer(mmap.mmap(file.fileno(), 0))
     symbols = subprocess.check_output(["nm", "--print-size", BINARY], text=True)
+    # A coverage build has gcov's functions after all of ours.
+    gcov = re.findall(r"^(\w+) \w+ [Tt] _*gcov_\w+$", symbols, re.MULTILINE)
+    plan.gcov_start = min((int(address, 16) for address in gcov), default=0)
     start, size = re.search(r"(\w+) (\w+) T OPENSSL_memory_alloc\b", symbols).groups()
     plan.tls_allocator_start = int(start, 16)
     plan.tls_allocator_end = int(start, 16) + int(size, 16)
