@@ -52,7 +52,7 @@ e2e: $(BUILD)/hboned $(BUILD)/faults.so $(BUILD)/hboned-probed
 
 .PHONY: test-slow
 test-slow: optimised
-	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load $(BUILD)/faults.so
+	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load $(BUILD)/faults.so $(BUILD)/hboned-probed
 	HBONED=$(BUILD)/hboned $(PYTHON) -m pytest -v -s -m slow tests/e2e $(PYTEST_ARGS)
 
 # Tests that count tunnels ask for one worker themselves.

@@ -321,7 +321,8 @@ def test_traffic_goes_on_while_istiod_is_black_holed(grid, istio, ambient, until
     service = grid.add_service("late", [ambient.server])
     pushing = apps.in_background(istio.push)
     if until_noticed:
-        daemon.wait_for(scope="xds", level="warn", since=since, timeout=45)
+        # The silence before a ping, the wait for its answer, and a dial.
+        daemon.wait_for(scope="xds", level="warn", since=since, timeout=30 + 10 + 5 + PATIENCE_S)
     apps.assert_echoes(flow)
     apps.assert_echoes(client.connect(ambient.server.ipv6, 8080))
     assert endpoints.fetch(ambient.node, endpoints.READINESS, "/healthz/ready").status == 200
