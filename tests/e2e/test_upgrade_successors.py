@@ -77,22 +77,25 @@ def test_a_successor_that_crashes_costs_nothing(istio, site, ready):
         apps.assert_echoes(flow)
 
 
-def test_with_no_ready_successor_the_old_process_drains(istio, site):
+@pytest.fixture
+def unready(istio, site):
+    """An old daemon, a connection through it, and istio-cni, which tells a successor nothing."""
     launch, cni = upgrades.under(istio), istio.cni(site.node)
     istio.start()
     old, connection = site.node.daemon, site.connect()
     cni.automatic = False
     launch(site.node)
     cni.connection(2)
+    return old, connection, cni
+
+
+def test_with_no_ready_successor_the_old_process_drains(unready):
+    old, connection, _ = unready
     assert_drains(old, connection)
 
 
-def test_borrowed_listeners_still_work_after_the_old_process_has_drained(istio, site):
-    launch, cni = upgrades.under(istio), istio.cni(site.node)
-    istio.start()
-    old, connection = site.node.daemon, site.connect()
-    cni.automatic = False
-    launch(site.node)
+def test_borrowed_listeners_still_work_after_the_old_process_has_drained(site, unready):
+    old, connection, cni = unready
     for pod in (site.client, site.server):
         assert cni.connection(2).add(pod) == ""
     cni.automatic = True
