@@ -40,7 +40,7 @@ def served_serial(server, **options):
     """That of the certificate on a new tunnel, which must carry a flow."""
     tunnel = hbone.dial(server.peer, server, **options)
     apps.assert_echoes(tunnel.open(f"{server.ip}:8080"))
-    return tunnel.tls.getpeercert()["serialNumber"]
+    return tunnel.peer_certificate["serialNumber"]
 
 
 def sign_in_turn(istiod, *times):

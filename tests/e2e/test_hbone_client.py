@@ -49,7 +49,7 @@ def test_the_request_has_ztunnels_headers_in_its_order(grid, outbound):
 
     tunnel = outbound.server.tunnels[0]
     assert tunnel.peer_identity == client.identity
-    assert tunnel.tls.selected_alpn_protocol() == "h2"
+    assert tunnel.alpn == "h2"
     assert tunnel.peer_settings[SettingCodes.ENABLE_PUSH] == 0
     assert tunnel.peer_settings[SettingCodes.HEADER_TABLE_SIZE] == 0
     assert outbound.server.listener.peers == [client.ipv4, client.ipv6]

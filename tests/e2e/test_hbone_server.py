@@ -32,7 +32,7 @@ def test_connect_gets_200_with_baggage_and_bytes_flow_both_ways(grid, inbound):
     assert apps.exchange(stream, data) == data
     assert inbound.app.peers == [inbound.peer.ip]
     assert inbound.tunnel.peer_identity == inbound.server.identity
-    assert inbound.tunnel.tls.selected_alpn_protocol() == "h2"
+    assert inbound.tunnel.alpn == "h2"
 
 
 @pytest.mark.settings(responseBaggage=False)

@@ -40,3 +40,14 @@ def test_the_python_peers_carry_a_tunnel_within_a_tunnel(grid):
     data = random.Random(1).randbytes(1 << 20)
     assert apps.exchange(tunnel.open("inner:80"), data) == data
     assert inner.requests[0].request == {":method": "CONNECT", ":authority": "inner:80"}
+
+
+def test_a_python_tunnel_names_its_peer_while_tickets_arrive(grid):
+    (node,) = grid.add_nodes(1)
+    client, server = node.add_peer("client"), node.add_peer("server")
+    hbone.HboneServer(server)
+    for _ in range(20):
+        tunnel = hbone.dial(client, server)
+        assert {tunnel.peer_identity for _ in range(1000)} == {server.identity}
+        tunnel.sync()
+        assert tunnel.has_ticket

@@ -105,7 +105,7 @@ def test_key_types_intermediates_and_several_roots(grid, meeting, monkeypatch):
     ]:
         meeting.accepts(meeting.context(credential))
         assert meeting.tunnel.peer_identity == meeting.pod.identity
-        assert meeting.tunnel.tls.selected_alpn_protocol() == "h2"
+        assert meeting.tunnel.alpn == "h2"
     sibling = anchor.root.intermediate("sibling")
     meeting.refuses(meeting.context(sibling.issue(identity)), "unknown issuer")
 
@@ -123,7 +123,7 @@ def test_tls_1_2_needs_its_setting(grid, meeting, enabled):
         meeting.refuses(old(meeting.peer.credential), "TLS12_ENABLED")
         return
     flow = meeting.accepts(old(meeting.peer.credential))
-    assert meeting.tunnel.tls.version() == "TLSv1.2"
+    assert meeting.tunnel.tls_version == "TLSv1.2"
     data = bytes(range(251)) * 4000
     assert apps.exchange(flow, data) == data
     expired = grid.ca.issue(meeting.peer.identity, ends_s=-60)
@@ -146,7 +146,7 @@ def test_extra_trust_domains_are_accepted_by_whole_name(grid):
 
 def test_the_server_gives_no_tickets(inbound):
     apps.assert_echoes(inbound.tunnel.open(inbound.authority))
-    assert not inbound.tunnel.tls.session.has_ticket
+    assert not inbound.tunnel.has_ticket
 
 
 def replace(path, content):

@@ -141,8 +141,11 @@ class Tunnel:
         self._plaintext = bytearray()
         self._preface_left = len(PREFACE) if on_request else 0
         self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.tls = context.wrap_bio(self._in, self._out, server_side=bool(on_request))
+        self._tls = context.wrap_bio(self._in, self._out, server_side=bool(on_request))
         self._shake_hands()
+        # Asked now: while the reader takes in a ticket, OpenSSL says the handshake is not done.
+        self.peer_certificate = self._tls.getpeercert()
+        self.alpn, self.tls_version = self._tls.selected_alpn_protocol(), self._tls.version()
         self._start_session(settings or {})
         for arguments in early:
             self.connect(*arguments)
@@ -154,7 +157,7 @@ class Tunnel:
     def _shake_hands(self):
         while True:
             try:
-                return self.tls.do_handshake()
+                return self._tls.do_handshake()
             except ssl.SSLWantReadError:
                 pass
             finally:
@@ -183,9 +186,12 @@ class Tunnel:
 
     @property
     def peer_identity(self):
-        return next(
-            name for kind, name in self.tls.getpeercert()["subjectAltName"] if kind == "URI"
-        )
+        return next(name for kind, name in self.peer_certificate["subjectAltName"] if kind == "URI")
+
+    @property
+    def has_ticket(self):
+        with self.changed:
+            return self._tls.session.has_ticket
 
     @contextlib.contextmanager
     def h2(self):
@@ -199,7 +205,7 @@ class Tunnel:
         with self.changed:
             data = self._session.data_to_send() + data
             if data and not self.closed:
-                self.tls.write(data)
+                self._tls.write(data)
             self.send_ciphertext(self._out.read())
 
     def send_ciphertext(self, data):
@@ -284,7 +290,7 @@ class Tunnel:
 
     def _decrypt(self):
         with contextlib.suppress(ssl.SSLWantReadError):
-            while data := self.tls.read(CHUNK):
+            while data := self._tls.read(CHUNK):
                 self._plaintext += data
                 self._take_frames()
 
