@@ -123,7 +123,7 @@ static void on_response(void *owner, unsigned status, const char *baggage)
 {
     struct attempt *attempt = owner;
     struct error cause;
-    if (status != 200) {
+    if (status / 100 != 2) { /* any 2xx opens the tunnel: RFC 9110, 9.3.6 */
         error_set(&cause, "http status: %u%s", status,
                   status == 401   ? " Unauthorized (the peer's policy denies this connection)"
                   : status == 503 ? " Service Unavailable"
