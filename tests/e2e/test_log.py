@@ -1,10 +1,14 @@
 """The daemon's stdout, when nobody reads it and when somebody does."""
 
+import ctypes
 import fcntl
 import json
 import os
 import re
+import signal
 import subprocess
+from concurrent import futures
+from pathlib import Path
 
 import pytest
 from testbed import apps
@@ -70,3 +74,21 @@ def test_plain_lines_keep_odd_text_on_one_line(grid):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", time)
     assert (level, target) == ("error", "config")
     assert r"unknown key \"a\nb\tc\u001B[2J\"" in fields
+
+
+def test_find_waits_for_lines_however_late_they_are_written(grid):
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    (node,) = grid.add_nodes(1)
+    daemon = node.start()
+    names = Path(f"/proc/{daemon.pid}").glob("task/*/comm")
+    (writer,) = (int(name.parent.name) for name in names if name.read_text() == "log\n")
+    with futures.ThreadPoolExecutor() as pool:
+        assert ptrace(seize, writer, 0, 0) == ptrace(interrupt, writer, 0, 0) == 0
+        os.waitpid(writer, any_thread)
+        daemon.signal(signal.SIGHUP)
+        finding = pool.submit(daemon.find, re.compile("reload"))
+        futures.wait([finding], timeout=0.5)
+        assert ptrace(detach, writer, 0, 0) == 0
+        assert len(finding.result()) == 1

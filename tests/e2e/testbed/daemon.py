@@ -6,9 +6,9 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
+from .log_barrier import wait_until_written
 from .waiting import PATIENCE_S, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[3]
@@ -17,7 +17,6 @@ SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
 INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
 WORKERS = int(os.environ.get("TEST_WORKERS", 1))
-LOG_DELAY_S = 0.06  # lines are written in batches, 10 ms apart
 _numbers = itertools.count(1)
 
 
@@ -87,8 +86,8 @@ class Daemon:
         return self._records
 
     def find(self, *arguments, **options):
-        """The matching lines, once the daemon has had time to write what it has gathered."""
-        time.sleep(LOG_DELAY_S)
+        """The matching lines, once the daemon has written all that it has logged so far."""
+        wait_until_written(self.log_path)
         return self._select(*arguments, **options)
 
     def _select(self, message=None, fields=None, since=0, **more):
