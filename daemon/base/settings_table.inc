@@ -62,7 +62,7 @@ SETTING(DURATION, pool_idle_timeout_ms, 300000, "poolIdleTimeout", "POOL_UNUSED_
 SETTING(NUMBER, max_inbound_streams, 1024, "maxInboundStreams", "HBONED_MAX_INBOUND_STREAMS",
         "Flows that a peer may open on one tunnel", .least = 1, .most = 65535)
 SETTING(NUMBER, stream_window_bytes, 8 * MIB, "streamWindow", "HTTP2_STREAM_WINDOW_SIZE",
-        "The most bytes that a flow's window grows to", .least = 1, .most = INT32_MAX)
+        "The most bytes of one flow that wait for a slow reader, and so its window", .least = 1, .most = INT32_MAX)
 SETTING(NUMBER, tunnel_window_bytes, 16 * MIB, "tunnelWindow", "HTTP2_CONNECTION_WINDOW_SIZE",
         "The bytes of a tunnel's window", .least = 1, .most = INT32_MAX)
 SETTING(NUMBER, frame_bytes, MIB, "frame", "HTTP2_FRAME_SIZE",
