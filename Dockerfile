@@ -9,8 +9,9 @@ COPY LICENSE /
 FROM ${BASE} AS build
 WORKDIR /source
 COPY deps.mk ./
+COPY packaging/install-packages.sh packaging/
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends make ca-certificates && \
-    make -f deps.mk build-deps
+    packaging/install-packages.sh $(make -s -f deps.mk packages all)
 COPY --from=boringssl / /opt/boringssl/
 COPY . .
 ARG BORINGSSL_VERSION

@@ -1,8 +1,9 @@
 # make                    build/hboned, optimised and hardened
 # make BORINGSSL=PREFIX   the same, on the BoringSSL installed under PREFIX
 # make SANITIZE=address,undefined   an instrumented build, in a folder of its own
+# make WERROR=1           warnings are errors, as in CI
 # make install, make deb  see packaging/packaging.mk
-# sudo make deps          installs what every other goal needs, on Debian 12
+# sudo make deps GOAL...  installs what those goals need, on Debian 12 or 13, and makes them
 # sudo make demo          two nodes in network namespaces; KEEP=1 leaves them running
 # sudo make test          see docs/testing.md, also for `make lint` and `make bench`
 
@@ -33,7 +34,8 @@ override CPPFLAGS += --sysroot=$(SYSROOT)
 override LDFLAGS += --sysroot=$(SYSROOT) $(foreach folder,$(TARGET_FOLDERS),-L$(folder) -Wl,-rpath-link,$(folder))
 endif
 
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes
+WARNINGS := -Wall -Wextra$(if $(filter 1,$(WERROR)), -Werror) -Wshadow -Wformat=2 -Wvla \
+	-Wstrict-prototypes -Wmissing-prototypes
 ifdef SANITIZE
 MODE := -O1 -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 else
@@ -67,7 +69,7 @@ $(BUILD)/libhboned.a: $(OBJECTS)
 
 $(BUILD)/generated/%.pb-c.c: daemon/%.proto
 	@mkdir -p $(@D)
-	protoc-c --proto_path=daemon --c_out=$(BUILD)/generated $<
+	protoc --proto_path=daemon --c_out=$(BUILD)/generated $<
 
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c $(BUILD)/flags | $(GENERATED)
 	$(COMPILE) -c -o $@ $<

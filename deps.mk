@@ -1,38 +1,58 @@
-# `make deps [GOAL...]` installs packages, and only then makes the other goals, also under -j.
-# Alone, it also fetches the linters from PyPI, which no goal but `lint` needs.
+# `make deps GOAL...` installs what those goals need, and only then makes them, also under -j.
+# Alone, it installs what .ci/run needs. It starts and enables no service.
 
 BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-dev libjansson-dev \
-	libprotobuf-c-dev protobuf-c-compiler libprotobuf-dev libyaml-dev libc-ares-dev \
-	libhttp-parser-dev libseccomp-dev zlib1g-dev uthash-dev
+	libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libprotobuf-dev libyaml-dev \
+	libc-ares-dev libhttp-parser-dev libseccomp-dev zlib1g-dev uthash-dev
 RUN_PACKAGES := iproute2 nftables openssl
-DEMO_PACKAGES := curl redis-server redis-tools tcpdump util-linux
-TEST_PACKAGES := libcmocka-dev iptables haproxy protobuf-compiler python3-pytest python3-pytest-xdist \
+TESTBED_PACKAGES := $(RUN_PACKAGES) python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
-	python3-yaml python3-jsonschema python3-dnspython bind9-dnsutils prometheus \
-	python3-prometheus-client conntrack libfaketime gcovr
-BENCH_PACKAGES := nginx wrk
-LINT_PACKAGES := clang clang-format clang-tidy libclang-rt-dev shellcheck python3-venv
-PACKAGE_TEST_PACKAGES := systemd man-db bash-completion
-# Only for the slow tests of tests/system: make deps SYSTEM_TESTS=1
-SYSTEM_TEST_PACKAGES := mmdebstrap buildah systemd-container gcc-aarch64-linux-gnu \
-	libc6-dev-arm64-cross qemu-user git
-PACKAGES := $(BUILD_PACKAGES) $(RUN_PACKAGES) $(DEMO_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) \
-	$(BENCH_PACKAGES) $(PACKAGE_TEST_PACKAGES) $(if $(SYSTEM_TESTS),$(SYSTEM_TEST_PACKAGES))
+	python3-yaml python3-jsonschema python3-dnspython python3-prometheus-client
+TEST_PACKAGES := $(TESTBED_PACKAGES) libcmocka-dev bind9-dnsutils conntrack curl iptables libfaketime \
+	prometheus python3-pip
+CLANG_PACKAGES := clang libclang-rt-dev libcmocka-dev
+SYSTEM_TEST_PACKAGES := $(TESTBED_PACKAGES) mmdebstrap
 
-APT := DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120
-LATER_GOALS := $(filter-out deps build-deps build-packages,$(MAKECMDGOALS))
+# What each goal needs beside BUILD_PACKAGES.
+NEEDS_install := $(RUN_PACKAGES)
+NEEDS_demo := $(RUN_PACKAGES) curl python3 redis-server redis-tools tcpdump
+NEEDS_unit := libcmocka-dev
+NEEDS_reference := libcmocka-dev
+NEEDS_test-programs := libcmocka-dev
+NEEDS_replay := $(TESTBED_PACKAGES) libcmocka-dev
+NEEDS_fuzz := $(TESTBED_PACKAGES) $(CLANG_PACKAGES)
+NEEDS_test := $(TEST_PACKAGES)
+NEEDS_e2e := $(TEST_PACKAGES)
+NEEDS_test-e2e := $(TEST_PACKAGES)
+NEEDS_test-threads := $(TEST_PACKAGES)
+NEEDS_test-slow := $(TEST_PACKAGES)
+NEEDS_coverage := $(TEST_PACKAGES) gcovr
+NEEDS_soak := $(TESTBED_PACKAGES)
+NEEDS_bench := $(TESTBED_PACKAGES) haproxy nginx redis-server redis-tools wrk
+NEEDS_format := clang-format python3-venv
+NEEDS_lint := $(NEEDS_format) $(CLANG_PACKAGES) clang-tidy shellcheck
+NEEDS_test-package := $(TESTBED_PACKAGES) bash-completion git man-db systemd
+NEEDS_test-reproducible := $(TESTBED_PACKAGES) git
+NEEDS_test-debian := $(SYSTEM_TEST_PACKAGES) git
+NEEDS_test-image := $(SYSTEM_TEST_PACKAGES) buildah
+NEEDS_test-hosts := $(SYSTEM_TEST_PACKAGES) systemd-container tcpdump
+NEEDS_test-arm64 := mmdebstrap gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+
+LATER_GOALS := $(filter-out deps packages,$(MAKECMDGOALS))
+GOALS := $(or $(LATER_GOALS),test lint test-package demo bench) \
+	$(if $(SYSTEM_TESTS),test-reproducible test-debian test-image test-hosts test-arm64)
+# A goal with no row, such as bench-scale or fuzz-dns, has that of its first word.
+needs = $(or $(NEEDS_$(1)),$(NEEDS_$(firstword $(subst -, ,$(1)))))
+PACKAGES := $(sort $(BUILD_PACKAGES) $(foreach goal,$(GOALS),$(call needs,$(goal))))
 
 .PHONY: $(MAKECMDGOALS)
 deps:
-	$(APT) update
-	$(APT) install -y --no-install-recommends $(PACKAGES)
-	$(MAKE) --no-print-directory $(or $(LATER_GOALS),lint-tools)
+	packaging/install-packages.sh $(PACKAGES)
+	$(MAKE) --no-print-directory $(or $(LATER_GOALS),lint-tools test-tools)
 
-# With `make -f deps.mk`: only what the daemon is built from.
-build-deps:
-	$(APT) install -y --no-install-recommends $(BUILD_PACKAGES)
-build-packages:
-	@echo $(BUILD_PACKAGES)
+# `make -f deps.mk packages GOAL...` only lists them.
+packages:
+	@echo $(PACKAGES)
 
-$(LATER_GOALS): deps
+$(LATER_GOALS): $(filter deps,$(MAKECMDGOALS))
 	@:

@@ -5,6 +5,8 @@
 
 #include <sys/select.h> /* for ares.h */
 
+/* What c-ares 1.28 deprecates has no successor in 1.18, which Debian 12 has. */
+#define CARES_NO_DEPRECATED
 #include <ares.h>
 
 enum {
