@@ -14,7 +14,9 @@
 #include "control/readiness.h"
 #include "handover/handover.h"
 #include "io/confinement.h"
+#include "io/refused_calls.h"
 #include "io/service_manager.h"
+#include "io/signals.h"
 #include "io/watchdog.h"
 #include "proxy/proxy.h"
 #include "tls/tls_context.h"
@@ -60,38 +62,16 @@ static void reload(void)
     service_notify("READY=1");
 }
 
-static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events UNUSED)
+static void on_signal(int number)
 {
-    if (watcher->signum == SIGHUP && from_file && !stopping)
+    if (number == SIGHUP && from_file && !stopping)
         reload();
-    else if (watcher->signum == SIGHUP)
+    else if (number == SIGHUP)
         LOG(LOG_WARN, LOG_APP, "no reload %s", stopping ? "during a drain" : "without --config");
-    else if (watcher->signum == SIGINT && stopping)
-        ev_break(loop, EVBREAK_ALL);
+    else if (number == SIGINT && stopping)
+        ev_break(worker_loop(), EVBREAK_ALL);
     else
         stop();
-}
-
-static const int handled_signals[] = {SIGHUP, SIGINT, SIGTERM};
-
-/* Signals wait while they are blocked, so that one sent during start-up has its usual effect. */
-static void mask_signals(int how)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_LENGTH(handled_signals); i++)
-        sigaddset(&set, handled_signals[i]);
-    pthread_sigmask(how, &set, NULL);
-}
-
-static void watch_signals(void)
-{
-    static ev_signal watchers[ARRAY_LENGTH(handled_signals)];
-    for (size_t i = 0; i < ARRAY_LENGTH(watchers); i++) {
-        ev_signal_init(&watchers[i], on_signal, handled_signals[i]);
-        ev_signal_start(worker_loop(), &watchers[i]);
-    }
-    mask_signals(SIG_UNBLOCK);
 }
 
 static void announce_if_ready(struct ev_loop *loop, ev_prepare *watcher, int events UNUSED)
@@ -160,9 +140,8 @@ static bool confine(struct error *error)
 
 static bool serve(const char *config_path, bool replace, struct error *error)
 {
-    signal(SIGPIPE, SIG_IGN);
+    signals_hold();
     crash_report_signals();
-    mask_signals(SIG_BLOCK);
     fill_standard_descriptors();
     raise_descriptor_limit();
     bool started = (!replace || handover_fork_replacement(error)) && start(config_path, error) &&
@@ -171,8 +150,9 @@ static bool serve(const char *config_path, bool replace, struct error *error)
         static ev_prepare before_sleep;
         ev_prepare_init(&before_sleep, announce_if_ready);
         ev_prepare_start(worker_loop(), &before_sleep);
-        watch_signals();
+        signals_watch(on_signal);
         ev_run(worker_loop(), 0);
+        refused_calls_log();
         LOG(LOG_INFO, LOG_APP, "stopped");
     }
     log_stop();

@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "control/xds.h"
 #include "control/zds.h"
+#include "io/refused_calls.h"
 #include "pod/pod_store.h"
 #include "telemetry/counters.h"
 #include "telemetry/scrape.h"
@@ -174,6 +175,9 @@ static void write_daemon(struct page *page)
                 reserve_used_bytes());
     page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
                 "Log lines dropped because the output did not keep up.", log_dropped_lines());
+    page_single(page, "hboned_refused_system_calls_total", METRIC_COUNTER,
+                "System calls that failed because the filter does not list them.",
+                refused_calls_total());
     page_single(page, "hboned_metrics_series", METRIC_GAUGE,
                 "Sets of workload labels that are being counted.", series_count());
 }

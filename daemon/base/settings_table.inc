@@ -24,7 +24,7 @@ SETTING(PATH, handover_socket, "", "handoverSocket", "HBONED_HANDOVER_SOCKET",
 SETTING(DURATION, stall_timeout_ms, 30000, "stallTimeout", "HBONED_STALL_TIMEOUT",
         "How long a thread may be stuck before the daemon exits", .least = 100, .most = 86400000)
 SETTING(SWITCH, system_call_filter, true, "systemCallFilter", "HBONED_SYSTEM_CALL_FILTER",
-        "After start-up, make any system call outside an allow-list fatal")
+        "After start-up, refuse any system call outside an allow-list")
 
 SECTION("Capture")
 SETTING(SWITCH, proxy_enabled, true, "proxyEnabled", "ENABLE_PROXY",
@@ -80,7 +80,7 @@ SETTING(DURATION, response_timeout_ms, 20000, "responseTimeout", "HBONED_RESPONS
 SETTING(SWITCH, retries_enabled, true, "retriesEnabled", "HBONED_RETRIES",
         "Try a service's other endpoints and addresses when one cannot be reached")
 SETTING(DURATION, workload_wait_ms, 5000, "workloadWait", "HBONED_WORKLOAD_WAIT",
-        "How long a connection waits for its pod's record, certificate and listed policies")
+        "How long a connection waits for its pod's record and listed policies")
 SETTING(DURATION, pod_flush_deadline_ms, 5000, "podFlushDeadline", "HBONED_POD_FLUSH_DEADLINE",
         "How long the closed flows of a deleted pod may take to flush")
 
@@ -112,7 +112,7 @@ SETTING(SWITCH, tls12_enabled, false, "tls12Enabled", "TLS12_ENABLED",
 SETTING(TEXT, compliance_policy, "", "compliancePolicy", "COMPLIANCE_POLICY",
         "With pqc, keys are exchanged by X25519MLKEM768 only")
 SETTING(PATH, crl_path, "", "crlPath", "CRL_PATH",
-        "A watched PEM file of revocation lists, which may be missing")
+        "A watched PEM file of revocation lists. With --config it must exist at start-up; it may be empty")
 SETTING(TEXT, extra_trust_domains, "", "extraTrustDomains", "HBONED_EXTRA_TRUST_DOMAINS",
         "Further trust domains to accept, with commas between them")
 

@@ -2,9 +2,11 @@
 
 #include "base/address.h"
 #include "base/settings.h"
+#include "io/refused_calls.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <linux/nsfs.h>
 #include <linux/sockios.h>
 #include <sched.h>
@@ -93,12 +95,15 @@ static const char *const free_calls[] = {
     "brk", "munmap", "mremap", "madvise", "futex", "sched_yield", "sched_getaffinity",
     "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "restart_syscall", "exit",
     "exit_group",
+    /* libev reaps children, which for a container's process 1 include every orphan */
+    "wait4",
     /* Time, and facts about the process */
     "clock_gettime", "gettimeofday", "time", "clock_nanosleep", "nanosleep", "getrandom", "getpid",
-    "gettid", "getuid", "geteuid", "uname", "sysinfo", "getrlimit", "getrusage", "capget",
+    "gettid", "getuid", "geteuid", "getgid", "getegid", "uname", "sysinfo", "getrlimit",
+    "getrusage", "capget",
 #ifdef SANITIZED
     /* The leak check stops the threads from a process of its own; reports are symbolized. */
-    "clone", "ptrace", "wait4", "getppid", "getdents", "prctl", "pipe", "pipe2",
+    "clone", "ptrace", "getppid", "getdents", "prctl", "pipe", "pipe2",
     /* ThreadSanitizer has a thread of its own, which may first run after the filter is set. */
     "rseq", "set_robust_list",
 #endif
@@ -133,6 +138,7 @@ static const struct limited_call {
     {"socket", {IS(0, AF_INET), MASKED(1, SOCKET_TYPE_MASK, SOCK_DGRAM)}},
     {"socket", {IS(0, AF_INET6), MASKED(1, SOCKET_TYPE_MASK, SOCK_STREAM)}},
     {"socket", {IS(0, AF_INET6), MASKED(1, SOCKET_TYPE_MASK, SOCK_DGRAM)}},
+    {"socket", {IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG)}},
     {"socketpair", {IS(0, AF_UNIX)}},
     {"setsockopt", {IS(1, SOL_SOCKET)}},
     {"setsockopt", {IS(1, IPPROTO_TCP)}},
@@ -142,8 +148,9 @@ static const struct limited_call {
     {"ioctl", {IS(1, FIONBIO)}},
     {"ioctl", {IS(1, SIOCOUTQ)}},
     {"ioctl", {IS(1, SIOCOUTQNSD)}},
-    {"ioctl", {IS(1, SIOCGIFINDEX)}}, /* a name server's scope */
-    {"ioctl", {IS(1, TCGETS)}},       /* stdio asks whether a device is a terminal */
+    {"ioctl", {IS(1, SIOCGIFINDEX)}}, /* a name server's scope, by name or by number */
+    {"ioctl", {IS(1, SIOCGIFNAME)}},
+    {"ioctl", {IS(1, TCGETS)}}, /* stdio asks whether a device is a terminal */
     {"ioctl", {IS(1, NS_GET_NSTYPE)}},
     {"prlimit64", {IS(0, 0), IS(2, 0)}},
 #ifndef SANITIZED
@@ -169,13 +176,22 @@ static int add_rules(scmp_filter_ctx filter)
                                   SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid()));
     /* Resolvers ask netlink about interfaces, and do without. It could also change the firewall. */
     if (result == 0)
-        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
-                                  SCMP_A0(SCMP_CMP_EQ, AF_NETLINK));
+        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2,
+                                  SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
+                                  SCMP_A2(SCMP_CMP_NE, NETLINK_SOCK_DIAG));
+    /* glibc starts a thread with every signal blocked, and a blocked SIGSYS kills. */
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
+#ifndef SANITIZED
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAGAIN), SCMP_SYS(clone), 0);
+#endif
     return result;
 }
 
 bool confinement_filter_system_calls(struct error *error)
 {
+    refused_calls_start();
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
     int result = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) : -ENOMEM;
     if (result == 0)

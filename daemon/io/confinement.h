@@ -13,6 +13,6 @@ uint64_t confinement_capabilities(void);
 /* Gives up core dumps, new privileges, and the capabilities that the settings have no use for. Call
  * it before any thread starts, since each has capabilities of its own. */
 bool confinement_drop_privileges(bool from_file, struct error *error);
-/* From now on, a system call outside the allow-list is a fatal SIGSYS, on every thread. No thread
- * can be started afterwards. */
+/* From now on, a system call outside the allow-list goes to io/refused_calls.h, on every thread.
+ * No thread can be started afterwards. Call it on the control thread. */
 bool confinement_filter_system_calls(struct error *error);

@@ -2,13 +2,16 @@
  * forbidden calls get arguments with which they would do nothing. */
 #include "base/crash.h"
 #include "base/settings.h"
+#include "base/thread.h"
 #include "io/confinement.h"
+#include "io/refused_calls.h"
 #include "io/watchdog.h"
 #include "io/worker.h"
 #include "unit.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,21 +78,27 @@ static void make_call(void *argument)
     long *call = argument;
     errno = 0;
     syscall(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
-    dprintf(STDERR_FILENO, "%s", strerrorname_np(errno));
+    dprintf(STDERR_FILENO, "%s%s", strerrorname_np(errno),
+            refused_calls_total() == 1 ? ", counted" : "");
 }
 
-/* The worker is older than the filter. */
-static void make_filtered_call(void *call)
+static void confine(void)
 {
     struct error error;
     if (prctl(PR_GET_SECCOMP) < 0)
         _exit(NO_FILTERS_HERE);
     if (!confinement_filter_system_calls(&error))
         _exit(EXIT_FAILURE);
+}
+
+/* The worker is older than the filter. */
+static void make_filtered_call(void *call)
+{
+    confine();
     worker_call(worker_at(1), make_call, call);
 }
 
-static void forbidden_calls_are_fatal_on_every_thread(UNUSED void **state)
+static void an_intruders_calls_are_fatal_on_every_thread(UNUSED void **state)
 {
     system_call calls[] = {
         {SYS_execve},
@@ -101,14 +110,6 @@ static void forbidden_calls_are_fatal_on_every_thread(UNUSED void **state)
         {SYS_setns, -1, CLONE_NEWNS},
         {SYS_setns, -1, CLONE_NEWNET | CLONE_NEWNS},
         {SYS_setns, -1, 0}, /* any kind of namespace */
-        {SYS_openat, -1, 0, O_WRONLY},
-        {SYS_openat, -1, 0, O_RDONLY | O_TRUNC},
-        {SYS_mprotect, 0, 0, PROT_READ | PROT_EXEC},
-        {SYS_socket, AF_PACKET, SOCK_DGRAM, 0},
-        {SYS_socket, AF_INET, SOCK_RAW, 0},
-        {SYS_setsockopt, -1, 0, 64}, /* IPT_SO_SET_REPLACE */
-        {SYS_ioctl, -1, TIOCSTI},
-        {SYS_tgkill, getpid(), getpid(), 0},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(calls); i++) {
         struct ending ending = run_child(make_filtered_call, calls[i]);
@@ -117,6 +118,40 @@ static void forbidden_calls_are_fatal_on_every_thread(UNUSED void **state)
                  calls[i][0]);
         assert_killed(&ending, SIGSYS, words);
     }
+}
+
+static void other_unlisted_calls_fail_and_are_counted(UNUSED void **state)
+{
+    system_call calls[] = {
+        {SYS_getpriority},
+        {SYS_openat, -1, 0, O_WRONLY},
+        {SYS_openat, -1, 0, O_RDONLY | O_TRUNC},
+        {SYS_mprotect, 0, 0, PROT_READ | PROT_EXEC},
+        {SYS_socket, AF_PACKET, SOCK_DGRAM, 0},
+        {SYS_socket, AF_INET, SOCK_RAW, 0},
+        {SYS_setsockopt, -1, 0, 64}, /* IPT_SO_SET_REPLACE */
+        {SYS_ioctl, -1, TIOCSTI},
+        {SYS_tgkill, getpid(), getpid(), 0},
+        {5000}, /* of a kernel to come */
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(calls); i++) {
+        struct ending ending = run_child(make_filtered_call, calls[i]);
+        assert_string_equal(ending.stderr_text, "ENOSYS, counted");
+        assert_int_equal(ending.status, 0);
+    }
+}
+
+static void start_a_thread(UNUSED void *argument)
+{
+    struct error error;
+    confine();
+    /* A sanitizer needs clone, so there it succeeds. */
+    thread_start("late", free, NULL, NULL, &error);
+}
+
+static void starting_a_thread_is_not_fatal(UNUSED void **state)
+{
+    assert_int_equal(run_child(start_a_thread, NULL).status, 0);
 }
 
 static void their_harmless_forms_go_on(UNUSED void **state)
@@ -129,6 +164,10 @@ static void their_harmless_forms_go_on(UNUSED void **state)
         {{SYS_openat, -1, 0, O_RDONLY}, "EFAULT"},
         {{SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}, "0"},
         {{SYS_socket, AF_NETLINK, SOCK_RAW}, "EAFNOSUPPORT"},
+        {{SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_NETFILTER}, "EAFNOSUPPORT"},
+        {{SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG}, "0"},
+        {{SYS_ioctl, -1, SIOCGIFNAME}, "EBADF"},
+        {{SYS_wait4, -1, 0, WNOHANG}, "ECHILD"},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         struct ending ending = run_child(make_filtered_call, cases[i].call);
@@ -190,7 +229,9 @@ static void a_stalled_control_thread_is_named(UNUSED void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(forbidden_calls_are_fatal_on_every_thread),
+        cmocka_unit_test(an_intruders_calls_are_fatal_on_every_thread),
+        cmocka_unit_test(other_unlisted_calls_fail_and_are_counted),
+        cmocka_unit_test(starting_a_thread_is_not_fatal),
         cmocka_unit_test(their_harmless_forms_go_on),
         cmocka_unit_test(a_stack_overflow_is_reported),
         cmocka_unit_test(a_stalled_worker_is_named_before_those_who_wait_for_it),

@@ -14,6 +14,7 @@ from .waiting import PATIENCE_S, wait_until
 REPOSITORY = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("HBONED", REPOSITORY / "build/address-undefined/hboned")).resolve()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+REFUSED_CALL = re.compile(rb"system call refused.*")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
 INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
 WORKERS = int(os.environ.get("TEST_WORKERS", 1))
@@ -53,6 +54,7 @@ class Daemon:
         self.log_path = self.config_path.with_suffix(".log")
         self.stderr_path = self.config_path.with_suffix(".stderr")
         self.expected_status = 0
+        self.expects_refused_calls = False
         self._records = []
         self._offset = 0
         if config is not None:
@@ -151,7 +153,7 @@ class Daemon:
         return "\n".join([*log, self.stderr_path.read_text(errors="replace")])
 
     def check_end(self):
-        """After SIGTERM: fails on a hang, an unexpected status or a sanitizer's report."""
+        """After SIGTERM: fails on a hang, a wrong status, a sanitizer's report, a refused call."""
         try:
             status = self.process.wait(PATIENCE_S)
         except subprocess.TimeoutExpired:
@@ -161,3 +163,5 @@ class Daemon:
         reported = SANITIZER_REPORT.search(self.stderr_path.read_text(errors="replace"))
         clean = status == self.expected_status and not reported
         assert clean, f"{self.name} ended with {status}:\n{self.output(10)}"
+        refusal = REFUSED_CALL.search(self.log_path.read_bytes())
+        assert self.expects_refused_calls or not refusal, f"{self.name}: {refusal[0]}"
