@@ -13,6 +13,7 @@ struct draw {
     const struct balance_query *query;
     struct balancing order;
     bool every_endpoint_has_port;
+    bool keeps_family;
     size_t least_score; /* 0 when the run itself ensures nearness */
     const struct workload **picks;
     size_t count;
@@ -52,6 +53,13 @@ static size_t score(const struct draw *draw, const struct workload *endpoint)
     return total;
 }
 
+/* A hostname's addresses are not known yet, and another network's are never dialled. */
+static bool lacks_family(const struct balance_query *query, const struct workload *endpoint)
+{
+    return endpoint->ip_count > 0 && endpoint->network == query->client->network &&
+           !workload_first_ip(endpoint, query->v4);
+}
+
 /* NULL if it can. */
 static const char *why_it_cannot_serve(const struct draw *draw, const struct workload *endpoint)
 {
@@ -64,6 +72,8 @@ static const char *why_it_cannot_serve(const struct draw *draw, const struct wor
         return "it has no address";
     if (!draw->every_endpoint_has_port && balance_target_port(draw->query, endpoint) == 0)
         return "it has no target for the port";
+    if (draw->keeps_family && lacks_family(draw->query, endpoint))
+        return draw->query->v4 ? "it has no IPv4 address" : "it has no IPv6 address";
     return NULL;
 }
 
@@ -135,19 +145,10 @@ static size_t draw_by_score(struct draw *draw, const struct endpoints *endpoints
     return draw_from(draw, (struct endpoint_run){endpoints->workloads, endpoints->count});
 }
 
-size_t balance_pick(const struct balance_query *query, const struct workload **out, size_t most)
+static size_t draw_nearest(struct draw draw)
 {
-    const struct port_mapping *mapping = port_map_find(&query->service->ports, query->port);
-    if (!mapping && !query->is_gateway)
-        return 0;
+    const struct balance_query *query = draw.query;
     const struct endpoints *endpoints = query->service->endpoints;
-    struct draw draw = {
-        .query = query,
-        .order = endpoints_order_for(query->service),
-        .every_endpoint_has_port = mapping && mapping->target_port != 0,
-        .picks = out,
-        .most = most,
-    };
     if (!endpoints_are_in_order(endpoints, &draw.order))
         return draw_by_score(&draw, endpoints);
     for (size_t depth = draw.order.scope_count;; depth--) {
@@ -159,10 +160,33 @@ size_t balance_pick(const struct balance_query *query, const struct workload **o
     }
 }
 
+size_t balance_pick(const struct balance_query *query, const struct workload **out, size_t most)
+{
+    const struct port_mapping *mapping = port_map_find(&query->service->ports, query->port);
+    if (!mapping && !query->is_gateway)
+        return 0;
+    struct draw draw = {
+        .query = query,
+        .order = endpoints_order_for(query->service),
+        .every_endpoint_has_port = mapping && mapping->target_port != 0,
+        .keeps_family = service_allows_family(query->service, query->v4),
+        .picks = out,
+        .most = most,
+    };
+    size_t count = draw_nearest(draw);
+    if (count > 0 || !draw.keeps_family)
+        return count;
+    draw.keeps_family = false;
+    return draw_nearest(draw);
+}
+
 const char *balance_why_dropped(const struct balance_query *query, const struct workload *endpoint,
                                 const struct workload *drawn)
 {
-    struct draw draw = {.query = query, .order = endpoints_order_for(query->service)};
+    struct draw draw = {.query = query,
+                        .order = endpoints_order_for(query->service),
+                        .keeps_family = drawn && service_allows_family(query->service, query->v4) &&
+                                        !lacks_family(query, drawn)};
     const char *why = why_it_cannot_serve(&draw, endpoint);
     if (why || (drawn && score(&draw, endpoint) >= score(&draw, drawn)))
         return why;

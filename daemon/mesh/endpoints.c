@@ -123,7 +123,7 @@ void endpoints_remove(struct endpoints *endpoints, const struct workload *worklo
 struct balancing endpoints_order_for(const struct service *service)
 {
     struct balancing order = service->balancing;
-    if (order.mode != BALANCE_STRICT && order.mode != BALANCE_FAILOVER)
+    if (order.mode == BALANCE_STANDARD)
         order.scope_count = 0;
     return order;
 }

@@ -11,7 +11,7 @@ enum {
     PORT_HBONE = 15008,
     PORT_SOCKS5 = 15080,
     ROUTE_MOST_ENDPOINTS = 4,
-    ROUTE_MOST_CANDIDATES = 6, /* leaves places for other addresses of the first endpoints */
+    ROUTE_MOST_CANDIDATES = 6, /* leaves places for a hostname's further addresses */
     HOSTNAME_SIZE = 256,
 };
 
@@ -54,7 +54,7 @@ struct route {
 struct route_plan {
     struct route candidates[ROUTE_MOST_CANDIDATES]; /* best first, all within the locality rules */
     size_t count;
-    const struct service *service;  /* the service addressed, or NULL. Set on failure too */
+    const struct service *service;  /* for telemetry, or NULL. Set on failure too */
     char wanted[2 * HOSTNAME_SIZE]; /* the first lookup that missed, for mesh_demand; or "" */
 };
 

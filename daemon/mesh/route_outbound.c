@@ -17,6 +17,12 @@ struct planner {
     struct route_plan *plan;
     struct error *error; /* why the latest candidate was dropped */
     uint64_t dice;
+    bool is_for_service; /* the address is a service's, and no workload's */
+};
+
+enum gateway_role {
+    ROLE_WAYPOINT,
+    ROLE_NETWORK_GATEWAY
 };
 
 /* A workload to dial, and how it was found. */
@@ -24,12 +30,12 @@ struct upstream {
     const struct workload *workload;
     const struct service *service; /* that it was picked from, or NULL */
     uint16_t port;
-    struct ip addressed; /* preferred if the workload has it, and else for its family */
-    bool other_family;   /* a second try at an endpoint that has addresses of both */
+    struct ip addressed; /* preferred within its family, if the workload has it */
+    bool v4;             /* the family to keep, if the workload has it */
 };
 
 struct upstreams {
-    struct upstream list[ROUTE_MOST_CANDIDATES];
+    struct upstream list[ROUTE_MOST_ENDPOINTS];
     size_t count;
 };
 
@@ -52,32 +58,15 @@ static const struct ip *first_ip(const struct workload *workload, const struct s
     return !service || service_allows_family(service, v4) ? workload_first_ip(workload, v4) : NULL;
 }
 
+/* Policies at the next hop see the tunnel's source address. So the other family is for a workload
+ * that lacks this one, and never for a second try. */
 static const struct ip *choose_ip(const struct upstream *upstream)
 {
-    bool v4 = ip_is_v4(&upstream->addressed);
-    const struct ip *ip = NULL;
-    if (!upstream->other_family) {
-        if (workload_has_ip(upstream->workload, &upstream->addressed))
-            return &upstream->addressed;
-        ip = first_ip(upstream->workload, upstream->service, v4);
-    }
-    return ip ? ip : first_ip(upstream->workload, upstream->service, !v4);
-}
-
-/* Spare places go to the other address of dual-stack endpoints, if the source can use it. */
-static void add_other_families(const struct planner *planner, struct upstreams *upstreams)
-{
-    size_t distinct = upstreams->count;
-    for (size_t i = 0; i < distinct && upstreams->count < ROUTE_MOST_CANDIDATES; i++) {
-        struct upstream upstream = upstreams->list[i];
-        bool v4 = ip_is_v4(&upstream.addressed);
-        upstream.other_family = true;
-        if (upstream.workload->network == planner->query->source->network &&
-            first_ip(upstream.workload, upstream.service, v4) &&
-            first_ip(upstream.workload, upstream.service, !v4) &&
-            workload_first_ip(planner->query->source, !v4))
-            upstreams->list[upstreams->count++] = upstream;
-    }
+    const struct ip *own = first_ip(upstream->workload, upstream->service, upstream->v4);
+    if (workload_has_ip(upstream->workload, &upstream->addressed) &&
+        (!own || ip_is_v4(&upstream->addressed) == upstream->v4))
+        return &upstream->addressed;
+    return own ? own : first_ip(upstream->workload, upstream->service, !upstream->v4);
 }
 
 static void trace_undrawn(const struct planner *planner, const struct balance_query *query,
@@ -105,22 +94,26 @@ static void trace_error(const struct planner *planner)
 }
 
 static struct upstreams find_upstreams(struct planner *planner, struct addressee addressee,
-                                       struct address addressed, bool is_gateway)
+                                       struct address addressed, bool v4, bool is_gateway)
 {
     struct upstreams found = {0};
     const struct service *service = addressee.service;
     if (!service) {
         found.list[found.count++] =
-            (struct upstream){addressee.workload, NULL, addressed.port, addressed.ip, false};
+            (struct upstream){addressee.workload, NULL, addressed.port, addressed.ip, v4};
         return found;
     }
-    struct balance_query query = {service, planner->query->source, addressed.port, is_gateway,
-                                  &planner->dice};
+    struct balance_query query = {.service = service,
+                                  .client = planner->query->source,
+                                  .port = addressed.port,
+                                  .v4 = v4,
+                                  .is_gateway = is_gateway,
+                                  .dice = &planner->dice};
     const struct workload *picks[ROUTE_MOST_ENDPOINTS];
     found.count = balance_pick(&query, picks, ARRAY_LENGTH(picks));
     for (size_t i = 0; i < found.count; i++) {
         uint16_t port = balance_target_port(&query, picks[i]);
-        found.list[i] = (struct upstream){picks[i], service, port, addressed.ip, false};
+        found.list[i] = (struct upstream){picks[i], service, port, addressed.ip, v4};
         TRACE(planner, "endpoint %s of %s is drawn, at port %u", picks[i]->record.key,
               service->record.key, port);
     }
@@ -133,7 +126,6 @@ static struct upstreams find_upstreams(struct planner *planner, struct addressee
         error_set(planner->error, "no healthy upstream: no endpoint of %s can serve port %u%s",
                   service->record.key, addressed.port,
                   service->balancing.mode == BALANCE_STRICT ? " within its strict locality" : "");
-    add_other_families(planner, &found);
     return found;
 }
 
@@ -145,26 +137,29 @@ static void want(struct planner *planner, const struct gateway *missing)
 
 /* A reference that leads nowhere fails the connection: it is never bypassed. */
 static struct upstreams find_gateway(struct planner *planner, const struct gateway *gateway,
-                                     const char *role)
+                                     enum gateway_role role)
 {
     const struct outbound_query *query = planner->query;
+    const char *title = role == ROLE_WAYPOINT ? "waypoint" : "network gateway";
     struct addressee found =
         gateway_resolve(planner->mesh, gateway, query->source->labels.namespace);
-    if (!found.workload &&
-        (!found.service || found.service->balancing.mode == BALANCE_PASSTHROUGH)) {
+    if (!found.workload && !found.service) {
         char text[GATEWAY_TEXT_SIZE];
         gateway_text(gateway, text);
-        error_set(planner->error, "unknown %s: %s", role, text);
+        error_set(planner->error, "unknown %s: %s", title, text);
         trace_error(planner);
-        if (!found.service)
-            want(planner, gateway);
+        want(planner, gateway);
         return (struct upstreams){0};
     }
-    TRACE(planner, "the %s is %s", role,
+    TRACE(planner, "the %s is %s", title,
           found.service ? found.service->record.key : found.workload->record.key);
     struct address addressed = {*gateway->hostname ? query->destination.ip : gateway->ip,
                                 gateway->port};
-    return find_upstreams(planner, found, addressed, true);
+    /* A waypoint's policies see the tunnel's source, so it too keeps the application's family. */
+    bool v4 = ip_is_v4(&query->destination.ip);
+    if (role != ROLE_WAYPOINT || !workload_first_ip(query->source, v4))
+        v4 = ip_is_v4(&addressed.ip);
+    return find_upstreams(planner, found, addressed, v4, true);
 }
 
 static struct expected_peer peer_of(const char *identity, const struct service *service)
@@ -184,7 +179,7 @@ static bool aim(struct planner *planner, const struct upstream *upstream, struct
         trace_error(planner);
         return false;
     }
-    route->next_hop.ip = ip ? *ip : ip_wildcard(ip_is_v4(&upstream->addressed));
+    route->next_hop.ip = ip ? *ip : ip_wildcard(upstream->v4);
     route->next_hop.port = upstream->port;
     route->resolve = ip ? NULL : workload->traits->hostname;
     route->workload = workload;
@@ -237,7 +232,7 @@ static void add_route(struct planner *planner, const struct route *route)
 static void add_across_networks(struct planner *planner, const struct upstream *remote)
 {
     const struct workload *workload = remote->workload;
-    const struct service *service = planner->plan->service;
+    const struct service *service = planner->is_for_service ? planner->plan->service : NULL;
     if (!service || !workload->traits->network_gateway) {
         error_set(planner->error, "workload %s is on network \"%s\", and %s", workload->record.key,
                   workload->network, service ? "has no gateway" : "only a service leads there");
@@ -246,7 +241,7 @@ static void add_across_networks(struct planner *planner, const struct upstream *
     }
     TRACE(planner, "%s is on network \"%s\"", workload->record.key, workload->network);
     struct upstreams gateways =
-        find_gateway(planner, workload->traits->network_gateway, "network gateway");
+        find_gateway(planner, workload->traits->network_gateway, ROLE_NETWORK_GATEWAY);
     for (size_t i = 0; i < gateways.count; i++) {
         struct route route = {
             .protocol = ROUTE_DOUBLE_HBONE,
@@ -268,11 +263,11 @@ static bool is_remote(const struct planner *planner, const struct upstream *upst
 
 static void add_through_waypoint(struct planner *planner, const struct gateway *waypoint)
 {
-    struct upstreams instances = find_gateway(planner, waypoint, "waypoint");
+    struct upstreams instances = find_gateway(planner, waypoint, ROLE_WAYPOINT);
     for (size_t i = 0; i < instances.count; i++) {
         struct route route = {
             .protocol = ROUTE_HBONE, .to_waypoint = true, .authority = planner->query->destination};
-        if (planner->plan->service && is_remote(planner, &instances.list[i]))
+        if (planner->is_for_service && is_remote(planner, &instances.list[i]))
             add_across_networks(planner, &instances.list[i]);
         else if (aim(planner, &instances.list[i], &route))
             add_route(planner, &route);
@@ -297,7 +292,7 @@ static void add_upstream(struct planner *planner, const struct upstream *upstrea
     const struct gateway *waypoint = upstream->workload->traits->waypoint;
     if (is_remote(planner, upstream))
         add_across_networks(planner, upstream);
-    else if (waypoint && !planner->plan->service &&
+    else if (waypoint && !planner->is_for_service &&
              !gateway_includes(planner->mesh, waypoint, query->source, &query->source_ip))
         add_through_waypoint(planner, waypoint);
     else
@@ -331,6 +326,7 @@ static void make_plan(struct planner *planner)
     if (service) {
         TRACE(planner, "%s is service %s", ip_text(&destination->ip).text, service->record.key);
         planner->plan->service = service_ref(service);
+        planner->is_for_service = true;
         const struct gateway *waypoint = draw_waypoint(planner, service);
         if (waypoint) {
             add_through_waypoint(planner, waypoint);
@@ -344,7 +340,10 @@ static void make_plan(struct planner *planner)
         if (found.workload)
             TRACE(planner, "%s is workload %s", ip_text(&destination->ip).text,
                   found.workload->record.key);
-        struct upstreams upstreams = find_upstreams(planner, found, *destination, false);
+        else if (!service) /* it shares the address with a workload, or is on another NETWORK */
+            planner->plan->service = service_ref(found.service);
+        struct upstreams upstreams =
+            find_upstreams(planner, found, *destination, ip_is_v4(&destination->ip), false);
         for (size_t i = 0; i < upstreams.count; i++)
             add_upstream(planner, &upstreams.list[i]);
     } else if (service && service->balancing.mode != BALANCE_PASSTHROUGH) {
@@ -364,7 +363,7 @@ enum reason route_outbound(const struct mesh *mesh, const struct outbound_query 
     plan->count = 0;
     plan->service = NULL;
     plan->wanted[0] = '\0';
-    struct planner planner = {mesh, query, plan, error, query->dice};
+    struct planner planner = {mesh, query, plan, error, query->dice, false};
     if (ip_is_loopback(&query->destination.ip) && route_port_is_illegal(query->destination.port))
         error_set(error, "attempted recursive call to ourselves");
     else

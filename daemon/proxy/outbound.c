@@ -95,7 +95,7 @@ static void start_attempt(struct outbound *outbound, size_t index)
 }
 
 /* The lowest goes next. Silence may be the fault of a whole family or of one endpoint, so a race
- * changes both if it can. A refusal keeps the family that the application chose. */
+ * changes both if the plan lets it. A refusal keeps the order of the plan. */
 static unsigned handicap(const struct outbound *outbound, const struct route *route, bool racing)
 {
     const struct route *latest = outbound->latest;
@@ -196,6 +196,21 @@ static void add_attempt(struct outbound *outbound, const struct attempt *model,
     attempt->dice = model->dice;
 }
 
+static bool has_family(const struct ip *ips, size_t count, bool v4)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ip_is_v4(&ips[i]) == v4)
+            return true;
+    return false;
+}
+
+/* Whether a policy of the mesh may judge the route's source address. */
+static bool leads_into_mesh(const struct mesh *mesh, const struct route *route)
+{
+    return route->protocol != ROUTE_TCP ||
+           mesh_find_workload(mesh, route->workload->network, &route->next_hop.ip);
+}
+
 /* The best address takes the place of the hostname in the plan, and others take its spare places.
  */
 static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t count)
@@ -207,6 +222,8 @@ static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t co
     unsigned seen[2] = {0};
     size_t usable = 0;
     struct error error;
+    bool v4 = ip_is_v4(&attempt->route->next_hop.ip);
+    bool can_keep_family = has_family(ips, count, v4);
     const struct mesh *mesh = mesh_lock();
     for (size_t i = 0; i < count; i++) {
         struct route route = *attempt->route;
@@ -214,10 +231,11 @@ static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t co
         route.next_hop.ip = ips[(attempt->dice % count + i) % count];
         if (route.protocol == ROUTE_HBONE && !route.to_waypoint)
             route.authority.ip = route.next_hop.ip;
-        if (!route_is_permitted(mesh, &route, &error))
+        bool other = ip_is_v4(&route.next_hop.ip) != v4;
+        if ((other && can_keep_family && leads_into_mesh(mesh, &route)) ||
+            !route_is_permitted(mesh, &route, &error))
             continue;
         /* The families take turns, the application's first. Recent failures come last. */
-        bool other = ip_is_v4(&route.next_hop.ip) != ip_is_v4(&attempt->route->next_hop.ip);
         unsigned rank = route_memory_failed_lately(&route, worker_now_ms())
                             ? 2U * RESOLVER_MOST_ADDRESSES + other
                             : 2 * seen[other]++ + other;

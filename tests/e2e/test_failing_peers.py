@@ -54,7 +54,6 @@ def site(grid):
         app=good.serve(8080, apps.saying("good")),
         answers=answers,
         retries=lambda: endpoints.Metrics(node).total("hboned_retries_total"),
-        dials=lambda: [line["peer"] for line in node.daemon.find("tunnel dialing")],
     )
 
 
@@ -72,23 +71,6 @@ def test_one_bad_endpoint_fails_no_connection_and_is_remembered(grid, site, faul
     assert len(site.app.peers) == 30, "the application saw a phantom connection"
     assert 1 <= site.retries() <= 6
     assert not site.client.run("ss", "-Htn", "state", "syn-sent").stdout, "a loser still dials"
-
-
-def test_a_race_changes_family_and_endpoint(grid, site):
-    pods = [site.good, *(site.node.add_pod(f"good{number}") for number in range(4))]
-    for pod in pods:
-        links.drop(pod, "meta nfproto ipv4 tcp dport 15008")
-    for pod in pods[1:]:
-        pod.serve(8080, apps.saying("good"))
-    service = grid.add_service("web", pods)
-    grid.start()
-    assert site.answers(service, 1) == {"good": 1}
-    owners = {f"{pod.ipv4}:15008": (4, pod) for pod in pods}
-    owners |= {f"[{pod.ipv6}]:15008": (6, pod) for pod in pods}
-    site.node.daemon.wait_for("tunnel dialing", count=2)
-    first, second, *_ = (owners[peer] for peer in site.dials())
-    assert (first[0], second[0]) == (4, 6)
-    assert first[1] is not second[1]
 
 
 def test_a_slow_answer_is_not_raced_and_a_denial_is_not_retried(grid, site):

@@ -306,3 +306,19 @@ def test_the_page_shrinks_back_after_many_workloads_came_and_went(inbound):
         visit(inbound, [b"w%d-%d" % (batch, number) for number in range(100)])
     assert Metrics(node).total("hboned_metrics_series") >= 1
     assert len(wait_for_total(node, "hboned_metrics_series", 0).samples) == lines
+
+
+@pytest.mark.parametrize("case", ["the endpoint's address", "records with a network"])
+def test_a_service_that_only_the_second_lookup_finds_is_still_named(grid, ambient, case):
+    client, server = ambient.client, ambient.server
+    service = grid.add_service("web", [server])
+    if case == "the endpoint's address":
+        service["vips"] = [f"/{server.ip}"]
+    else:
+        service["vips"] = [f"east/{service.ip}"]
+        client.record["network"] = server.record["network"] = "east"
+    grid.start(**endpoints.SETTINGS)
+    apps.assert_echoes(client.connect(service.ip, 80))
+    for reporter in ("source", "destination"):
+        labels = {"reporter": reporter, "destination_service": service["hostname"]}
+        endpoints.wait_for_total(ambient.node, "istio_tcp_connections_opened_total", 1, **labels)

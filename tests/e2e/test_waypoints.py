@@ -169,3 +169,14 @@ def test_a_plain_application_tunnel_changes_the_port_that_is_dialled_and_authori
     grid.add_policy("port", "Allow", [[[{"destinationPorts": [8080]}]]])
     grid.reload()
     apps.assert_echoes(inbound.tunnel.open(f"{inbound.server.ip}:80"))
+
+
+def test_a_waypoint_whose_service_passes_traffic_through_is_found(grid, site):
+    waypoint = add_waypoint(site.node, "waypoint")
+    balancer = {"mode": "Passthrough", "routingPreferences": [], "healthPolicy": "OnlyHealthy"}
+    front = grid.add_service("front", [waypoint], ports={"15008": 15008}, loadBalancer=balancer)
+    by_name = grid.add_service("a", [site.web], waypoint=gateway(front.key))
+    by_vip = grid.add_service("b", [site.web], waypoint=gateway(f"/{front.ip}"))
+    grid.start()
+    for service in (by_name, by_vip):
+        assert apps.ask(site.client, service.ip, 80) == f"waypoint {service.ip}:80"

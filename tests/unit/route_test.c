@@ -279,9 +279,15 @@ static void the_family_follows_the_destination_where_the_service_allows(void **s
     LOAD(CLIENT "," DUAL, web);
     ROUTES("10.9.0.1:80", TO_A);
     LOAD(POD("client", "10.0.0.1', 'fd00::1", "") "," DUAL, web);
-    ROUTES("10.9.0.1:80", TO_A "; " TO_A6);
-    ROUTES("[fd09::1]:80", TO_A6 "; " TO_A);
+    ROUTES("10.9.0.1:80", TO_A);
+    ROUTES("[fd09::1]:80", TO_A6);
     ROUTES("[fd00::2]:8080", TO_A6);
+    LOAD(CLIENT "," POD("a", "fd00::2", IN("web")) "," POD("b", "10.0.0.3", IN("web")), web);
+    ROUTES("10.9.0.1:80", TO_B);
+    ROUTES("[fd09::1]:80", TO_A6);
+    LOAD(CLIENT "," POD("a", "fd00::2", IN("web")) "," POD("b", "10.0.0.3", IN("web") UNHEALTHY),
+         web);
+    ROUTES("10.9.0.1:80", TO_A6);
     LOAD(CLIENT "," DUAL, WEB(", 'ipFamilies': 'IPv6'"));
     ROUTES("10.9.0.1:80", TO_A6);
 }
@@ -457,7 +463,11 @@ static void check_picks_against_the_model(void)
         best = MAX(best, score);
     }
     const struct workload *picks[ROUTE_MOST_ENDPOINTS];
-    struct balance_query query = {service, client, 80, false, &(uint64_t){best_count}};
+    struct balance_query query = {.service = service,
+                                  .client = client,
+                                  .port = 80,
+                                  .v4 = true,
+                                  .dice = &(uint64_t){best_count}};
     size_t count = balance_pick(&query, picks, ARRAY_LENGTH(picks));
     assert_int_equal(count, MIN(best_count, ARRAY_LENGTH(picks)));
     for (size_t i = 0; i < count; i++) {
