@@ -5,6 +5,7 @@
 #include "base/json_text.h"
 #include "base/name.h"
 #include "mesh/authz.h"
+#include "mesh/missing_policy.h"
 #include "mesh/route.h"
 
 #include <stdarg.h>
@@ -102,9 +103,9 @@ static const char *judge(struct explanation *explanation, const struct workload 
     if (verdict.dry_run_denies)
         say(explanation, "enforcing the dry-run policies would deny it");
     bool allowed = verdict.result == AUTHZ_ALLOW;
-    if (verdict.result == AUTHZ_PENDING) {
-        error_set(reason, "a policy that the workload lists has not arrived");
-        return "unknown";
+    if (verdict.missing) {
+        missing_policy_describe(verdict.missing, reason);
+        return verdict.result == AUTHZ_PENDING ? "unknown" : "denied";
     }
     if (verdict.policy)
         error_set(reason, "rules[%zu] of the %s policy %s matches", verdict.rule,
@@ -121,7 +122,8 @@ static const char *judge(struct explanation *explanation, const struct workload 
 static const char *follow_plaintext(struct explanation *explanation, const struct route *route,
                                     struct error *reason)
 {
-    struct authz_query query = {NULL, explanation->query.source_ip, route->next_hop};
+    struct authz_query query = {.source = explanation->query.source_ip,
+                                .destination = route->next_hop};
     if (route->workload &&
         strcmp(judge(explanation, route->workload, &query, reason), "allowed") != 0) {
         error_prefix(reason, "if a proxy captures this plaintext, it is denied");
@@ -164,7 +166,9 @@ static const char *follow(struct explanation *explanation, const struct route *r
         return "no route";
     say(explanation, "the far proxy delivers to %s", address_text(&inbound.target).text);
     struct authz_query query = {explanation->query.source->labels.identity,
-                                explanation->query.source_ip, inbound.target};
+                                explanation->query.source_ip,
+                                inbound.target,
+                                {}};
     const struct ip *tunnel_source =
         workload_first_ip(explanation->query.source, ip_is_v4(&route->next_hop.ip));
     if (tunnel_source && ip_is_v4(tunnel_source) != ip_is_v4(&query.source))

@@ -2,6 +2,7 @@
 
 #include "admin/admin.h"
 #include "admin/metrics.h"
+#include "admin/missing_policies.h"
 #include "base/clock.h"
 #include "base/json_text.h"
 #include "base/name.h"
@@ -53,8 +54,9 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
 {
     if (!wants(listing, pod->namespace, pod->name))
         return;
+    const struct mesh *mesh = mesh_lock();
     const struct workload *record =
-        mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account);
+        mesh_find_local(mesh, pod->name, pod->namespace, pod->service_account);
     json_t *addresses = json_array();
     for (size_t i = 0; record && i < record->ip_count; i++)
         listing->failed |=
@@ -64,10 +66,11 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
                         : served->is_self || settings.dedicated    ? "own pod"
                                                                    : "host";
     add(listing,
-        json_pack("{so so ss ss so so sb}", "pod", pod_title(pod->namespace, pod->name), "uid",
+        json_pack("{so so ss ss so so sb so}", "pod", pod_title(pod->namespace, pod->name), "uid",
                   json_text(pod->uid), "state", state, "place", place, "addresses", addresses,
                   "identity", optional_text(record ? record->labels.identity : NULL), "keepsSource",
-                  served && served->keeps_source));
+                  served && served->keeps_source, "missingPolicies",
+                  missing_policies_json(mesh, record)));
     mesh_unlock();
 }
 

@@ -34,6 +34,16 @@ void doctor_find(struct findings *findings, enum grade grade, const char *check,
     findings->out_of_memory |= json_array_append_new(findings->list, json) != 0;
 }
 
+static void check_missing_policies(struct findings *findings, const char *title, const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        doctor_find(
+            findings, json_is_true(json_object_get(row, "overdue")) ? GRADE_FAIL : GRADE_WARN,
+            "policies", member_text(row, "cure"), "%s: %s", title, member_text(row, "cause"));
+    }
+}
+
 static void check_served_pod(struct findings *findings, const json_t *row, pid_t pid)
 {
     struct examined_pod pod = {.title = member_text(row, "pod"),
@@ -52,6 +62,7 @@ static void check_served_pod(struct findings *findings, const json_t *row, pid_t
         doctor_find(findings, is_own ? GRADE_WARN : GRADE_FAIL, "pods",
                     "Check that istiod knows the pod, and that NODE_NAME is this node's name",
                     "%s has no workload record, so its connections are refused", pod.title);
+    check_missing_policies(findings, pod.title, json_object_get(row, "missingPolicies"));
     if (is_own)
         return;
     const json_t *addresses = json_object_get(row, "addresses");

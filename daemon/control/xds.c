@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "control/backoff.h"
 #include "control/grpc.h"
+#include "control/policy_watch.h"
 #include "control/xds_demand.h"
 #include "control/xds_node.h"
 #include "control/xds_reader.h"
@@ -240,6 +241,7 @@ static void note_answered(enum xds_type type)
 
 static void clear_incoming(void)
 {
+    policy_watch_note_change();
     xds_reader_clear(&incoming.reader);
     buffer_free(&incoming.refusals);
     if (incoming.bytes >= TRIM_AFTER_BYTES)

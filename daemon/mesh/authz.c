@@ -1,7 +1,7 @@
 #include "mesh/authz.h"
 
-#include "base/settings.h"
 #include "mesh/identity.h"
+#include "mesh/missing_policy.h"
 #include "mesh/store.h"
 
 struct text {
@@ -18,12 +18,18 @@ struct tally {
     bool has_allow;
 };
 
+/* Of the missing policies that might deny a connection, those whose waits end first, or NULL. */
+struct awaited {
+    const struct listed_policy *authorization;
+    const struct listed_policy *authentication;
+};
+
 struct check {
     const struct authz_query *query;
     struct text principal;
     struct text namespace;
     struct text account;
-    struct policy_sieve values; /* one bit in each field */
+    struct policy_sieve values; /* the bits of the query's values */
     struct tally enforced;
     struct tally dry_run;
 };
@@ -64,13 +70,22 @@ static bool entry_matches(const struct check *check, enum policy_field field,
     return false;
 }
 
+/* Whether nobody can tell that the entry does not match. */
+static bool entry_may_match(const struct check *check, enum policy_field field,
+                            const struct policy_term *entry)
+{
+    const struct address *application = &check->query->application;
+    return entry->kind == TERM_UNREADABLE || (field == FIELD_SOURCE_IP && application->port != 0 &&
+                                              cidr_contains(&entry->range, &application->ip));
+}
+
 static bool field_passes(const struct check *check, const struct policy_term *field, bool deny)
 {
-    /* An unreadable entry helps a DENY to match and hinders an ALLOW. */
-    bool unreadable_matches = deny != field->negated;
+    /* Doubt helps a DENY to match and hinders an ALLOW. */
+    bool doubt_matches = deny != field->negated;
     POLICY_CHILDREN (entry, field) {
-        if (entry->kind == TERM_UNREADABLE ? unreadable_matches
-                                           : entry_matches(check, field->field, entry))
+        if ((doubt_matches && entry_may_match(check, field->field, entry)) ||
+            (entry->kind != TERM_UNREADABLE && entry_matches(check, field->field, entry)))
             return !field->negated;
     }
     return field->negated;
@@ -171,6 +186,8 @@ static struct check check_for(const struct authz_query *query)
     bits[FIELD_PRINCIPAL] = policy_sieve_bit(check.principal.bytes, check.principal.length);
     bits[FIELD_SERVICE_ACCOUNT] = policy_sieve_bit(check.account.bytes, check.account.length);
     bits[FIELD_SOURCE_IP] = policy_sieve_bit(&query->source, sizeof query->source);
+    if (query->application.port != 0)
+        bits[FIELD_SOURCE_IP] |= policy_sieve_bit(&query->application.ip, sizeof(struct ip));
     bits[FIELD_DESTINATION_IP] = policy_sieve_bit(&destination->ip, sizeof destination->ip);
     bits[FIELD_DESTINATION_PORT] = policy_sieve_bit(&destination->port, sizeof destination->port);
     return check;
@@ -186,33 +203,41 @@ static void add_dry_run(const struct check *check, struct authz_verdict *verdict
         dry_run->denied_by || (dry_run->has_allow && !dry_run->allowed_by && !enforced->allowed_by);
 }
 
-struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
-                                 const struct authz_query *query, int64_t now_ms)
+static const struct listed_policy *earlier(const struct listed_policy *a,
+                                           const struct listed_policy *b)
+{
+    return !a || (b && b->since_ms < a->since_ms) ? b : a;
+}
+
+static struct authz_verdict judge_by_those_at_hand(const struct mesh *mesh,
+                                                   const struct workload *destination,
+                                                   const struct authz_query *query,
+                                                   struct awaited *awaited)
 {
     const struct cidr *range = query->identity ? NULL : mesh_find_range(mesh, &query->source);
     if (range)
         return (struct authz_verdict){.result = AUTHZ_DENY, .range = range};
 
     struct check check = check_for(query);
-    int64_t wait_ends_ms = now_ms;
     consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
     consider_scope(&check, mesh, POLICY_NAMESPACE, destination->labels.namespace);
     for (size_t i = 0; i < destination->policy_count; i++) {
         const struct listed_policy *listed = &destination->policies[i];
-        if (!consider_listed(&check, mesh, listed->key))
-            wait_ends_ms = MAX(wait_ends_ms, listed->since_ms + settings.workload_wait_ms);
+        if (consider_listed(&check, mesh, listed->key))
+            continue;
+        if (!policy_denies_only_plaintext(listed->key))
+            awaited->authorization = earlier(awaited->authorization, listed);
+        else if (!query->identity)
+            awaited->authentication = earlier(awaited->authentication, listed);
     }
 
     const struct tally *tally = &check.enforced;
     struct authz_verdict verdict = {.result = AUTHZ_ALLOW};
     add_dry_run(&check, &verdict);
-    if (tally->denied_by) { /* whatever is still to come cannot undo this */
+    if (tally->denied_by) {
         verdict.result = AUTHZ_DENY;
         verdict.policy = tally->denied_by->record.key;
         verdict.rule = tally->denying_rule;
-    } else if (wait_ends_ms > now_ms) {
-        verdict.result = AUTHZ_PENDING;
-        verdict.pending_until_ms = wait_ends_ms;
     } else if (tally->allowed_by) {
         verdict.policy = tally->allowed_by->record.key;
         verdict.rule = tally->allowing_rule;
@@ -222,10 +247,46 @@ struct authz_verdict authz_check(const struct mesh *mesh, const struct workload 
     return verdict;
 }
 
+static struct authz_verdict verdict_without(const struct listed_policy *missing, int64_t now_ms)
+{
+    int64_t due_ms = policy_due_ms(missing);
+    return (struct authz_verdict){.result = now_ms < due_ms ? AUTHZ_PENDING : AUTHZ_DENY,
+                                  .pending_until_ms = due_ms,
+                                  .missing = missing->key};
+}
+
+struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
+                                 const struct authz_query *query, int64_t now_ms)
+{
+    struct awaited awaited = {0};
+    struct authz_verdict verdict = judge_by_those_at_hand(mesh, destination, query, &awaited);
+    /* What is still to come can undo only a denial for want of an ALLOW. */
+    if (verdict.result == AUTHZ_DENY && (verdict.policy || !awaited.authorization))
+        return verdict;
+    const struct listed_policy *missing = earlier(awaited.authorization, awaited.authentication);
+    return missing ? verdict_without(missing, now_ms) : verdict;
+}
+
+struct authz_verdict authz_recheck(const struct mesh *mesh, const struct workload *destination,
+                                   const struct authz_query *query, int64_t now_ms)
+{
+    struct awaited awaited = {0};
+    struct authz_verdict verdict = judge_by_those_at_hand(mesh, destination, query, &awaited);
+    bool may_be_renamed = !verdict.policy && awaited.authorization &&
+                          now_ms < policy_grace_ends_ms(awaited.authorization);
+    if (verdict.result == AUTHZ_DENY && !may_be_renamed)
+        return verdict;
+    if (awaited.authentication && now_ms >= policy_due_ms(awaited.authentication))
+        return verdict_without(awaited.authentication, now_ms);
+    const struct listed_policy *missing = earlier(awaited.authorization, awaited.authentication);
+    return missing ? (struct authz_verdict){.result = AUTHZ_ALLOW, .missing = missing->key}
+                   : verdict;
+}
+
 void authz_describe(const struct authz_verdict *verdict, struct error *out)
 {
-    if (verdict->result == AUTHZ_PENDING)
-        error_set(out, "a policy that the workload lists has not arrived");
+    if (verdict->missing)
+        missing_policy_describe(verdict->missing, out);
     else if (verdict->range)
         error_set(out, "plaintext from the mesh range %s, which requires mutual TLS",
                   cidr_text(verdict->range).text);

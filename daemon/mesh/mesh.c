@@ -75,21 +75,21 @@ size_t mesh_record_count(const struct mesh *mesh, enum record_kind kind)
     return mesh->by_key[kind].count;
 }
 
+/* A pod's record outlasts its IP, as unhealthy. Health yields to the protocol, or a stale record
+ * could send plaintext to a mesh pod that is not ready yet. */
 static int workload_rank(const struct workload *workload)
 {
-    return 4 * (strstr(workload->record.key, "//Pod/") != NULL) + 2 * workload->hbone +
-           (workload->record.origin == ORIGIN_XDS);
+    return 8 * (strstr(workload->record.key, "//Pod/") != NULL) + 4 * workload->hbone +
+           2 * !workload->unhealthy + (workload->record.origin == ORIGIN_XDS);
 }
 
-/* The key settles a tie, so that all nodes agree whatever the order of updates. */
 static const struct workload *better_workload(const struct workload *best,
                                               const struct workload *other)
 {
     if (!best)
         return other;
     int lead = workload_rank(other) - workload_rank(best);
-    return lead > 0 || (lead == 0 && strcmp(other->record.key, best->record.key) < 0) ? other
-                                                                                      : best;
+    return lead > 0 || (lead == 0 && other->arrival > best->arrival) ? other : best;
 }
 
 const struct workload *mesh_find_local(const struct mesh *mesh, const char *name,
@@ -104,6 +104,11 @@ const struct workload *mesh_find_local(const struct mesh *mesh, const char *name
             best = better_workload(best, workload);
     }
     return best;
+}
+
+const struct workload *mesh_next_local(const struct mesh *mesh, size_t *position)
+{
+    return hash_index_each(&mesh->local_workloads_by_name, position);
 }
 
 const struct workload *mesh_find_workload(const struct mesh *mesh, const char *network,
@@ -137,7 +142,7 @@ const struct workload *mesh_find_workload_named(const struct mesh *mesh, const c
 bool mesh_node_has_identity(const struct mesh *mesh, const char *identity)
 {
     const struct workload *workload;
-    for (size_t at = 0; (workload = hash_index_each(&mesh->local_workloads_by_name, &at));) {
+    for (size_t at = 0; (workload = mesh_next_local(mesh, &at));) {
         if (same(workload->node, settings.node_name) && same(workload->labels.identity, identity))
             return true;
     }

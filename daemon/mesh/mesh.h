@@ -13,12 +13,14 @@ void mesh_unlock(void);
 
 /* `on_change` runs on the writing thread after each batch of updates, with the mesh unlocked. */
 void mesh_observe(void (*on_change)(void));
-/* Grows whenever a policy is added, replaced or removed. */
+/* Grows whenever a policy is added, replaced, removed or overdue. */
 uint64_t mesh_policy_generation(const struct mesh *mesh);
 
 /* The record of a local pod: on this node, with this name, namespace and service account. */
 const struct workload *mesh_find_local(const struct mesh *mesh, const char *name,
                                        const char *namespace, const char *service_account);
+/* Walks the records that mesh_find_local may give. `*position` starts at 0. */
+const struct workload *mesh_next_local(const struct mesh *mesh, size_t *position);
 const struct workload *mesh_find_workload(const struct mesh *mesh, const char *network,
                                           const struct ip *ip);
 /* By the hostname that stands in for its address. */

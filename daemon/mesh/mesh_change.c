@@ -1,5 +1,7 @@
+#include "base/clock.h"
 #include "base/settings.h"
 #include "mesh/endpoints.h"
+#include "mesh/missing_policy.h"
 #include "mesh/store.h"
 
 #include <stdlib.h>
@@ -23,6 +25,14 @@ void mesh_announce(void)
     const struct mesh *mesh = store_for_writer();
     if (mesh->on_change)
         mesh->on_change();
+}
+
+void mesh_announce_overdue_policy(void)
+{
+    store_lock_for_writing();
+    store_for_writer()->policy_generation++;
+    mesh_unlock();
+    mesh_announce();
 }
 
 bool record_list_push(struct record_list *list, struct record *record)
@@ -132,17 +142,39 @@ static void keep_listing_times(struct workload *after, const struct workload *be
 }
 
 /* `replaced` gets, for each added record, the one that it replaces or NULL. */
-static bool find_replaced(const struct mesh *mesh, const struct record_list *added,
+static bool find_replaced(struct mesh *mesh, const struct record_list *added,
                           struct record_list *replaced)
 {
     for (size_t i = 0; i < added->count; i++) {
         struct record *before = held_in_place_of(mesh, added->records[i]);
         if (!record_list_push(replaced, record_ref(before)))
             return false;
-        if (before && before->kind == RECORD_WORKLOAD)
-            keep_listing_times((struct workload *)added->records[i], (struct workload *)before);
+        if (added->records[i]->kind != RECORD_WORKLOAD)
+            continue;
+        struct workload *after = (struct workload *)added->records[i];
+        after->arrival = before ? ((struct workload *)before)->arrival : (uint32_t)mesh->arrivals++;
+        if (before)
+            keep_listing_times(after, (struct workload *)before);
     }
     return true;
+}
+
+/* A policy may go before the workloads stop listing it, so its wait begins again. Which ones go
+ * does not matter: the time of one that stays is never read. */
+static void restart_waits(const struct mesh *mesh, const struct record_list *removed)
+{
+    size_t first = 0;
+    while (first < removed->count && removed->records[first]->kind != RECORD_POLICY)
+        first++;
+    if (first == removed->count)
+        return;
+    int64_t now_ms = clock_monotonic_ms();
+    const struct workload *workload;
+    for (size_t at = 0; (workload = mesh_next_local(mesh, &at));) {
+        for (size_t i = 0; i < workload->policy_count; i++)
+            if (!policy_is_missing(mesh, &workload->policies[i]))
+                workload->policies[i].since_ms = now_ms;
+    }
 }
 
 /* The list keeps its own references, so nothing is freed under the lock. */
@@ -168,6 +200,7 @@ static bool swap_records(struct mesh *mesh, const struct mesh_change *change,
         record_ref(change->added.records[i]);
     }
     unlink_all(mesh, replaced);
+    restart_waits(mesh, &change->removed);
     unlink_all(mesh, &change->removed);
     return true;
 }

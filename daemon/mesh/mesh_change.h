@@ -37,6 +37,8 @@ void mesh_change_discard(struct mesh_change *change);
 bool mesh_commit(struct mesh_change *change, struct error *error);
 /* Runs the observer. */
 void mesh_announce(void);
+/* The wait for a listed policy has ended, which changes verdicts as a new policy would. */
+void mesh_announce_overdue_policy(void);
 
 /* Makes the records and ranges of `change` the only ones from local files, all or nothing, then
  * discards it and runs the observer. Unchanged records stay as they are, and so do those from xDS.

@@ -81,7 +81,8 @@ struct membership {
 
 struct listed_policy {
     const char *key;
-    int64_t since_ms; /* when the workload first listed it, by the monotonic clock */
+    int64_t since_ms; /* from when it counts as awaited, by the monotonic clock; under the mesh's
+                         lock */
 };
 
 enum application_tunnel {
@@ -114,11 +115,12 @@ struct workload {
     const struct workload_traits *traits;
     struct listed_policy *policies;
     uint32_t capacity;
+    uint32_t arrival; /* the mesh's: of two equal claims to an IP, the later wins */
     uint16_t policy_count;
     uint8_t ip_count;
     bool hbone : 1;
     bool unhealthy : 1;
-    struct ip ips[];
+    _Alignas(struct listed_policy) struct ip ips[]; /* the listed policies follow them */
 };
 
 /* The next three are numbered as on the wire. */

@@ -16,6 +16,8 @@ bool allow_cache_has(struct allow_cache *cache, uint64_t policy_generation,
     const struct authz_query *slot = slot_for(cache, query);
     return slot->destination.port != 0 && slot->identity == query->identity &&
            ip_equal(&slot->source, &query->source) &&
+           ip_equal(&slot->application.ip, &query->application.ip) &&
+           !slot->application.port == !query->application.port &&
            address_equal(&slot->destination, &query->destination);
 }
 

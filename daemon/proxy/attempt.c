@@ -50,6 +50,14 @@ static void on_reset(void *owner, enum reason reason, const char *cause)
     retry_or_fail(owner, reason == REASON_NONE ? REASON_RESET : reason, cause);
 }
 
+/* A SOCKS5 client comes from loopback, but stands for its pod in the family of its target. */
+static struct address application_address(const struct flow_facts *facts)
+{
+    const struct ip *own = workload_first_ip(facts->source_workload, ip_is_v4(&facts->original.ip));
+    return own && ip_is_loopback(&facts->source.ip) ? (struct address){*own, facts->source.port}
+                                                    : facts->source;
+}
+
 static void send_connect(struct attempt *attempt, struct tunnel *tunnel)
 {
     static const struct stream_handler handler = {.on_response = on_response, .on_reset = on_reset};
@@ -62,7 +70,8 @@ static void send_connect(struct attempt *attempt, struct tunnel *tunnel)
         snprintf(authority, sizeof authority, "%s:%u", hostname, attempt->authority.port);
     else
         stpcpy(authority, address_text(&attempt->authority).text);
-    forwarded_format(forwarded, &flow->facts.source,
+    struct address application = application_address(&flow->facts);
+    forwarded_format(forwarded, &application,
                      flow->facts.service ? flow->facts.service->hostname : NULL);
     traceparent_format(traceparent, attempt->dice);
     struct connect_request request = {authority, flow->site->baggage, forwarded, traceparent,

@@ -87,21 +87,33 @@ void forwarded_format(char out[FORWARDED_SIZE], const struct address *client, co
         stpcpy(stpcpy(end, ";host="), host);
 }
 
-bool forwarded_parse_host(const char *forwarded, char out[HOSTNAME_SIZE])
+/* `key` ends in its equals sign. */
+static bool find_parameter(const char *forwarded, const char *key, char out[HOSTNAME_SIZE])
 {
-    while (strncasecmp(forwarded, "host=", strlen("host=")) != 0) {
+    while (strncasecmp(forwarded, key, strlen(key)) != 0) {
         forwarded += strcspn(forwarded, ";,");
         if (*forwarded == '\0')
             return false;
         forwarded += strspn(forwarded, ";, ");
     }
-    forwarded += strlen("host=");
+    forwarded += strlen(key);
     forwarded += *forwarded == '"';
     size_t length = strcspn(forwarded, "\";,");
     if (length == 0 || length >= HOSTNAME_SIZE)
         return false;
     *(char *)mempcpy(out, forwarded, length) = '\0';
     return true;
+}
+
+bool forwarded_parse_host(const char *forwarded, char out[HOSTNAME_SIZE])
+{
+    return find_parameter(forwarded, "host=", out);
+}
+
+bool forwarded_parse_client(const char *forwarded, struct address *out)
+{
+    char text[HOSTNAME_SIZE];
+    return find_parameter(forwarded, "for=", text) && address_parse(text, out);
 }
 
 void traceparent_format(char out[TRACEPARENT_SIZE], uint64_t dice)

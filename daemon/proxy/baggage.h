@@ -1,4 +1,4 @@
-/* The headers of a CONNECT that describe its ends. They feed telemetry only. */
+/* The headers of a CONNECT that describe its ends. Nothing in them lets a connection in. */
 #pragma once
 
 #include "mesh/route.h"
@@ -17,5 +17,7 @@ const struct workload *baggage_parse(const char *baggage, const char *identity);
 void forwarded_format(char out[FORWARDED_SIZE], const struct address *client, const char *host);
 /* The first host= of the header, without quotes. False if it has none. */
 bool forwarded_parse_host(const char *forwarded, char out[HOSTNAME_SIZE]);
+/* The first for= of the header. False unless it is an IP and a port. */
+bool forwarded_parse_client(const char *forwarded, struct address *out);
 
 void traceparent_format(char out[TRACEPARENT_SIZE], uint64_t dice);

@@ -1,5 +1,6 @@
 #include "proxy/inbound.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/name.h"
 #include "base/settings.h"
@@ -47,24 +48,38 @@ static void release(struct setup *setup, enum reason reason)
                        settings.response_baggage ? flow->site->baggage : NULL);
 }
 
-/* `error` is set for a denial. `*until_ms` is set for AUTHZ_PENDING. */
-static enum authz_result authorize(const struct mesh *mesh, const struct flow *flow,
-                                   int64_t *until_ms, struct error *error)
+static void log_wait(const struct flow *flow, const char *policy)
 {
-    struct authz_query query = {flow->facts.peer_identity, flow->facts.source.ip, flow->target};
+    static _Thread_local struct log_ration ration;
+    if (log_enabled(LOG_INFO, LOG_AUTHZ) && log_ration_allows(&ration, LOG_AUTHZ, worker_now_ms()))
+        LOG_FIELDS(LOG_INFO, LOG_AUTHZ, "waiting for a listed policy", LOG_TEXT("policy", policy),
+                   LOG_BARE("src.addr", address_text(&flow->facts.source).text),
+                   LOG_BARE("dst.addr", address_text(&flow->target).text));
+}
+
+/* `error` is set unless the flow is allowed. */
+static struct authz_verdict authorize(const struct mesh *mesh, const struct flow *flow,
+                                      struct error *error)
+{
+    struct authz_query query = {flow->facts.peer_identity, flow->facts.source.ip, flow->target,
+                                flow->facts.application};
     enum log_level level = settings.authz_log_info ? LOG_INFO : LOG_DEBUG;
     struct allow_cache *cache = &flow->site->allowed;
     /* The log names the policy, which the cache does not know. */
     if (allow_cache_has(cache, mesh_policy_generation(mesh), &query) &&
         !log_enabled(level, LOG_AUTHZ))
-        return AUTHZ_ALLOW;
-    struct authz_verdict verdict = authz_check(mesh, flow->site->workload, &query, worker_now_ms());
-    *until_ms = verdict.pending_until_ms;
-    if (verdict.result == AUTHZ_DENY)
+        return (struct authz_verdict){.result = AUTHZ_ALLOW};
+    /* Not the loop's time, which may be from before the end of the wait that this is told of. */
+    int64_t now_ms = clock_monotonic_ms();
+    struct authz_verdict verdict = (flow->is_authorized ? authz_recheck : authz_check)(
+        mesh, flow->site->workload, &query, now_ms);
+    if (verdict.result != AUTHZ_ALLOW)
         authz_describe(&verdict, error);
-    if (verdict.result == AUTHZ_PENDING)
-        return verdict.result;
-    if (verdict.result == AUTHZ_ALLOW)
+    if (verdict.result == AUTHZ_PENDING) {
+        log_wait(flow, verdict.missing);
+        return verdict;
+    }
+    if (verdict.result == AUTHZ_ALLOW && !verdict.missing) /* else only a live flow is */
         allow_cache_add(cache, &query);
     const char *dry_run = verdict.dry_run_denies ? "deny" : "allow";
     LOG_FIELDS(
@@ -74,7 +89,7 @@ static enum authz_result authorize(const struct mesh *mesh, const struct flow *f
         LOG_BARE("dst.addr", address_text(&flow->target).text), LOG_TEXT("policy", verdict.policy),
         LOG_TEXT("dry_run_policy", verdict.dry_run_policy),
         LOG_BARE("dry_run", verdict.dry_run_policy || verdict.dry_run_denies ? dry_run : NULL));
-    return verdict.result;
+    return verdict;
 }
 
 static bool send_proxy_header(const struct inbound *inbound, int fd)
@@ -157,14 +172,13 @@ static void admit(struct inbound *inbound, const char *baggage)
     enum reason reason = find_route(mesh, inbound, &error);
     if (reason == REASON_NONE) {
         flow->target = inbound->route.target;
-        enum authz_result result = authorize(mesh, flow, &until_ms, &error);
-        if (result == AUTHZ_PENDING) {
-            error_set(&error, "a policy that the workload lists has not arrived");
-            reason = REASON_NOT_READY;
-        } else {
+        struct authz_verdict verdict = authorize(mesh, flow, &error);
+        until_ms = verdict.pending_until_ms;
+        if (verdict.result != AUTHZ_PENDING)
             describe(mesh, inbound, baggage);
-            reason = result == AUTHZ_ALLOW ? REASON_NONE : REASON_DENIED;
-        }
+        /* A missing policy gives 503, since another endpoint's proxy may have it. */
+        if (verdict.result != AUTHZ_ALLOW)
+            reason = verdict.missing ? REASON_NOT_READY : REASON_DENIED;
     }
     mesh_unlock();
 
@@ -241,16 +255,20 @@ void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *strea
     if (request->forwarded)
         forwarded_parse_host(request->forwarded, inbound->forwarded_host);
     inbound->is_foreign = request->network && strcasecmp(request->network, settings.network) != 0;
+    struct address client;
+    if (request->forwarded && !inbound->is_foreign &&
+        forwarded_parse_client(request->forwarded, &client) &&
+        ip_is_v4(&client.ip) != ip_is_v4(&view.peer.ip))
+        flow->facts.application = client;
     admit(inbound, settings.response_baggage ? request->baggage : NULL);
 }
 
 void inbound_recheck_flow(struct flow *flow)
 {
     struct error error;
-    int64_t until_ms = 0;
     if (!flow->is_authorized || !flow->site->workload)
         return;
-    bool denied = authorize(mesh_lock(), flow, &until_ms, &error) == AUTHZ_DENY;
+    bool denied = authorize(mesh_lock(), flow, &error).result == AUTHZ_DENY;
     mesh_unlock();
     if (denied)
         flow_close(flow, REASON_DENIED, error.text);

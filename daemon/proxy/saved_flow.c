@@ -70,6 +70,8 @@ SavedFlow *flow_save(const struct flow *flow, uint32_t tunnel_number, struct are
     saved->inbound = facts->inbound;
     saved->protocol = facts->protocol;
     saved->source = address_save(&facts->source, arena);
+    if (facts->application.port != 0)
+        saved->application = address_save(&facts->application, arena);
     saved->original = address_save(&facts->original, arena);
     saved->actual = address_save(&facts->actual, arena);
     saved->authority = address_save(&facts->authority, arena);
@@ -120,6 +122,7 @@ static bool restore_facts(struct flow *flow, const SavedFlow *saved)
         facts->service =
             service_from_labels(service->name, service->namespace_name, service->hostname);
     return (!service || facts->service) && address_restore(saved->source, &facts->source) &&
+           (!saved->application || address_restore(saved->application, &facts->application)) &&
            address_restore(saved->original, &facts->original) &&
            address_restore(saved->actual, &facts->actual) &&
            address_restore(saved->authority, &facts->authority) &&

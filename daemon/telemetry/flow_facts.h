@@ -9,7 +9,8 @@ struct flow_facts {
     bool inbound;
     enum route_protocol protocol; /* anything but ROUTE_TCP is mutual TLS */
     struct address source;
-    struct address original;  /* what the client dialled */
+    struct address application; /* inbound: the client's, if its tunnel has the other family */
+    struct address original;    /* what the client dialled */
     struct address actual;    /* outbound: the next hop. Inbound: the address that it arrived at */
     struct address authority; /* of the CONNECT */
     const char *authority_hostname; /* a name; stands in place of authority.ip */

@@ -129,8 +129,9 @@ static void connect_to(unsigned app, uint64_t dice)
     const struct mesh *mesh = mesh_lock();
     query.source = mesh_find_workload(mesh, "", &query.source_ip);
     require(route_outbound(mesh, &query, &plan, &error) == REASON_NONE, &error);
-    struct authz_query caller = {query.source->labels.identity, query.source_ip,
-                                 plan.candidates[0].authority};
+    struct authz_query caller = {.identity = query.source->labels.identity,
+                                 .source = query.source_ip,
+                                 .destination = plan.candidates[0].authority};
     authz_check(mesh, plan.candidates[0].workload, &caller, 0);
     mesh_unlock();
     route_plan_release(&plan);

@@ -111,3 +111,16 @@ def test_truncated_and_garbled_messages_leak_nothing(outbound):
             apps.drain(connection)
     wait_until(lambda: outbound.daemon.descriptor_count() <= before, "descriptors to be closed")
     assert outbound.server.requests == []
+
+
+def test_a_policy_sees_the_pod_in_the_family_of_the_target(grid):
+    (node,) = grid.add_nodes(1)
+    client, web = node.add_pod("client"), node.add_pod("web", families=(6,))
+    web.serve(8080)
+    service = grid.add_service("web", [web])
+    grid.add_policy("no-ipv4", "Deny", [[[{"sourceIps": [client.ipv4]}]]])
+    grid.start()
+    for vip, reply in zip(service.ips, [b"\x05\x02", b"\x05\x00"]):
+        connection = greeted(client)
+        connection.sendall(request(vip, 80))
+        assert apps.read_exactly(connection, 2) == reply

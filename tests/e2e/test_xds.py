@@ -286,30 +286,6 @@ def assert_unanswered(connection):
     assert not select.select([connection], [], [], 0.2)[0]
 
 
-@pytest.mark.parametrize("action", ["Allow", "Deny"])
-def test_a_listed_policy_that_is_late_holds_new_flows_only(grid, istio, ambient, action):
-    istio.start(HBONED_WORKLOAD_WAIT="60s")
-    live = assert_reaches(ambient)
-    ambient.server.record["authorizationPolicies"] = ["default/late"]
-    istio.push()
-    held = ambient.client.connect(ambient.server.ip, 8080)
-    assert_unanswered(held)
-    apps.assert_echoes(live)
-    grid.add_policy("late", action, EVERYONE, scope="WorkloadSelector")
-    istio.push()
-    if action == "Allow":
-        assert held.recv(1) == b"?"
-    else:
-        apps.assert_ended(held)
-        assert len(ambient.app.peers) == 1
-
-
-def test_a_listed_policy_that_never_comes_holds_flows_for_the_limit_at_most(istio, ambient):
-    ambient.server.record["authorizationPolicies"] = ["default/never"]
-    istio.start(HBONED_WORKLOAD_WAIT="1s")
-    assert_reaches(ambient)
-
-
 @pytest.fixture
 def on_demand(grid, istio, ambient):
     """Moves the server to another node, so that the client's proxy must ask for it."""
@@ -361,3 +337,25 @@ def test_on_demand_is_ready_with_policies_alone(istio, ambient):
     istio.istiod.withheld.add(ADDRESS)
     istio.start(XDS_ON_DEMAND="true")
     assert not held_workloads(ambient.node)
+
+
+@pytest.mark.parametrize(
+    ("status", "stale_arrives"),
+    [("Healthy", "first"), ("Healthy", "last"), ("Unhealthy", "first")],
+)
+def test_a_stale_record_does_not_hide_the_pod_that_has_its_ip(
+    grid, istio, ambient, status, stale_arrives
+):
+    record = ambient.server.record | {"status": status}
+    stale = record | {"uid": "Kubernetes//Pod/default/a", "name": "a", "serviceAccount": "a"}
+    stale["status"] = "Unhealthy"
+    ambient.server.record = None
+    first, last = (stale, record) if stale_arrives == "first" else (record, stale)
+    grid.workloads.append(first)
+    istio.start()
+    grid.workloads.append(last)
+    istio.push()
+    assert_reaches(ambient)
+    stale["canonicalRevision"] = "updated"
+    istio.push()
+    assert_reaches(ambient)

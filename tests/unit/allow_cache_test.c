@@ -15,12 +15,13 @@ static void only_the_same_query_under_the_same_policies_hits(UNUSED void **state
     assert_true(allow_cache_has(&cache, 1, &query));
 
     /* Each differs in one member, and falls in the same slot. */
-    struct authz_query near[] = {query, query, query, query, query};
+    struct authz_query near[] = {query, query, query, query, query, query};
     near[0].identity = NULL;
     near[1].identity = other;
     near[2].source.bytes[14]++;
     near[3].destination.ip.bytes[15]++;
     near[4].destination.port += ALLOW_CACHE_SLOTS;
+    near[5].application.ip.bytes[0]++;
     for (size_t i = 0; i < ARRAY_LENGTH(near); i++)
         assert_false(allow_cache_has(&cache, 1, &near[i]));
 

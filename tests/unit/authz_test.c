@@ -13,7 +13,9 @@
 
 static struct authz_verdict verdict_for(const char *identity)
 {
-    struct authz_query query = {identity, test_ip("10.0.0.1"), test_address("10.0.0.2:80")};
+    struct authz_query query = {.identity = identity,
+                                .source = test_ip("10.0.0.1"),
+                                .destination = test_address("10.0.0.2:80")};
     return authz_check(test_mesh(), test_workload("db"), &query, 0);
 }
 
@@ -209,8 +211,9 @@ static void random_policies_agree_with_a_naive_model(void **state UNUSED)
         test_mesh_load(json_pack("{so s[{ss ss so}]}", "policies", policies, "workloads", "name",
                                  "db", "namespace", "shop", "authorizationPolicies", listed));
         for (size_t i = 0; i < ARRAY_LENGTH(connections); i++) {
-            struct authz_query query = {connections[i].identity, test_ip(connections[i].source),
-                                        test_address(connections[i].destination)};
+            struct authz_query query = {.identity = connections[i].identity,
+                                        .source = test_ip(connections[i].source),
+                                        .destination = test_address(connections[i].destination)};
             assert_int_equal(authz_check(test_mesh(), test_workload("db"), &query, 0).result,
                              expected >> i & 1 ? AUTHZ_ALLOW : AUTHZ_DENY);
         }

@@ -185,8 +185,9 @@ static void a_bad_resource_keeps_its_previous_version(void **state UNUSED)
 
 static struct authz_verdict verdict_at(int64_t now_ms)
 {
-    struct authz_query query = {"spiffe://td/ns/n/sa/a", test_ip("10.0.0.1"),
-                                test_address("10.0.0.2:80")};
+    struct authz_query query = {.identity = "spiffe://td/ns/n/sa/a",
+                                .source = test_ip("10.0.0.1"),
+                                .destination = test_address("10.0.0.2:80")};
     return authz_check(test_mesh(), test_workload("a"), &query, now_ms);
 }
 
@@ -226,7 +227,7 @@ static void a_listed_policy_is_awaited_from_its_first_listing(void **state UNUSE
     apply(XDS_ADDRESS, "a", pod("a", FIELDS(TEXT(16, "n/p"), NUMBER(17, 1))));
     assert_int_equal(verdict_at(deadline_ms - 1).result, AUTHZ_PENDING);
     assert_int_equal(verdict_at(listed_ms).pending_until_ms, deadline_ms);
-    assert_int_equal(verdict_at(deadline_ms).result, AUTHZ_ALLOW);
+    assert_int_equal(verdict_at(deadline_ms).result, AUTHZ_DENY);
 
     /* What is missing might allow the connection, but cannot undo a denial. */
     apply(XDS_AUTHORIZATION, "n/other", policy(false, NUMBER(9, 81)));
@@ -236,6 +237,10 @@ static void a_listed_policy_is_awaited_from_its_first_listing(void **state UNUSE
     withdraw(XDS_AUTHORIZATION, "n/other");
     apply(XDS_AUTHORIZATION, "n/p", FIELDS(NUMBER(3, 2), policy(false, NUMBER(9, 80))));
     assert_int_equal(verdict_at(listed_ms).result, AUTHZ_ALLOW);
+
+    /* A policy that goes while it is still listed is awaited anew. */
+    withdraw(XDS_AUTHORIZATION, "n/p");
+    assert_int_equal(verdict_at(deadline_ms).result, AUTHZ_PENDING);
 }
 
 static void the_policies_of_a_response_take_effect_together(void **state UNUSED)
