@@ -124,6 +124,7 @@ static bool start(const char *config_path, struct error *error)
         return false;
     LOG_FIELDS(LOG_INFO, LOG_APP, "starting", LOG_TEXT("version", HBONED_VERSION),
                LOG_NUMBER("workers", settings.workers), LOG_NUMBER("buffer_budget", budget_bytes));
+    settings_log_warnings(&settings);
     proxy_start();
     /* On a host, a successor runs in the same network namespace. */
     http_server_share_ports(from_file && handover_is_enabled(from_file));

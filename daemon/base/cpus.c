@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Reads a Kubernetes quantity, rounded up. Leaves `cores` alone if the variable is unset. */
+/* Reads a Kubernetes quantity, rounded up. Leaves `cores` alone if the variable is unset, or is 0,
+ * as the downward API gives a resource that the pod does not name. */
 static bool read_quantity(const char *variable, double *cores, struct error *error)
 {
     const char *text = getenv(variable);
@@ -16,10 +17,11 @@ static bool read_quantity(const char *variable, double *cores, struct error *err
         return true;
     char *end;
     double amount = strtod(text, &end);
-    if (!isfinite(amount) || amount <= 0 || (*end && strcmp(end, "m") != 0))
-        return error_set(error, "%s: \"%.60s\" is not a positive CPU quantity such as 2 or 500m",
-                         variable, text);
-    *cores = ceil(*end ? amount / 1000 : amount);
+    if (!isfinite(amount) || amount < 0 || end == text || (*end && strcmp(end, "m") != 0))
+        return error_set(error, "%s: \"%.60s\" is not a CPU quantity such as 2 or 500m", variable,
+                         text);
+    if (amount > 0)
+        *cores = ceil(*end ? amount / 1000 : amount);
     return true;
 }
 
@@ -52,8 +54,9 @@ static uint32_t as_workers(double count)
 bool cpus_share(double percent, uint32_t *out, struct error *error)
 {
     double cores = usable_cpus();
-    if (!read_quantity("ZTUNNEL_CPU_LIMIT", &cores, error) ||
-        !read_quantity("ZTUNNEL_RESOURCE_CPU_LIMIT", &cores, error))
+    const char *limit = getenv("ZTUNNEL_RESOURCE_CPU_LIMIT");
+    if (!read_quantity(limit && limit[0] ? "ZTUNNEL_RESOURCE_CPU_LIMIT" : "ZTUNNEL_CPU_LIMIT",
+                       &cores, error))
         return false;
     *out = as_workers(cores * percent / 100);
     return true;

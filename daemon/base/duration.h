@@ -1,4 +1,4 @@
-/* Durations as people write them: "30s", "1m30s", "1.5h". */
+/* Durations as people write them, and as ztunnel reads them: "30s", "1.5h", "1 min 30 sec". */
 #pragma once
 
 #include <stdbool.h>
@@ -6,8 +6,10 @@
 
 #define DURATION_MOST_MS INT64_C(315360000000) /* 3650d */
 
-/* The units are ns, us, ms, s, m, h, d and w. Rounds to milliseconds. */
-bool duration_parse(const char *text, int64_t *out_ms);
+/* Terms are added, with or without "+" between them, or else all multiplied with "*", as seconds.
+ * A number with no unit is seconds, if `bare_seconds` allows it. The result is rounded to
+ * milliseconds, and is DURATION_MOST_MS + 1 for all that are longer. */
+bool duration_parse(const char *text, bool bare_seconds, int64_t *out_ms);
 
 struct duration_text {
     char text[24];

@@ -2,6 +2,7 @@
  * module path, the longest one decides, and a target that none names is off. */
 #include "base/log_line.h"
 
+#include <ctype.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -81,35 +82,36 @@ static bool names_a_target(const char *prefix)
     return false;
 }
 
-static bool parse_level(const char *text, uint8_t *out)
+/* By name, or by number from 0 for off. */
+static bool parse_level(const char *text, size_t length, uint8_t *out)
 {
-    for (*out = LOG_OFF; *out <= LOG_TRACE; ++*out) {
-        if (strcasecmp(text, log_level_names[*out]) == 0)
+    for (int level = LOG_OFF; level <= LOG_TRACE; level++) {
+        const char *name = log_level_names[level];
+        if ((length == strlen(name) && strncasecmp(text, name, length) == 0) ||
+            (length == 1 && text[0] == '0' + level)) {
+            *out = (uint8_t)level;
             return true;
+        }
     }
     return false;
 }
 
-/* "LEVEL", "TARGET=LEVEL" or "TARGET". Targets that only ztunnel has are taken, and do nothing. */
+/* "LEVEL", "TARGET=LEVEL" or "TARGET". With a level, any target is taken: those that only ztunnel
+ * has, such as a span's "[outbound]", do nothing. */
 static bool parse_directive(const char *text, size_t length, struct directive *out)
 {
-    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                  "0123456789_-.:=";
-    if (length >= TARGET_SIZE || strspn(text, allowed) < length)
-        return false;
-    *out = (struct directive){0};
-    memcpy(out->target, text, length);
-    char *equals = strchr(out->target, '=');
-    if (equals) {
-        *equals = '\0';
-        return parse_level(equals + 1, &out->level);
-    }
-    if (parse_level(out->target, &out->level)) {
-        out->target[0] = '\0';
+    *out = (struct directive){.level = LOG_TRACE};
+    if (parse_level(text, length, &out->level))
         return true;
-    }
-    out->level = LOG_TRACE;
-    return names_a_target(out->target);
+    size_t target_length = strcspn(text, "=, ");
+    /* The filter is shown to others. No target that is cut or changed here is one of ours. */
+    for (size_t i = 0; i < MIN(target_length, TARGET_SIZE - 1); i++)
+        out->target[i] = isgraph((unsigned char)text[i]) ? text[i] : '?';
+    if (target_length == length)
+        return names_a_target(out->target);
+    const char *level = text + target_length + 1;
+    out->level = LOG_ERROR; /* what ztunnel makes of "TARGET=" */
+    return !*level || *level == ',' || parse_level(level, length - target_length - 1, &out->level);
 }
 
 static bool merge(struct filter *filter, const char *text, struct error *error)

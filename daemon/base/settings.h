@@ -43,6 +43,7 @@ struct settings {
     json_t *node_metadata; /* proxyMetadata, ISTIO_META_x (strings) and ISTIO_METAJSON_x, by x */
     json_t *xds_headers;   /* XDS_HEADER_x: checked strings, by x in lower case */
     json_t *ca_headers;    /* CA_HEADER_x, likewise */
+    json_t *warnings; /* strings, by variable, about values that were not taken as they stood */
 
     json_t *storage; /* owns the text above */
 };

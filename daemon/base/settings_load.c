@@ -3,7 +3,8 @@
 #include "base/cpus.h"
 #include "base/duration.h"
 #include "base/file.h"
-#include "base/settings_table.h"
+#include "base/log.h"
+#include "base/settings_variable.h"
 #include "base/yaml_tree.h"
 
 #include <ctype.h>
@@ -24,7 +25,7 @@ const struct other_variable settings_other_variables[] = {
     {"PROXY_CONFIG", "YAML or JSON laid over defaultConfig in " MESH_FILE},
     {"KUBERNETES_SERVICE_HOST", "If set, istiod is looked for at its address in the cluster"},
     {"ISTIO_META_x", "Node metadata x, as text"},
-    {"ISTIO_METAJSON_x", "Node metadata x, as JSON"},
+    {"ISTIO_METAJSON_x", "Node metadata x, as JSON; left out, with a warning, if it is not"},
     {"XDS_HEADER_x", "Adds the header x to xDS calls"},
     {"CA_HEADER_x", "Adds the header x to calls to the certificate authority"},
     {"FAKE_CA", "Must not be true: there is no built-in certificate authority"},
@@ -36,35 +37,22 @@ static const char *after_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-static bool is_digits(const char *text)
+static bool is_set(const struct setting *row)
 {
-    return text[0] && !text[strspn(text, "0123456789")];
-}
-
-/* Sets `row` from the variable `name`, whose value is `text`. Unset changes nothing, and neither
- * does an empty value where it cannot mean "none". */
-static bool apply_variable(const struct setting *row, const char *name, const char *text,
-                           struct settings *out, struct error *error)
-{
-    if (!text || (!text[0] && !setting_is_text(row)))
-        return true;
-    char seconds[32];
-    if (row->kind == SETTING_DURATION && is_digits(text)) {
-        snprintf(seconds, sizeof seconds, "%ss", text);
-        text = seconds;
-    }
-    return setting_from_text(row, text, out, error) || error_prefix(error, "%s", name);
+    const char *text = getenv(row->variable);
+    return text && text[0];
 }
 
 static bool apply_grace_period(struct settings *out, struct error *error)
 {
     static const char name[] = "TERMINATION_GRACE_PERIOD_SECONDS";
     const char *text = getenv(name);
-    if (!text || !text[0])
+    if (!text || !text[0] || is_set(SETTING_OF(drain_deadline_ms)))
         return true;
-    int64_t seconds = strtoll(text, NULL, 10);
-    if (!is_digits(text) || seconds > DURATION_MOST_MS / 1000)
+    int64_t seconds;
+    if (!setting_parse_count(text, &seconds))
         return error_set(error, "%s: expected whole seconds, not \"%.60s\"", name, text);
+    seconds = MIN(seconds, DURATION_MOST_MS / 1000);
     out->drain_deadline_ms = MAX(seconds > 10 ? seconds - 5 : seconds - 1, 1) * 1000;
     return true;
 }
@@ -87,10 +75,10 @@ static bool apply_variables(struct settings *out, bool with_file, struct error *
         return false;
     SETTINGS_FOREACH (row) {
         if (!row->section && !(with_file && row->istio_only) &&
-            !apply_variable(row, row->variable, getenv(row->variable), out, error))
+            !setting_from_variable(row, row->variable, getenv(row->variable), out, error))
             return false;
     }
-    if (!apply_variable(SETTING_OF(cluster_id), cluster, getenv(cluster), out, error) ||
+    if (!setting_from_variable(SETTING_OF(cluster_id), cluster, getenv(cluster), out, error) ||
         (out->workers == 0 && !cpus_default_workers(&out->workers, error)))
         return false;
 
@@ -176,14 +164,19 @@ static void read_port(struct json_node node, const char **listener, struct setti
 static void read_proxy_config(const struct json_node *config, struct settings *out)
 {
     struct json_node address = json_read_member(config, "discoveryAddress");
-    if (address.value) {
-        struct error cause;
+    struct error cause;
+    if (address.value && !getenv(SETTING_OF(xds_address)->variable)) {
         if (!setting_from_text(SETTING_OF(xds_address), json_read_text(address, ""), out, &cause))
             json_read_fail(address, "%s", cause.text);
     }
     struct json_node concurrency = json_read_member(config, "concurrency");
-    if (concurrency.value)
-        read_setting(SETTING_OF(workers), concurrency, NULL, out);
+    if (concurrency.value) {
+        char count[sizeof "65535"];
+        snprintf(count, sizeof count, "%u",
+                 (uint16_t)json_read_integer(concurrency, 0, UINT16_MAX, 0));
+        if (!setting_from_variable(SETTING_OF(workers), "concurrency", count, out, &cause))
+            json_read_fail(concurrency, "%s", cause.text);
+    }
     read_port(json_read_member(config, "proxyAdminPort"), &out->admin_address, out);
     read_port(json_read_member(config, "statsPort"), &out->stats_address, out);
 
@@ -249,18 +242,27 @@ static json_t *read_header(char *name, const char *text, struct error *error)
     bool good = name[0] != '\0';
     for (char *at = name; *at; at++) {
         *at = (char)tolower((unsigned char)*at);
-        good &= isalnum((unsigned char)*at) || strchr("-_.", *at);
+        good &= isalnum((unsigned char)*at) || strchr("!#$%&'*+-.^_`|~", *at);
     }
     for (const char *at = text; *at; at++)
-        good &= isprint((unsigned char)*at) != 0;
-    error_set(error, "expected a header name of letters, digits, '-', '_' and '.', and a value of "
-                     "printable ASCII");
+        good &= !iscntrl((unsigned char)*at) || *at == '\t';
+    error_set(error, "expected a header name, and a value of UTF-8 with no control character");
     return good ? json_string(text) : NULL;
 }
 
-/* Adds to `object` each variable that begins with `prefix`, under the rest of its name. */
+static bool leave_out(const char *entry, struct settings *out, struct error *error)
+{
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
+    struct error fault = *error;
+    error_set(error, "%s; left out", fault.text);
+    return settings_warn(out, name, error);
+}
+
+/* Adds to `object` each variable that begins with `prefix`, under the rest of its name. One that is
+ * wrong is an error, or if `lenient` is not NULL, a warning there. */
 static bool gather(const char *prefix, value_reader *read_value, json_t *object,
-                   struct error *error)
+                   struct settings *lenient, struct error *error)
 {
     for (char **entry = environ; *entry; entry++) {
         const char *rest = after_prefix(*entry, prefix);
@@ -272,7 +274,7 @@ static bool gather(const char *prefix, value_reader *read_value, json_t *object,
         json_t *value = name ? read_value(name, equals + 1, error) : NULL;
         bool added = json_object_set_new(object, name, value) == 0;
         free(name);
-        if (!added)
+        if (!added && !(lenient && leave_out(*entry, lenient, error)))
             return error_prefix(error, "%.*s", (int)(equals - *entry), *entry);
     }
     return true;
@@ -284,7 +286,9 @@ static bool apply_metadata(struct settings *out, struct error *error)
     SETTINGS_FOREACH (row) {
         const char *key = row->section ? NULL : after_prefix(row->variable, META_PREFIX);
         const char *text = json_string_value(json_object_get(out->node_metadata, key));
-        if (!apply_variable(row, row->variable, text, out, error))
+        if (text && !text[0] && row->kind == SETTING_SWITCH)
+            text = "false"; /* as in ztunnel */
+        if (!setting_from_variable(row, row->variable, text, out, error))
             return false;
     }
     const char *version = json_string_value(json_object_get(out->node_metadata, "ISTIO_VERSION"));
@@ -293,8 +297,7 @@ static bool apply_metadata(struct settings *out, struct error *error)
 
 static bool apply_dedicated_mode(struct settings *out, struct error *error)
 {
-    const char *mark = getenv(SETTING_OF(packet_mark)->variable);
-    if (!mark || !mark[0])
+    if (!is_set(SETTING_OF(packet_mark)))
         out->packet_mark = 0;
     const char **parts[] = {&out->workload_namespace, &out->workload_name,
                             &out->workload_service_account};
@@ -340,14 +343,24 @@ bool settings_load_environment(struct settings *out, struct error *error)
         return error_set(error, "out of memory");
 
     return load_proxy_configs(out, error) &&
-           gather(META_PREFIX, read_text, out->node_metadata, error) &&
+           gather(META_PREFIX, read_text, out->node_metadata, NULL, error) &&
            apply_metadata(out, error) &&
-           gather("ISTIO_METAJSON_", read_json, out->node_metadata, error) &&
-           gather("XDS_HEADER_", read_header, out->xds_headers, error) &&
-           gather("CA_HEADER_", read_header, out->ca_headers, error) &&
+           gather("ISTIO_METAJSON_", read_json, out->node_metadata, out, error) &&
+           gather("XDS_HEADER_", read_header, out->xds_headers, NULL, error) &&
+           gather("CA_HEADER_", read_header, out->ca_headers, NULL, error) &&
            apply_variables(out, false, error) &&
            (!out->dedicated || apply_dedicated_mode(out, error)) &&
            check_istio_settings(out, error);
+}
+
+void settings_log_warnings(const struct settings *loaded)
+{
+    const char *name;
+    json_t *text;
+    json_object_foreach (loaded->warnings, name, text) {
+        LOG_FIELDS(LOG_WARN, LOG_CONFIG, "doubtful variable", LOG_TEXT("variable", name),
+                   LOG_TEXT("detail", json_string_value(text)));
+    }
 }
 
 bool settings_check_reload(const struct settings *running, const struct settings *next,
@@ -372,6 +385,7 @@ void settings_free(struct settings *owner)
     json_decref(owner->node_metadata);
     json_decref(owner->xds_headers);
     json_decref(owner->ca_headers);
+    json_decref(owner->warnings);
     json_decref(owner->storage);
     *owner = settings_defaults;
 }

@@ -12,6 +12,9 @@ bool settings_load_environment(struct settings *out, struct error *error);
 void settings_read_file(const struct json_node *object, const char *path, struct settings *out);
 bool settings_override(struct settings *out, struct error *error);
 
+/* Once the log has started. */
+void settings_log_warnings(const struct settings *loaded);
+
 /* Fails, naming it, if a setting that takes a restart differs. */
 bool settings_check_reload(const struct settings *running, const struct settings *next,
                            struct error *error);

@@ -99,13 +99,19 @@ bool settings_keep(struct settings *owner, const char **field, const char *text,
     return true;
 }
 
-static bool parse_number(const struct setting *setting, const char *text, uint32_t *out)
+bool setting_parse_count(const char *text, int64_t *out)
 {
     char *end;
-    long long number = strtoll(text, &end, 10);
+    *out = strtoll(text, &end, 10);
+    return isdigit((unsigned char)text[text[0] == '+']) && !*end;
+}
+
+static bool parse_number(const struct setting *setting, const char *text, uint32_t *out)
+{
+    int64_t number;
+    bool is_count = setting_parse_count(text, &number);
     *out = (uint32_t)number;
-    return isdigit((unsigned char)text[0]) && !*end && number >= setting->least &&
-           number <= setting_most(setting);
+    return is_count && number >= setting->least && number <= setting_most(setting);
 }
 
 static bool parse_workers(const struct setting *setting, const char *text, uint32_t *out,
@@ -120,7 +126,8 @@ static bool parse_workers(const struct setting *setting, const char *text, uint3
 
 static bool parse_duration(const struct setting *setting, const char *text, int64_t *out)
 {
-    return duration_parse(text, out) && *out >= setting->least && *out <= setting_most(setting);
+    return duration_parse(text, false, out) && *out >= setting->least &&
+           *out <= setting_most(setting);
 }
 
 static bool parse_switch(const struct setting *setting, const char *text, bool *out)
@@ -151,7 +158,7 @@ static bool is_listener(const char *text)
             port_parse(text + strlen(local), &address.port));
 }
 
-/* Leaves "HOST:PORT" of a URL. */
+/* Leaves "HOST:PORT" of a URL. Each gRPC call has a path of its own. */
 static bool parse_server(const char *text, char *out, size_t size)
 {
     static const char scheme[] = "https://";
@@ -161,8 +168,7 @@ static bool parse_server(const char *text, char *out, size_t size)
     if (strncasecmp(text, scheme, strlen(scheme)) == 0)
         text += strlen(scheme);
     size_t length = strcspn(text, "/@ \t\r\n");
-    if (length == 0 || length > size - sizeof ":443" ||
-        (text[length] && strcmp(text + length, "/") != 0))
+    if (length == 0 || length > size - sizeof ":443" || (text[length] && text[length] != '/'))
         return false;
     bool has_port = memchr(text, ':', length) && text[length - 1] != ']';
     snprintf(out, size, "%.*s%s", (int)length, text, has_port ? "" : ":443");

@@ -32,6 +32,8 @@ struct setting {
     bool off_with_file;        /* its default does not hold with --config */
     bool istio_only;           /* it has no effect with --config, and is refused in the file */
     bool any_case;
+    bool lenient;           /* see base/settings_variable.h */
+    const char *too_little; /* what stands in for that, if not the default */
     bool reloads;
     bool secret;
 };
@@ -52,6 +54,9 @@ const struct setting *setting_at(size_t offset);
 int64_t setting_most(const struct setting *setting);
 /* The values that it takes, in words. */
 void setting_describe(const struct setting *setting, struct error *out);
+
+/* Digits, perhaps after a plus sign. INT64_MAX for all that are higher. */
+bool setting_parse_count(const char *text, int64_t *out);
 
 /* Both copy what they keep into `out->storage`. The message says what values the setting takes. */
 bool setting_from_text(const struct setting *setting, const char *text, struct settings *out,

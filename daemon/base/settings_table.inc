@@ -14,9 +14,9 @@ SETTING(TEXT, cluster_domain, "cluster.local", "clusterDomain", "CLUSTER_DOMAIN"
 SETTING(TEXT, trust_domain, "cluster.local", "trustDomain", "TRUST_DOMAIN",
         "The proxy's own trust domain")
 SETTING(WORKERS, workers, 2, "workers", "ZTUNNEL_WORKER_THREADS",
-        "Threads that carry traffic", .shown_default = "by the CPUs")
+        "Threads that carry traffic", .shown_default = "by the CPUs", .lenient = true)
 SETTING(DURATION, drain_deadline_ms, 5000, "drainDeadline", "CONNECTION_TERMINATION_DEADLINE",
-        "How long connections may run on after SIGTERM")
+        "How long connections may run on after SIGTERM", .lenient = true)
 SETTING(SWITCH, handover_enabled, true, "handoverEnabled", "HBONED_HANDOVER",
         "Pass live connections to a successor, and take them from a predecessor")
 SETTING(PATH, handover_socket, "", "handoverSocket", "HBONED_HANDOVER_SOCKET",
@@ -42,7 +42,7 @@ SETTING(SWITCH, localhost_app_tunnel, true, "localhostAppTunnel", "LOCALHOST_APP
 SETTING(SWITCH, socks5_enabled, false, "socks5Enabled", "UNSTABLE_ENABLE_SOCKS5",
         "Serve SOCKS5 on 127.0.0.1:15080 in each pod")
 SETTING(SWITCH, dns_enabled, true, "dnsEnabled", "ISTIO_META_DNS_CAPTURE",
-        "Serve DNS in each pod", .off_with_file = true, .any_case = true)
+        "Serve DNS in each pod", .off_with_file = true, .any_case = true, .lenient = true)
 SETTING(LISTENER, dns_address, "localhost:15053", "dnsAddress", "ISTIO_META_DNS_PROXY_ADDR",
         "Where the DNS proxy listens in each pod")
 SETTING(PATH, resolv_conf_path, "/etc/resolv.conf", "resolvConf", "HBONED_RESOLV_CONF",
@@ -56,17 +56,19 @@ SECTION("Tunnels")
 SETTING(SWITCH, response_baggage, true, "responseBaggage", "ENABLE_RESPONSE_BAGGAGE",
         "Exchange workload labels with peers in the baggage header")
 SETTING(NUMBER, pool_max_streams, 100, "poolMaxStreams", "POOL_MAX_STREAMS_PER_CONNECTION",
-        "Flows on one outbound tunnel before another is opened", .least = 1, .most = 65535)
+        "Flows on one outbound tunnel before another is opened", .least = 1, .most = 65535,
+        .lenient = true, .too_little = "1")
 SETTING(DURATION, pool_idle_timeout_ms, 300000, "poolIdleTimeout", "POOL_UNUSED_RELEASE_TIMEOUT",
-        "How long a tunnel with no flow is kept")
+        "How long a tunnel with no flow is kept", .lenient = true)
 SETTING(NUMBER, max_inbound_streams, 1024, "maxInboundStreams", "HBONED_MAX_INBOUND_STREAMS",
         "Flows that a peer may open on one tunnel", .least = 1, .most = 65535)
 SETTING(NUMBER, stream_window_bytes, 8 * MIB, "streamWindow", "HTTP2_STREAM_WINDOW_SIZE",
-        "The most bytes of one flow that wait for a slow reader, and so its window", .least = 1, .most = INT32_MAX)
+        "The most bytes of one flow that wait for a slow reader, and so its window", .least = 1, .most = INT32_MAX,
+        .lenient = true)
 SETTING(NUMBER, tunnel_window_bytes, 16 * MIB, "tunnelWindow", "HTTP2_CONNECTION_WINDOW_SIZE",
-        "The bytes of a tunnel's window", .least = 1, .most = INT32_MAX)
+        "The bytes of a tunnel's window", .least = 1, .most = INT32_MAX, .lenient = true)
 SETTING(NUMBER, frame_bytes, MIB, "frame", "HTTP2_FRAME_SIZE",
-        "The most bytes in an HTTP/2 frame", .least = 16384, .most = 16777215)
+        "The most bytes in an HTTP/2 frame", .least = 16384, .most = 16777215, .lenient = true)
 SETTING(DURATION, ping_interval_ms, 10000, "pingInterval", "HBONED_PING_INTERVAL",
         "How often a tunnel is pinged", .least = 1)
 SETTING(DURATION, ping_timeout_ms, 20000, "pingTimeout", "HBONED_PING_TIMEOUT",
@@ -98,17 +100,17 @@ SECTION("TCP")
 SETTING(SWITCH, keepalive_enabled, true, "keepaliveEnabled", "KEEPALIVE_ENABLED",
         "Send keepalive probes")
 SETTING(DURATION, keepalive_time_ms, 180000, "keepaliveTime", "KEEPALIVE_TIME",
-        "The silence before the first probe", .least = 1000, .most = 32767000)
+        "The silence before the first probe", .least = 1000, .most = 32767000, .lenient = true)
 SETTING(DURATION, keepalive_interval_ms, 180000, "keepaliveInterval", "KEEPALIVE_INTERVAL",
-        "The time between probes", .least = 1000, .most = 32767000)
+        "The time between probes", .least = 1000, .most = 32767000, .lenient = true)
 SETTING(NUMBER, keepalive_retries, 9, "keepaliveRetries", "KEEPALIVE_RETRIES",
-        "Unanswered probes that end a connection", .least = 1, .most = 127)
+        "Unanswered probes that end a connection", .least = 1, .most = 127, .lenient = true)
 SETTING(SWITCH, user_timeout_enabled, false, "userTimeoutEnabled", "USER_TIMEOUT_ENABLED",
         "Hold unacknowledged data to the same limit (TCP_USER_TIMEOUT)")
 
 SECTION("TLS")
 SETTING(SWITCH, tls12_enabled, false, "tls12Enabled", "TLS12_ENABLED",
-        "Allow TLS 1.2 as well as 1.3")
+        "Allow TLS 1.2 as well as 1.3", .lenient = true)
 SETTING(TEXT, compliance_policy, "", "compliancePolicy", "COMPLIANCE_POLICY",
         "With pqc, keys are exchanged by X25519MLKEM768 only")
 SETTING(PATH, crl_path, "", "crlPath", "CRL_PATH",
@@ -118,11 +120,11 @@ SETTING(TEXT, extra_trust_domains, "", "extraTrustDomains", "HBONED_EXTRA_TRUST_
 
 SECTION("Logs and endpoints")
 SETTING(FILTER, log_filter, "info", "logLevel", "RUST_LOG",
-        "Which lines are logged", .reloads = true)
+        "Which lines are logged", .reloads = true, .lenient = true)
 SETTING(CHOICE, log_json, false, "logFormat", "LOG_FORMAT",
-        "The form of log lines", .choices = {"plain", "json"})
+        "The form of log lines", .choices = {"plain", "json"}, .lenient = true)
 SETTING(SWITCH, authz_log_info, false, "authzLogInfo", "AUTHZ_POLICY_INFO_LOGGING",
-        "Log policy decisions at info rather than debug")
+        "Log policy decisions at info rather than debug", .lenient = true)
 SETTING(LISTENER, admin_address, "localhost:15000", "adminAddress", "HBONED_ADMIN_ADDRESS",
         "Serves /config_dump, /logging and /quitquitquit", .off_with_file = true)
 SETTING(LISTENER, stats_address, "[::]:15020", "statsAddress", "HBONED_STATS_ADDRESS",
@@ -155,7 +157,7 @@ SETTING(TEXT, auth_token, "./var/run/secrets/tokens/istio-token", "authToken", "
 SETTING(SWITCH, xds_on_demand, false, "xdsOnDemand", "XDS_ON_DEMAND",
         "Ask for workloads as they are needed; the DNS proxy must be off", .istio_only = true)
 SETTING(DURATION, secret_ttl_ms, 86400000, "secretTtl", "SECRET_TTL",
-        "The lifetime asked for certificates", .least = 1000, .istio_only = true)
+        "The lifetime asked for certificates", .least = 1000, .istio_only = true, .lenient = true)
 SETTING(TEXT, local_xds_path, "", "localXdsPath", "LOCAL_XDS_PATH",
         "A YAML file of workloads, services and policies, read at start", .istio_only = true)
 SETTING(TEXT, local_xds, "", "localXds", "LOCAL_XDS",

@@ -71,6 +71,28 @@ def test_a_wrong_environment_stops_the_start(node, alone, variables, message):
     assert message in complaint(hboned(node, env=alone | variables, cwd=node.grid.folder))
 
 
+@pytest.mark.parametrize(
+    ("variable", "text", "key", "value", "warning"),
+    [
+        ("ISTIO_META_DNS_CAPTURE", "0", "dnsEnabled", False, 'not "0"; using false'),
+        ("TLS12_ENABLED", "True", "tls12Enabled", True, 'not "True"; using true'),
+        ("SECRET_TTL", "1day", "secretTtl", "24h", None),
+        ("SECRET_TTL", "2 Weeks", "secretTtl", "336h", None),
+        ("KEEPALIVE_TIME", "4min", "keepaliveTime", "4m", None),
+        ("POOL_UNUSED_RELEASE_TIMEOUT", "1m 30s", "poolIdleTimeout", "90s", None),
+        ("POOL_MAX_STREAMS_PER_CONNECTION", "0", "poolMaxStreams", 1, 'not "0"; using 1'),
+        ("RUST_LOG", "3", "logLevel", "3", None),
+        ("RUST_LOG", "info,[outbound]=debug", "logLevel", "info,[outbound]=debug", None),
+    ],
+)
+def test_it_starts_with_what_ztunnel_starts_with(node, alone, variable, text, key, value, warning):
+    daemon = node.launch(env=alone | {variable: text}).wait_ready()
+    assert config_dump(node)["config"][key] == value
+    warnings = daemon.find("doubtful variable", level="warn", variable=variable)
+    assert [line["detail"].partition(", ")[2] for line in warnings] == [warning] * bool(warning)
+    assert not daemon.find(level="debug")
+
+
 def test_proxy_config_is_laid_over_the_mesh_file(grid, node, alone):
     mesh = grid.folder / "etc/istio/config/mesh"
     mesh.parent.mkdir(parents=True)

@@ -97,6 +97,11 @@ static void the_closest_directive_decides(void **state UNUSED)
     assert_true(log_set_filter("ztunnel::xds=debug", false, &error));
     assert_int_equal(log_levels[LOG_XDS], LOG_DEBUG);
 
+    assert_true(log_replace_filter("2,access=4,[outbound]=debug,xds=,dns[{a}]=5,\xff\n=0", &error));
+    assert_filter("warn,access=debug,[outbound]=debug,xds=error,dns[{a}]=trace,?\?=off");
+    assert_int_equal(log_levels[LOG_PROXY], LOG_WARN);
+    assert_int_equal(log_levels[LOG_DNS], LOG_WARN);
+
     assert_true(log_replace_filter("frame", &error));
     assert_int_equal(log_levels[LOG_FRAME], LOG_TRACE);
     assert_int_equal(log_levels[LOG_APP], LOG_OFF);
@@ -113,7 +118,7 @@ static void filters_merge_and_reset(void **state UNUSED)
     assert_true(log_set_filter("dns=trace", true, &error));
     assert_filter("warn,dns=trace");
 
-    static const char *const wrong[] = {"loud", "info,access=loud", "access=", "a=b=c", "<b>=info"};
+    static const char *const wrong[] = {"loud", "info,access=loud", "access= off", "a=b=c", "6"};
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
         assert_false(log_set_filter(wrong[i], true, &error));
     assert_filter("warn,dns=trace");

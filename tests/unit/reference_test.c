@@ -103,7 +103,7 @@ static void write_row(const struct setting *row, struct buffer *out)
     if (row->least > 1 || row->most > 0 || row->kind == SETTING_CHOICE ||
         row->kind == SETTING_TRISTATE || row->kind == SETTING_WORKERS)
         buffer_printf(out, " (%s)", values.text);
-    buffer_printf(out, " |\n");
+    buffer_printf(out, "%s |\n", row->lenient ? " †" : "");
 }
 
 static void page_follows_the_table(void **state UNUSED)

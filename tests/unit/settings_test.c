@@ -77,20 +77,31 @@ static void durations_are_read_and_written(void **state UNUSED)
         int64_t ms;
         const char *written;
     } cases[] = {
-        {"30s", 30000, "30s"},  {"1m30s", 90000, "90s"},   {"1.5h", 5400000, "90m"},
-        {"0s", 0, "0s"},        {"1d", 86400000, "24h"},   {"2500us", 3, "3ms"},
-        {"0.1s", 100, "100ms"}, {"1w", 604800000, "168h"},
+        {"30s", 30000, "30s"},     {"1m30s", 90000, "90s"},           {"1.5h", 5400000, "90m"},
+        {"0s", 0, "0s"},           {"1d", 86400000, "24h"},           {"2500us", 3, "3ms"},
+        {"0.1s", 100, "100ms"},    {"1w", 604800000, "168h"},         {"1day", 86400000, "24h"},
+        {"3MIN", 180000, "3m"},    {" 1 m 30 sec\r\n", 90000, "90s"}, {"1h + 1hour", 7200000, "2h"},
+        {"1m*10s", 600000, "10m"}, {"1mon", 2592000000, "720h"},      {"2000µs", 2, "2ms"},
     };
     int64_t ms;
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
-        assert_true(duration_parse(cases[i].text, &ms));
+        assert_true(duration_parse(cases[i].text, false, &ms));
         assert_int_equal(ms, cases[i].ms);
         assert_string_equal(duration_text(ms).text, cases[i].written);
     }
-    static const char *const wrong[] = {"",     "5",    "s",     "-1s",  "1e3s", "0x1s",
-                                        "infs", "1..s", "3651d", "1s x", "1m30", "1,5s"};
+    static const char *const wrong[] = {"",     " ",    "s",    "-1s",     "1e3s",
+                                        "0x1s", "infs", "1..s", "1s x",    "1,5s",
+                                        "1 30", "1s+",  "+1s",  "1s+2s*3", "1s*2s 3s"};
     for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
-        assert_false(duration_parse(wrong[i], &ms));
+        assert_false(duration_parse(wrong[i], true, &ms));
+    static const char *const bare[] = {"90", "1m30", "60 + 30", "30s*3", "2*3*15"};
+    for (size_t i = 0; i < ARRAY_LENGTH(bare); i++) {
+        assert_false(duration_parse(bare[i], false, &ms));
+        assert_true(duration_parse(bare[i], true, &ms));
+        assert_int_equal(ms, 90000);
+    }
+    assert_true(duration_parse("99999999999999999999y", false, &ms));
+    assert_int_equal(ms, DURATION_MOST_MS + 1);
 }
 
 static void an_empty_environment_gives_ztunnels_defaults(void **state UNUSED)
@@ -120,20 +131,19 @@ static void a_wrong_variable_is_named_with_its_values(void **state UNUSED)
         {"PROXY_MODE=dedicated", "PROXY_WORKLOAD_INFO"},
         {"PACKET_MARK=4294967296", "PACKET_MARK: expected a whole number from 0 to 4294967295"},
         {"PACKET_MARK=-0", "PACKET_MARK"},
-        {"HTTP2_FRAME_SIZE=16383", "from 16384 to 16777215"},
-        {"KEEPALIVE_TIME=10ms", "KEEPALIVE_TIME: expected a duration from 1s to 32767s"},
+        {"HTTP2_FRAME_SIZE=1Mi", "from 16384 to 16777215"},
+        {"KEEPALIVE_TIME=-1s", "KEEPALIVE_TIME: expected a duration from 1s to 32767s"},
+        {"HBONED_DNS_TIMEOUT=2m", "HBONED_DNS_TIMEOUT: expected a duration from 10ms to 1m"},
         {"SECRET_TTL=soon", "SECRET_TTL: expected a duration"},
         {"XDS_ADDRESS=http://istiod:15010", "XDS_ADDRESS: expected HOST:PORT, https://"},
         {"ISTIO_META_DNS_PROXY_ADDR=15053", "ISTIO_META_DNS_PROXY_ADDR: expected IP:PORT"},
-        {"RUST_LOG=loud", "RUST_LOG: \"loud\" is not LEVEL or TARGET=LEVEL"},
+        {"RUST_LOG=dns=loud", "RUST_LOG: \"dns=loud\" is not LEVEL or TARGET=LEVEL"},
         {"ZTUNNEL_WORKER_THREADS=101%", "ZTUNNEL_WORKER_THREADS: expected a count"},
-        {"ZTUNNEL_WORKER_THREADS=257", "up to 256"},
-        {"ZTUNNEL_RESOURCE_CPU_LIMIT=0", "ZTUNNEL_RESOURCE_CPU_LIMIT: \"0\" is not a positive"},
+        {"ZTUNNEL_RESOURCE_CPU_LIMIT=1Gi", "ZTUNNEL_RESOURCE_CPU_LIMIT: \"1Gi\" is not a CPU"},
         {"TERMINATION_GRACE_PERIOD_SECONDS=30s", "expected whole seconds"},
         {"XDS_ON_DEMAND=true", "needs ISTIO_META_DNS_CAPTURE=false"},
         {"FAKE_CA=true", "FAKE_CA: expected false"},
         {"NODE_NAME=\xff", "NODE_NAME: not valid UTF-8"},
-        {"ISTIO_METAJSON_A={", "ISTIO_METAJSON_A: expected JSON"},
         {"XDS_HEADER_a b=1", "XDS_HEADER_a b: expected a header name"},
         {"CA_HEADER_a=1\r\nb: 2", "CA_HEADER_a: expected a header name"},
         {"PROXY_CONFIG=statsPort: 65536", "PROXY_CONFIG: statsPort: 65536 is not between"},
@@ -143,16 +153,75 @@ static void a_wrong_variable_is_named_with_its_values(void **state UNUSED)
         assert_false(load(VARIABLES(cases[i][0])));
         assert_complaint(cases[i][1]);
     }
+    assert_false(load(VARIABLES("ZTUNNEL_WORKER_THREADS=0", "ZTUNNEL_CPU_LIMIT=many")));
+    assert_complaint("ZTUNNEL_CPU_LIMIT");
     assert_false(load(VARIABLES("LOCAL_XDS={}", "LOCAL_XDS_PATH=x")));
     assert_complaint("only one of");
     assert_false(load(VARIABLES("ENABLE_PROXY=false", "ISTIO_META_DNS_CAPTURE=FALSE")));
     assert_complaint("nothing to serve");
 }
 
+static void what_ztunnel_starts_with_is_read_or_replaced_with_a_warning(void **state UNUSED)
+{
+    static const struct {
+        const char *variable;
+        const char *value; /* as JSON */
+        bool warns;
+    } cases[] = {
+        {"ISTIO_META_DNS_CAPTURE=False", "false", false},
+        {"ISTIO_META_DNS_CAPTURE=", "false", false},
+        {"ISTIO_META_DNS_CAPTURE=0", "false", true},
+        {"ISTIO_META_DNS_CAPTURE=1", "true", true},
+        {"ISTIO_META_DNS_CAPTURE=ture", "false", true},
+        {"TLS12_ENABLED=True", "true", true},
+        {"TLS12_ENABLED=true\r", "true", true},
+        {"TLS12_ENABLED=Off", "false", true},
+        {"TLS12_ENABLED=\xff", "false", true},
+        {"AUTHZ_POLICY_INFO_LOGGING=yes", "true", true},
+        {"LOG_FORMAT=JSON", "\"json\"", true},
+        {"LOG_FORMAT=text", "\"plain\"", true},
+        {"RUST_LOG=verbose", "\"info\"", true},
+        {"RUST_LOG=warn,hyper, dns", "\"warn,dns\"", true},
+        {"POOL_MAX_STREAMS_PER_CONNECTION=+7", "7", false},
+        {"POOL_MAX_STREAMS_PER_CONNECTION=0", "1", true},
+        {"POOL_UNUSED_RELEASE_TIMEOUT=100y", "\"87600h\"", true},
+        {"HTTP2_FRAME_SIZE=0", "1048576", true},
+        {"HTTP2_CONNECTION_WINDOW_SIZE=4294967295", "2147483647", true},
+        {"KEEPALIVE_RETRIES=0", "9", true},
+        {"KEEPALIVE_RETRIES=128", "127", true},
+        {"KEEPALIVE_TIME=0", "\"3m\"", true},
+        {"KEEPALIVE_INTERVAL=1day", "\"32767s\"", true},
+        {"SECRET_TTL=0", "\"24h\"", true},
+        {"ZTUNNEL_WORKER_THREADS=257", "256", true},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        if (!load(VARIABLES(cases[i].variable)))
+            fail_msg("%s", error.text);
+        const struct setting *row = settings_table;
+        while (row->section ||
+               strncmp(cases[i].variable, row->variable, strlen(row->variable)) != 0)
+            row++;
+        json_t *value = setting_to_json(row, &settings);
+        char *text = json_dumps(value, JSON_ENCODE_ANY);
+        assert_string_equal(text, cases[i].value);
+        assert_int_equal(json_object_get(settings.warnings, row->variable) != NULL, cases[i].warns);
+        free(text);
+        json_decref(value);
+    }
+
+    assert_true(load(VARIABLES("ISTIO_METAJSON_A={", "ISTIO_METAJSON_B=1", "XDS_HEADER_a+b=é\tc")));
+    assert_null(json_object_get(settings.node_metadata, "A"));
+    assert_non_null(json_object_get(settings.node_metadata, "B"));
+    assert_non_null(json_object_get(settings.warnings, "ISTIO_METAJSON_A"));
+    assert_true(load(VARIABLES("PROXY_CONFIG={discoveryAddress: 'unix:///a', concurrency: null}",
+                               "XDS_ADDRESS=a:1")));
+}
+
 static void server_addresses_lose_their_scheme(void **state UNUSED)
 {
     static const char *const cases[][2] = {
         {"XDS_ADDRESS=https://istiod:15012/", "istiod:15012"},
+        {"XDS_ADDRESS=https://istiod:1/path", "istiod:1"},
         {"XDS_ADDRESS=istiod", "istiod:443"},
         {"XDS_ADDRESS=https://[::1]", "[::1]:443"},
         {"XDS_ADDRESS=[::1]:1", "[::1]:1"},
@@ -178,6 +247,9 @@ static void workers_follow_ztunnels_rules(void **state UNUSED)
         {{"ZTUNNEL_RESOURCE_CPU_LIMIT=1000"}, 256},
         {{"ZTUNNEL_RESOURCE_CPU_LIMIT=6", "PROXY_CONFIG=concurrency: 3"}, 3},
         {{"ZTUNNEL_CPU_LIMIT=7", "PROXY_CONFIG=concurrency: 0"}, 7},
+        {{"PROXY_CONFIG=concurrency: 300"}, 256},
+        {{"ZTUNNEL_RESOURCE_CPU_LIMIT=3", "ZTUNNEL_CPU_LIMIT=unread"}, 3},
+        {{"ZTUNNEL_CPU_LIMIT=12", "ZTUNNEL_RESOURCE_CPU_REQUEST=0"}, 3},
         {{"ZTUNNEL_WORKER_THREADS=5", "PROXY_CONFIG=concurrency: 3"}, 5},
         {{"ZTUNNEL_WORKER_THREADS=0", "ZTUNNEL_CPU_LIMIT=9"}, 9},
         {{"ZTUNNEL_WORKER_THREADS=50%", "ZTUNNEL_CPU_LIMIT=9"}, 5},
@@ -200,6 +272,8 @@ static void the_drain_ends_short_of_the_grace_period(void **state UNUSED)
         {{"TERMINATION_GRACE_PERIOD_SECONDS=0"}, 1000},
         {{"TERMINATION_GRACE_PERIOD_SECONDS=30", "CONNECTION_TERMINATION_DEADLINE=2s"}, 2000},
         {{"CONNECTION_TERMINATION_DEADLINE=7"}, 7000},
+        {{"TERMINATION_GRACE_PERIOD_SECONDS=unread", "CONNECTION_TERMINATION_DEADLINE=2s"}, 2000},
+        {{"TERMINATION_GRACE_PERIOD_SECONDS=+99999999999999999999"}, DURATION_MOST_MS - 5000},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         assert_true(load(cases[i].variables));
@@ -282,6 +356,8 @@ static void a_wrong_value_in_a_file_is_named(void **state UNUSED)
         {"{\"ipv6Enabled\": \"true\"}", "ipv6Enabled: expected true or false, without quotes"},
         {"{\"pingInterval\": 10}", "pingInterval: expected a duration such as 30s"},
         {"{\"pingInterval\": \"10\"}", "pingInterval: expected a duration"},
+        {"{\"poolIdleTimeout\": \"3651d\"}", "poolIdleTimeout: expected a duration"},
+        {"{\"logLevel\": \"loud\"}", "logLevel: \"loud\" is not LEVEL"},
         {"{\"poolMaxStreams\": 0}", "poolMaxStreams: expected a whole number from 1"},
         {"{\"workers\": 1.5}", "workers: expected a count"},
         {"{\"xdsAddress\": \"a:1\"}", "xdsAddress: has no effect with a file"},
@@ -309,6 +385,7 @@ int main(void)
         cmocka_unit_test(durations_are_read_and_written),
         cmocka_unit_test(an_empty_environment_gives_ztunnels_defaults),
         cmocka_unit_test(a_wrong_variable_is_named_with_its_values),
+        cmocka_unit_test(what_ztunnel_starts_with_is_read_or_replaced_with_a_warning),
         cmocka_unit_test(server_addresses_lose_their_scheme),
         cmocka_unit_test(workers_follow_ztunnels_rules),
         cmocka_unit_test(the_drain_ends_short_of_the_grace_period),
