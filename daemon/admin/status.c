@@ -7,11 +7,13 @@
 #include "base/json_text.h"
 #include "base/name.h"
 #include "base/settings.h"
+#include "control/config_source.h"
 #include "control/zds.h"
 #include "io/confinement.h"
 #include "pod/pod_store.h"
 #include "proxy/proxy.h"
 #include "proxy/site.h"
+#include "tls/credential_audit.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -91,6 +93,15 @@ static void list_pods(struct listing *listing)
                 pod);
 }
 
+static json_t *certificate_fault(const struct cert_listing *entry, int64_t now_ms)
+{
+    struct error fault;
+    const char *key_path = config_source_key_path(entry->key);
+    bool sound = !entry->credential || (credential_audit(entry->credential, now_ms, &fault) &&
+                                        (!key_path || key_file_audit(key_path, &fault)));
+    return optional_text(sound ? NULL : fault.text);
+}
+
 static bool add_certificate(const struct cert_listing *entry, void *listing)
 {
     static const char *const states[] = {
@@ -98,9 +109,10 @@ static bool add_certificate(const struct cert_listing *entry, void *listing)
     const struct credential *credential = entry->credential;
     int64_t now_ms = clock_wall_ms();
     add(listing,
-        json_pack("{so so ss so so so}", "key", json_text(entry->key), "identity",
+        json_pack("{so so ss so so so so}", "key", json_text(entry->key), "identity",
                   json_text(credential ? credential_identity(credential) : entry->key), "state",
-                  states[entry->state], "cause", optional_text(entry->cause), "ageSeconds",
+                  states[entry->state], "cause", optional_text(entry->cause), "fault",
+                  certificate_fault(entry, now_ms), "ageSeconds",
                   credential ? json_integer((now_ms - credential_start_ms(credential)) / 1000)
                              : json_null(),
                   "secondsLeft",

@@ -64,7 +64,7 @@ static bool check(int argc, char **argv, struct error *error)
 {
     if (argc != 2)
         return error_set(error, "usage: hboned check FILE");
-    if (!config_source_check(argv[1], error))
+    if (!config_source_check(argv[1], true, error))
         return false;
     printf("%s: ok\n", argv[1]);
     return true;

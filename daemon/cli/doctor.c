@@ -90,8 +90,8 @@ static void check_certificate(struct findings *findings, const json_t *row)
     const char *key = member_text(row, "key");
     const char *cause = member_text(row, "cause");
     if (json_is_integer(json_object_get(row, "secondsLeft")))
-        doctor_check_dates(findings, key, member_number(row, "ageSeconds"),
-                           member_number(row, "secondsLeft"));
+        doctor_check_certificate(findings, key, member_number(row, "ageSeconds"),
+                                 member_number(row, "secondsLeft"), member_text(row, "fault"));
     else
         doctor_find(findings, *cause ? GRADE_FAIL : GRADE_WARN, "certificates",
                     "Check CA_ADDRESS and the token, and that istiod trusts this proxy's account",
@@ -132,12 +132,18 @@ static void check_daemon(struct findings *findings, const json_t *status, pid_t 
         check_served_pod(findings, json_array_get(pods, i), pid);
 }
 
-static void check_local_workload(struct findings *findings, const struct local_workload *workload)
+static void check_certificate_file(struct findings *findings, const struct local_workload *workload)
 {
     int64_t now_ms = clock_wall_ms();
-    doctor_check_dates(findings, workload->uid,
-                       (now_ms - credential_start_ms(workload->credential)) / 1000,
-                       (credential_expiry_ms(workload->credential) - now_ms) / 1000);
+    struct error fault;
+    doctor_check_certificate(findings, workload->uid,
+                             (now_ms - credential_start_ms(workload->credential)) / 1000,
+                             (credential_expiry_ms(workload->credential) - now_ms) / 1000,
+                             local_workload_audit(workload, &fault) ? "" : fault.text);
+}
+
+static void check_local_workload(struct findings *findings, const struct local_workload *workload)
+{
     const struct workload *record = mesh_find_local(mesh_lock(), workload->name,
                                                     workload->namespace, workload->service_account);
     struct examined_pod pod = {.title = workload->uid,
@@ -163,7 +169,7 @@ static bool check_file(struct findings *findings, const char *path, bool in_dept
     struct error error;
     struct config_file config = {0};
     struct mesh_change mesh = {0};
-    bool good = log_replace_filter("off", &error) && config_source_check(path, &error) &&
+    bool good = log_replace_filter("off", &error) && config_source_check(path, false, &error) &&
                 config_file_read(path, &config, &error) &&
                 config_file_read_mesh(&config, &mesh, &error) &&
                 config_file_read_credentials(&config, &error) && mesh_replace_local(&mesh, &error);
@@ -173,6 +179,7 @@ static bool check_file(struct findings *findings, const char *path, bool in_dept
     bool names_a_namespace = false;
     for (size_t i = 0; good && i < config.workload_count; i++) {
         names_a_namespace |= config.workloads[i].namespace_path != NULL;
+        check_certificate_file(findings, &config.workloads[i]);
         if (in_depth)
             check_local_workload(findings, &config.workloads[i]);
     }

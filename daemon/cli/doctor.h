@@ -43,5 +43,6 @@ struct examined_pod {
     bool is_served; /* so its ports are taken, and rightly */
 };
 void doctor_check_pod(struct findings *findings, const struct examined_pod *pod);
-void doctor_check_dates(struct findings *findings, const char *owner, int64_t age_s,
-                        int64_t left_s);
+/* `fault` is what an audit has found, or "". */
+void doctor_check_certificate(struct findings *findings, const char *owner, int64_t age_s,
+                              int64_t left_s, const char *fault);

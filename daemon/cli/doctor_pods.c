@@ -95,7 +95,8 @@ void doctor_check_pod(struct findings *findings, const struct examined_pod *pod)
         close(home);
 }
 
-void doctor_check_dates(struct findings *findings, const char *owner, int64_t age_s, int64_t left_s)
+void doctor_check_certificate(struct findings *findings, const char *owner, int64_t age_s,
+                              int64_t left_s, const char *fault)
 {
     const char *renew = "Check the clock. Replace the files or, under Istio, look in the log for "
                         "why the CA gives no new one";
@@ -106,6 +107,11 @@ void doctor_check_dates(struct findings *findings, const char *owner, int64_t ag
     else if (left_s <= 0)
         doctor_find(findings, GRADE_FAIL, "certificates", renew, "%s: expired %s ago", owner,
                     span_text(-left_s).text);
+    else if (*fault)
+        doctor_find(
+            findings, GRADE_FAIL, "certificates",
+            "Mend the file, or have a CA among the trusted roots issue the certificate again",
+            "%s: %s", owner, fault);
     else
         doctor_find(findings,
                     grade_unless(left_s > (age_s + left_s) / LAST_PART_OF_LIFE, GRADE_WARN),

@@ -7,6 +7,8 @@
 #include "base/settings.h"
 #include "control/ca_call.h"
 #include "control/ca_schedule.h"
+#include "control/grpc_trust.h"
+#include "io/file_watch.h"
 #include "io/worker.h"
 #include "mesh/mesh_change.h"
 #include "tls/cert_store.h"
@@ -51,6 +53,8 @@ static TAILQ_HEAD(, holder) holders = TAILQ_HEAD_INITIALIZER(holders);
 static struct grpc_channel *channel;
 static unsigned calls;
 static ev_timer timer;
+static struct grpc_roots roots;
+static struct file_watch *roots_watch;
 
 static void wake_after(int64_t delay_ms)
 {
@@ -262,6 +266,41 @@ static bool ask(const char *identity)
     return true;
 }
 
+/* Peers are verified against the roots in the CA's answers. istiod rewrites its root file when
+ * those change, and a root that it has withdrawn must not be trusted until the next renewal. */
+static void on_roots_file_change(UNUSED void *context)
+{
+    bool changed = false;
+    struct error ignored; /* the next call reports it */
+    if (!grpc_roots_refresh(&roots, &changed, &ignored) || !changed)
+        return;
+    LOG(LOG_INFO, LOG_IDENTITY, "the CA's roots have changed; renewing every certificate");
+    struct holder *holder;
+    TAILQ_FOREACH (holder, &holders, link) {
+        ca_call_cancel(&holder->call);
+        credential_unref(holder->held);
+        holder->held = NULL;
+        holder->due_ms = holder->retry_ms = 0;
+    }
+    calls = 0;
+    wake_after(0);
+}
+
+static void follow_roots_file(void)
+{
+    roots.source = settings.ca_root_ca;
+    const char *path = grpc_roots_path(&roots);
+    if (!path)
+        return;
+    struct error error;
+    roots_watch = file_watch_new(&path, 1, on_roots_file_change, NULL, &error);
+    if (roots_watch)
+        grpc_roots_refresh(&roots, &(bool){false}, &error);
+    else
+        LOG_FIELDS(LOG_WARN, LOG_IDENTITY, "new roots will arrive only with routine renewals",
+                   LOG_TEXT("error", error.text));
+}
+
 bool ca_start(struct error *error)
 {
     channel = grpc_channel_new(GRPC_SERVER_CA, error);
@@ -269,6 +308,7 @@ bool ca_start(struct error *error)
         return false;
     ev_timer_init(&timer, on_timer, 0, 0);
     cert_store_set_source(ask);
+    follow_roots_file();
     if (!settings.dedicated)
         mesh_set_hooks(&(struct mesh_hooks){.on_node_workload = on_node_workload});
     return true;

@@ -2,13 +2,10 @@
 
 #include "base/settings.h"
 #include "control/ca.pb-c.h"
+#include "tls/cert_store.h"
 #include "tls/signing_request.h"
 
 #include <string.h>
-
-enum {
-    CALL_TIMEOUT_MS = 10000
-};
 
 static bool read_chain(const Ca__Response *response, STACK_OF(X509) *chain, STACK_OF(X509) *roots,
                        struct error *error)
@@ -92,9 +89,9 @@ bool ca_call_start(struct ca_call *call, struct grpc_channel *channel)
     request.options = settings.dedicated ? NULL : &options;
 
     if (call->key)
-        call->running =
-            grpc_unary(channel, "/istio.v1.auth.IstioCertificateService/CreateCertificate",
-                       &request.base, &ca__response__descriptor, CALL_TIMEOUT_MS, on_answer, call);
+        call->running = grpc_unary(
+            channel, "/istio.v1.auth.IstioCertificateService/CreateCertificate", &request.base,
+            &ca__response__descriptor, CERT_FETCH_MOST_MS, on_answer, call);
     buffer_free(&pem);
     if (!call->running)
         finish(call);

@@ -1,9 +1,11 @@
 #include "control/config_file.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/name.h"
 #include "base/settings_load.h"
 #include "mesh/mesh_json.h"
+#include "tls/credential_audit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -179,10 +181,9 @@ static bool append_roots(const char *path, struct buffer *roots, struct error *e
         return false;
     struct pem_text pem = as_pem(path, &text);
     STACK_OF(X509) *certificates = sk_X509_new_null();
-    bool good = certificates && buffer_append(roots, text.data, text.length) &&
-                        buffer_append_text(roots, "\n")
-                    ? pem_read_certificates(&pem, certificates, error)
-                    : error_set(error, "%s: out of memory", path);
+    error_set(error, "%s: out of memory", path);
+    bool good = certificates && pem_read_certificates(&pem, certificates, error) &&
+                buffer_append(roots, text.data, text.length) && buffer_append_text(roots, "\n");
     sk_X509_pop_free(certificates, X509_free);
     buffer_free(&text);
     return good;
@@ -191,11 +192,13 @@ static bool append_roots(const char *path, struct buffer *roots, struct error *e
 bool config_file_read_roots(const struct config_file *config, struct buffer *roots,
                             struct error *error)
 {
+    bool good = true;
     for (size_t i = 0; i < config->root_count; i++) {
-        if (!append_roots(config->root_paths[i], roots, error))
-            return error_prefix(error, "%s: trustRoots[%zu]", config->path, i);
+        struct error cause;
+        if (!append_roots(config->root_paths[i], roots, &cause) && good)
+            good = error_set(error, "%s: trustRoots[%zu]: %s", config->path, i, cause.text);
     }
-    return true;
+    return good;
 }
 
 const struct credential *local_workload_read_credential(const struct local_workload *workload,
@@ -219,6 +222,13 @@ const struct credential *local_workload_read_credential(const struct local_workl
               workload->certificate_path, credential_identity(credential), workload->identity);
     credential_unref(credential);
     return NULL;
+}
+
+bool local_workload_audit(const struct local_workload *workload, struct error *error)
+{
+    return (credential_audit(workload->credential, clock_wall_ms(), error) ||
+            error_prefix(error, "%s", workload->certificate_path)) &&
+           key_file_audit(workload->key_path, error);
 }
 
 bool config_file_read_credentials(struct config_file *config, struct error *error)

@@ -47,9 +47,12 @@ bool config_file_read_mesh(struct config_file *config, struct mesh_change *chang
 bool config_file_read_credentials(struct config_file *config, struct error *error);
 void config_file_free(struct config_file *config);
 
-/* The two steps of reading one credential. `roots` starts empty; free it whatever the result. */
+/* The two steps of reading one credential. `roots` starts empty; free it whatever the result. A
+ * file that cannot be used is an error, but the roots of the others are still there. */
 bool config_file_read_roots(const struct config_file *config, struct buffer *roots,
                             struct error *error);
 const struct credential *local_workload_read_credential(const struct local_workload *workload,
                                                         const struct buffer *roots,
                                                         struct error *error);
+/* Finds the faults that do not stop a credential from loading: see tls/credential_audit.h. */
+bool local_workload_audit(const struct local_workload *workload, struct error *error);

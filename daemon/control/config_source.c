@@ -2,11 +2,10 @@
  * commit fails only before its first visible step. */
 #include "control/config_source.h"
 
-#include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/settings_load.h"
 #include "control/config_file.h"
+#include "control/crl_file.h"
 #include "io/file_watch.h"
 #include "io/netns.h"
 #include "pod/pod_store.h"
@@ -59,20 +58,13 @@ static const struct local_workload *find_workload(const struct config_file *conf
     return NULL;
 }
 
-static void warn_of_dates(const struct local_workload *workload)
-{
-    int64_t now_ms = clock_wall_ms();
-    bool expired = credential_expiry_ms(workload->credential) <= now_ms;
-    if (expired || credential_start_ms(workload->credential) > now_ms)
-        LOG_FIELDS(LOG_WARN, LOG_CONFIG,
-                   expired ? "certificate has expired" : "certificate is not valid yet",
-                   LOG_TEXT("file", workload->certificate_path));
-}
-
 /* The key is in the store already, so this cannot run out of memory. */
 static void publish_credential(const struct local_workload *workload)
 {
-    warn_of_dates(workload);
+    struct error fault;
+    if (!local_workload_audit(workload, &fault))
+        LOG_FIELDS(LOG_WARN, LOG_CONFIG, "faulty certificate", LOG_TEXT("workload", workload->uid),
+                   LOG_TEXT("error", fault.text));
     cert_store_put(workload->uid, workload->credential);
 }
 
@@ -80,33 +72,44 @@ static void refresh_credential(struct local_workload *workload, const struct buf
 {
     struct error error;
     const struct credential *fresh = local_workload_read_credential(workload, roots, &error);
-    if (!fresh) {
+    bool was_read = fresh;
+    if (!was_read) {
         counters[COUNTER_CERTIFICATE_FAILURES]++;
         LOG_FIELDS(LOG_WARN, LOG_CONFIG, "keeping the old certificate",
                    LOG_TEXT("workload", workload->uid), LOG_TEXT("error", error.text));
-    } else if (credential_equal(fresh, workload->credential)) {
-        credential_unref(fresh);
-    } else {
-        credential_unref(workload->credential);
-        workload->credential = fresh;
-        publish_credential(workload);
-        LOG_FIELDS(LOG_INFO, LOG_CONFIG, "certificate updated",
-                   LOG_TEXT("workload", workload->uid));
+        /* But not the old roots, of which one may have been withdrawn. */
+        fresh = credential_with_roots(workload->credential,
+                                      &(struct pem_text){"trustRoots", roots->data, roots->length},
+                                      &error);
     }
+    if (!fresh || credential_equal(fresh, workload->credential)) {
+        credential_unref(fresh);
+        return;
+    }
+    credential_unref(workload->credential);
+    workload->credential = fresh;
+    publish_credential(workload);
+    LOG_FIELDS(LOG_INFO, LOG_CONFIG, was_read ? "certificate updated" : "roots updated",
+               LOG_TEXT("workload", workload->uid));
 }
 
+/* Deleting or emptying one file of several is a way to withdraw its roots. With none left, it is
+ * more likely that their folder is being replaced. */
 static void on_files_changed(void *context UNUSED)
 {
     struct error error;
     struct buffer roots = {0};
-    if (config_file_read_roots(&serving, &roots, &error)) {
-        for (size_t i = 0; i < serving.workload_count; i++)
-            refresh_credential(&serving.workloads[i], &roots);
-    } else {
+    bool all_read = config_file_read_roots(&serving, &roots, &error);
+    bool any_read = roots.length > 0 && !roots.failed;
+    if (!all_read) {
         counters[COUNTER_CERTIFICATE_FAILURES]++;
-        LOG_FIELDS(LOG_WARN, LOG_CONFIG, "keeping the old roots and certificates",
+        LOG_FIELDS(LOG_WARN, LOG_CONFIG,
+                   any_read ? "a file of roots is unusable, and its roots are no longer trusted"
+                            : "keeping the old roots and certificates",
                    LOG_TEXT("error", error.text));
     }
+    for (size_t i = 0; any_read && i < serving.workload_count; i++)
+        refresh_credential(&serving.workloads[i], &roots);
     buffer_free(&roots);
 }
 
@@ -256,9 +259,14 @@ bool config_source_load(const char *path, struct error *error)
     return true;
 }
 
+static bool check_revocation_file(const char *path, struct error *error)
+{
+    return crl_file_check(error) || error_prefix(error, "%s: settings.crlPath", path);
+}
+
 bool config_source_start(struct error *error)
 {
-    bool started = apply(&first, error);
+    bool started = check_revocation_file(first.config.path, error) && apply(&first, error);
     discard(&first);
     return started;
 }
@@ -289,6 +297,12 @@ void config_source_reload(void)
                    LOG_TEXT("error", error.text));
 }
 
+const char *config_source_key_path(const char *uid)
+{
+    const struct local_workload *workload = find_workload(&serving, uid);
+    return workload ? workload->key_path : NULL;
+}
+
 /* Settings that other modules judge when they start. */
 static bool check_delegated_settings(const char *path, struct error *error)
 {
@@ -296,23 +310,18 @@ static bool check_delegated_settings(const char *path, struct error *error)
         return false;
     if (!labels_drop(settings.metrics_dropped_labels, error))
         return error_prefix(error, "%s: settings.metricsDroppedLabels", path);
-    struct buffer lists = {0};
-    bool good = file_read(settings.crl_path, PEM_MOST_BYTES, &lists, error)
-                    ? cert_store_set_revocations(
-                          &(struct pem_text){settings.crl_path, lists.data, lists.length}, error)
-                    : errno == ENOENT;
-    buffer_free(&lists);
-    return good || error_prefix(error, "%s: settings.crlPath", path);
+    return check_revocation_file(path, error);
 }
 
-bool config_source_check(const char *path, struct error *error)
+bool config_source_check(const char *path, bool audit, struct error *error)
 {
     bool good = config_source_load(path, error) && check_delegated_settings(path, error) &&
                 config_file_read_mesh(&first.config, &first.change, error) &&
                 config_file_read_credentials(&first.config, error) &&
                 open_namespaces(&first, true, error);
-    for (size_t i = 0; good && i < first.config.workload_count; i++)
-        warn_of_dates(&first.config.workloads[i]);
+    for (size_t i = 0; good && audit && i < first.config.workload_count; i++)
+        good = local_workload_audit(&first.config.workloads[i], error) ||
+               blame_workload(&first, i, error);
     discard(&first);
     return good;
 }

@@ -10,9 +10,12 @@ bool config_source_load(const char *path, struct error *error);
 bool config_source_start(struct error *error);
 /* Applies the file again, all or nothing, and logs the outcome. */
 void config_source_reload(void);
+/* The key file of a served workload, or NULL. */
+const char *config_source_key_path(const char *uid);
 
 /* In place of all those: finds what would stop a start, short of entering any namespace. One that
- * does not exist yet is only a warning in the log. */
-bool config_source_check(const char *path, struct error *error);
+ * does not exist yet is only a warning in the log. With `audit`, a faulty certificate or key, which
+ * would stop only its own workload, is an error too. */
+bool config_source_check(const char *path, bool audit, struct error *error);
 /* In place of all those: takes in only the settings and the mesh, so no key need be readable. */
 bool config_source_load_mesh(const char *path, struct error *error);

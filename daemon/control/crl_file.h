@@ -3,6 +3,10 @@
 
 #include "base/error.h"
 
-/* On the control thread. Does nothing if no file is named. A missing file revokes nothing; one that
- * is malformed now is an error, and one that becomes so leaves the last lists in force. */
+/* Both are for the control thread, and do nothing if no file is named. */
+
+/* A file that is malformed now is an error. One that is missing is not, since Istio's chart mounts
+ * it from an optional ConfigMap. Either, later on, leaves the last lists in force. */
 bool crl_file_start(struct error *error);
+/* Loads the file once, for a configuration that promises it: it must exist. */
+bool crl_file_check(struct error *error);

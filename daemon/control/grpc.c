@@ -17,6 +17,7 @@
 
 enum {
     PING_AFTER_SILENCE_MS = 30000, /* istiod hangs up on more than one ping in 15 s */
+    PING_AFTER_IDLE_MS = 1000,     /* from the call that ends such a silence */
     PING_TIMEOUT_MS = 10000,
     WINDOW_BYTES = 4 * MIB,
     UNARY_MOST_BYTES = 4 * MIB,
@@ -163,7 +164,7 @@ static void on_call_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int even
 {
     struct grpc_call *call = CONTAINER_OF(timer, struct grpc_call, timer);
     if (call->connection) {
-        retire(call->connection); /* it may have died while idle, when it is not pinged */
+        retire(call->connection); /* another server may do better */
         fail_call(call, GRPC_DEADLINE_EXCEEDED, "no answer in time");
     }
     if (!call->cancelled)
@@ -398,13 +399,15 @@ static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, int events)
     wake(connection);
 }
 
-static void on_silence(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+static void on_silence(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct connection *connection = CONTAINER_OF(timer, struct connection, silence);
     if (connection->pinged) {
         error_set(&connection->error, "no answer to a ping in %d ms", PING_TIMEOUT_MS);
         close_connection(connection);
-    } else if (!LIST_EMPTY(&connection->calls)) { /* gRPC servers punish pings with no call */
+    } else if (LIST_EMPTY(&connection->calls)) {
+        ev_timer_stop(loop, timer); /* gRPC servers punish pings with no call */
+    } else {
         nghttp2_submit_ping(connection->session, NGHTTP2_FLAG_NONE, NULL);
         await_bytes(connection, true);
         wake(connection);
@@ -458,7 +461,7 @@ static bool connect_channel(struct grpc_channel *channel, struct error *error)
 {
     bool changed;
     if (!grpc_roots_refresh(&channel->roots, &changed, error)) {
-        if (!channel->roots.context)
+        if (!channel->roots.trust)
             return false;
         LOG(LOG_WARN, channel->log_target, "keeping the old roots: %s", error->text);
     }
@@ -474,7 +477,7 @@ static bool connect_channel(struct grpc_channel *channel, struct error *error)
     ev_init(&connection->writer, on_writable);
     ev_init(&connection->silence, on_silence);
     connection->dial =
-        grpc_dial_start(&channel->target, channel->roots.context, on_dialled, connection);
+        grpc_dial_start(&channel->target, channel->roots.trust, on_dialled, connection);
     if (!connection->dial || !open_session(connection)) {
         close_connection(connection);
         return error_set(error, "out of memory");
@@ -563,6 +566,9 @@ static bool attach_call(struct grpc_call *call, struct grpc_channel *channel, co
     error_set(error, "no cause given");
     call->connection = channel->current;
     LIST_INSERT_HEAD(&call->connection->calls, call, link);
+    /* It may have died while idle, and a call's own deadline is far too long to find that out. */
+    if (call->connection->tls && !ev_is_active(&call->connection->silence))
+        worker_start_timer(&call->connection->silence, PING_AFTER_IDLE_MS);
     wake(call->connection);
     return true;
 }

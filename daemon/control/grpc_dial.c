@@ -1,7 +1,11 @@
 #include "control/grpc_dial.h"
 
 #include "base/clock.h"
+#include "base/settings.h"
 #include "dns/resolver.h"
+#include "tls/certificate.h"
+#include "tls/path.h"
+#include "tls/tls_context.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -11,11 +15,19 @@
 #include <unistd.h>
 
 enum {
-    STEP_TIMEOUT_MS = 5000 /* for the lookup, and for each address with its handshake */
+    STEP_TIMEOUT_MS = 5000,       /* for the lookup, and for TCP to each address */
+    HANDSHAKE_TIMEOUT_MS = 20000, /* an istiod that every proxy dials at once is slow */
+};
+
+enum attempt_step {
+    STEP_CONNECTING,
+    STEP_HANDSHAKING,
+    STEP_REFUSED, /* the server's certificate is; `error` says why */
 };
 
 struct grpc_dial {
     const struct grpc_target *target;
+    struct trust *trust;
     SSL_CTX *tls_context;
     grpc_dial_done *done;
     void *context;
@@ -24,6 +36,7 @@ struct grpc_dial {
     size_t count;
     size_t tried;
     SSL *tls; /* of the present attempt */
+    enum attempt_step step;
     ev_io io;
     ev_timer timer;
     struct error error; /* of the last attempt */
@@ -33,12 +46,8 @@ bool grpc_tls_failure(const SSL *tls, int result, struct error *error)
 {
     int cause = errno;
     int kind = SSL_get_error(tls, result);
-    uint32_t packed = ERR_get_error();
-    const char *reason = ERR_reason_error_string(packed);
+    const char *reason = ERR_reason_error_string(ERR_get_error());
     ERR_clear_error();
-    if (kind == SSL_ERROR_SSL && ERR_GET_REASON(packed) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        return error_set(error, "the server's certificate is refused: %s",
-                         X509_verify_cert_error_string(SSL_get_verify_result(tls)));
     if (kind == SSL_ERROR_SSL)
         return error_set(error, "TLS failed: %s", reason ? reason : "no cause given");
     return error_set(error, "%s",
@@ -62,6 +71,7 @@ void grpc_dial_cancel(struct grpc_dial *dial)
     if (dial->lookup)
         resolver_cancel(dial->lookup);
     SSL_CTX_free(dial->tls_context);
+    trust_release(dial->trust);
     free(dial);
 }
 
@@ -80,9 +90,54 @@ static void watch(struct grpc_dial *dial, int events)
     ev_io_start(worker_loop(), &dial->io);
 }
 
+static void begin_step(struct grpc_dial *dial, enum attempt_step step, int64_t timeout_ms)
+{
+    dial->step = step;
+    dial->timer.repeat = clock_seconds(timeout_ms);
+    ev_timer_again(worker_loop(), &dial->timer);
+}
+
+static enum ssl_verify_result_t on_verify(SSL *tls, uint8_t *alert)
+{
+    struct grpc_dial *dial = SSL_get_app_data(tls);
+    const STACK_OF(X509) *presented = SSL_get_peer_cert_chain(tls);
+    struct path_query query = {.leaf = sk_X509_value(presented, 0),
+                               .intermediates = presented,
+                               .anchors = dial->trust->anchors,
+                               .purpose = PATH_FOR_SERVER,
+                               .wall_ms = clock_wall_ms()};
+    struct path_fault fault;
+    STACK_OF(X509) *path = path_find(&query, &fault);
+    if (path) {
+        sk_X509_pop_free(path, X509_free);
+        return ssl_verify_ok;
+    }
+    dial->step = STEP_REFUSED;
+    if (fault.culprit)
+        error_set(&dial->error, "the server's certificate is refused: its CA \"%s\" %s",
+                  name_phrase(X509_get_subject_name(fault.culprit)).text, fault.predicate.text);
+    else
+        error_set(&dial->error, "the server's certificate is refused: it %s", fault.predicate.text);
+    *alert = fault.alert;
+    return ssl_verify_invalid;
+}
+
+static SSL_CTX *make_context(void)
+{
+    struct error ignored; /* tls_start has accepted the settings, so only memory can be lacking */
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context || !tls_apply_policy(context, &ignored)) {
+        SSL_CTX_free(context);
+        return NULL;
+    }
+    SSL_CTX_set_custom_verify(context, SSL_VERIFY_PEER, on_verify);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    return context;
+}
+
 static bool begin_attempt(struct grpc_dial *dial, const struct ip *ip)
 {
-    int fd = socket_dial(&PLACE_OWN, NULL, &(struct address){*ip, dial->target->port}, 0);
+    int fd = socket_dial(&PLACE_UNCAPTURED, NULL, &(struct address){*ip, dial->target->port}, 0);
     if (fd < 0)
         return error_set(&dial->error, "%s", strerror(errno));
     BIO *socket = BIO_new_socket(fd, BIO_CLOSE);
@@ -95,12 +150,13 @@ static bool begin_attempt(struct grpc_dial *dial, const struct ip *ip)
     SSL_set_bio(dial->tls, socket, socket);
     SSL_set_connect_state(dial->tls);
     struct ip literal;
-    if (!ip_parse(dial->target->host, &literal) &&
-        !SSL_set_tlsext_host_name(dial->tls, dial->target->host))
+    if (!SSL_set_app_data(dial->tls, dial) ||
+        (!ip_parse(dial->target->host, &literal) &&
+         !SSL_set_tlsext_host_name(dial->tls, dial->target->host)))
         return error_set(&dial->error, "out of memory");
     /* A dial that fails shows as the failure of the first write. */
     watch(dial, EV_WRITE);
-    ev_timer_again(worker_loop(), &dial->timer);
+    begin_step(dial, STEP_CONNECTING, STEP_TIMEOUT_MS);
     return true;
 }
 
@@ -144,18 +200,23 @@ static void on_io(struct ev_loop *loop, ev_io *io, int events)
     if (worker_rewatch(io, events))
         return;
     struct grpc_dial *dial = CONTAINER_OF(io, struct grpc_dial, io);
+    if (dial->step == STEP_CONNECTING)
+        begin_step(dial, STEP_HANDSHAKING, HANDSHAKE_TIMEOUT_MS);
     ERR_clear_error();
     int result = SSL_do_handshake(dial->tls);
     int kind = SSL_get_error(dial->tls, result);
     if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE) {
         watch(dial, kind == SSL_ERROR_WANT_READ ? EV_READ : EV_WRITE);
-    } else if (result == 1 ? check_server(dial)
-                           : grpc_tls_failure(dial->tls, result, &dial->error)) {
+        return;
+    }
+    if (result == 1 && check_server(dial)) {
         ev_io_stop(loop, io);
         finish(dial);
-    } else {
-        try_next_address(dial);
+        return;
     }
+    if (result != 1 && dial->step != STEP_REFUSED)
+        grpc_tls_failure(dial->tls, result, &dial->error);
+    try_next_address(dial);
 }
 
 /* Also begins the dial of an IP address, which needs no lookup. */
@@ -163,7 +224,7 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
 {
     struct grpc_dial *dial = CONTAINER_OF(timer, struct grpc_dial, timer);
     error_set(&dial->error, "no answer%s in %d ms", dial->lookup ? " from DNS" : "",
-              STEP_TIMEOUT_MS);
+              dial->step == STEP_HANDSHAKING ? HANDSHAKE_TIMEOUT_MS : STEP_TIMEOUT_MS);
     try_next_address(dial);
 }
 
@@ -178,21 +239,24 @@ static void on_resolved(void *context, const struct ip *ips, size_t count, const
     try_next_address(dial);
 }
 
-struct grpc_dial *grpc_dial_start(const struct grpc_target *target, SSL_CTX *tls_context,
+struct grpc_dial *grpc_dial_start(const struct grpc_target *target, struct trust *trust,
                                   grpc_dial_done *done, void *context)
 {
     struct grpc_dial *dial = malloc(sizeof *dial);
     if (!dial)
         return NULL;
-    SSL_CTX_up_ref(tls_context);
-    *dial = (struct grpc_dial){
-        .target = target, .tls_context = tls_context, .done = done, .context = context};
+    *dial = (struct grpc_dial){.target = target,
+                               .trust = trust_ref(trust),
+                               .tls_context = make_context(),
+                               .done = done,
+                               .context = context};
     dial->count = ip_parse(target->host, &dial->ips[0]) ? 1 : 0;
     double step_s = clock_seconds(STEP_TIMEOUT_MS);
     ev_init(&dial->io, on_io);
     ev_timer_init(&dial->timer, on_timer, dial->count > 0 ? 0 : step_s, step_s);
     ev_timer_start(worker_loop(), &dial->timer);
-    if (dial->count == 0 && !(dial->lookup = resolver_lookup(target->host, on_resolved, dial))) {
+    if (!dial->tls_context ||
+        (dial->count == 0 && !(dial->lookup = resolver_lookup(target->host, on_resolved, dial)))) {
         grpc_dial_cancel(dial);
         return NULL;
     }

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 #include "mesh/route.h"
-
-#include <openssl/base.h>
+#include "tls/trust.h"
 
 struct grpc_target {
     char host[HOSTNAME_SIZE]; /* a name or an IP address */
@@ -20,7 +19,7 @@ struct grpc_dial;
 typedef void grpc_dial_done(void *context, SSL *tls, const struct error *error);
 
 /* `target` must outlive the dial. NULL when out of memory. */
-struct grpc_dial *grpc_dial_start(const struct grpc_target *target, SSL_CTX *tls_context,
+struct grpc_dial *grpc_dial_start(const struct grpc_target *target, struct trust *trust,
                                   grpc_dial_done *done, void *context);
 /* Takes NULL. */
 void grpc_dial_cancel(struct grpc_dial *dial);

@@ -3,10 +3,8 @@
 #include "base/file.h"
 #include "base/settings.h"
 #include "tls/pem.h"
-#include "tls/tls_context.h"
 
 #include <ctype.h>
-#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,29 +13,20 @@ enum {
     TOKEN_MOST_BYTES = 32 * KIB
 };
 
-static SSL_CTX *make_context(const struct pem_text *text, struct error *error)
+static struct trust *read_trust(const struct pem_text *text, struct error *error)
 {
     STACK_OF(X509) *certificates = sk_X509_new_null();
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     error_set(error, "out of memory");
-    bool made = certificates && context && tls_apply_policy(context, error) &&
-                pem_read_certificates(text, certificates, error);
-    for (size_t i = 0; made && i < sk_X509_num(certificates); i++)
-        made = X509_STORE_add_cert(SSL_CTX_get_cert_store(context), sk_X509_value(certificates, i));
+    struct trust *trust = certificates && pem_read_certificates(text, certificates, error)
+                              ? trust_acquire(certificates)
+                              : NULL;
     sk_X509_pop_free(certificates, X509_free);
-    if (!made) {
-        SSL_CTX_free(context);
-        return NULL;
-    }
-    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    return context;
+    return trust;
 }
 
-/* NULL if `source` is the text itself. */
-static const char *roots_path(const char *source)
+const char *grpc_roots_path(const struct grpc_roots *roots)
 {
+    const char *source = roots->source;
     if (strcmp(source, "SYSTEM") != 0)
         return strstr(source, "-----BEGIN") ? NULL : source;
     const char *chosen = getenv("SSL_CERT_FILE");
@@ -46,27 +35,27 @@ static const char *roots_path(const char *source)
 
 bool grpc_roots_refresh(struct grpc_roots *roots, bool *changed, struct error *error)
 {
-    const char *path = roots_path(roots->source);
+    const char *path = grpc_roots_path(roots);
     struct buffer text = {0};
     bool usable =
         path ? file_read(path, PEM_MOST_BYTES, &text, error)
              : buffer_append_text(&text, roots->source) || error_set(error, "out of memory");
-    bool same = roots->context && text.length == roots->text.length &&
+    bool same = roots->trust && text.length == roots->text.length &&
                 memcmp(text.data, roots->text.data, text.length) == 0;
-    SSL_CTX *context = NULL;
+    struct trust *trust = NULL;
     if (usable && !same) {
-        context = make_context(
+        trust = read_trust(
             &(struct pem_text){path ? path : "the roots' text", text.data, text.length}, error);
-        usable = context != NULL;
+        usable = trust != NULL;
     }
-    *changed = context != NULL;
-    if (!context) {
+    *changed = trust != NULL;
+    if (!trust) {
         buffer_free(&text);
         return usable;
     }
-    SSL_CTX_free(roots->context);
+    trust_release(roots->trust);
     buffer_free(&roots->text);
-    roots->context = context;
+    roots->trust = trust;
     roots->text = text;
     return true;
 }

@@ -4,17 +4,18 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-
-#include <openssl/base.h>
+#include "tls/trust.h"
 
 /* Zeroed but for `source` at first. */
 struct grpc_roots {
-    const char *source; /* a file, "SYSTEM", or PEM text */
-    struct buffer text; /* that `context` was made from */
-    SSL_CTX *context;   /* NULL until a first read succeeds */
+    const char *source;  /* a file, "SYSTEM", or PEM text */
+    struct buffer text;  /* that `trust` was made from */
+    struct trust *trust; /* NULL until a first read succeeds */
 };
 
-/* Reads the roots, and makes a new context if they have changed. On failure the old one stays. */
+/* NULL if the source is the text itself. */
+const char *grpc_roots_path(const struct grpc_roots *roots);
+/* Reads the roots, and replaces `trust` if they have changed. On failure the old ones stay. */
 bool grpc_roots_refresh(struct grpc_roots *roots, bool *changed, struct error *error);
 
 /* Appends "Bearer TOKEN" to `out`, or nothing if no token is set. */

@@ -65,7 +65,7 @@ static void on_socket_state(UNUSED void *context, int fd, int readable, int writ
 
 static int open_socket(int family, int type, UNUSED int protocol, UNUSED void *context)
 {
-    return socket_open(&PLACE_OWN, family, type);
+    return socket_open(&PLACE_UNCAPTURED, family, type);
 }
 
 static int close_socket(int fd, UNUSED void *context)

@@ -2,6 +2,7 @@
 
 #include "base/settings.h"
 #include "io/socket.h"
+#include "tls/revocation.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -240,7 +241,12 @@ bool link_send_hello(int link, struct error *error)
     hello.network_namespace = own_namespace();
     HandoverMessage message = MESSAGE_OF(HELLO);
     message.hello = &hello;
-    return link_send(link, &message, NULL, error);
+    struct arena arena = {0};
+    bool sent = revocation_save(&arena, &hello.revocation_files, &hello.n_revocation_files)
+                    ? link_send(link, &message, NULL, error)
+                    : error_set(error, "out of memory");
+    arena_free(&arena);
+    return sent;
 }
 
 bool link_agree(const HandoverMessage *message, struct agreement *out, struct error *error)

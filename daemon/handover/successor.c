@@ -1,12 +1,14 @@
 /* Shares a predecessor's listeners without accepting on them, and later takes its flows. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/settings.h"
 #include "control/readiness.h"
 #include "control/zds.h"
 #include "handover/internal.h"
 #include "pod/pod_store.h"
 #include "proxy/parcel.h"
 #include "proxy/proxy.h"
+#include "tls/revocation.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -263,6 +265,13 @@ static void grow_descriptor_table(int any_fd)
         close(highest);
 }
 
+/* Their file may have been deleted, which lifts nothing. If it is there, it replaces them. */
+static bool inherit_revocations(const HandoverHello *hello, struct error *error)
+{
+    return settings.crl_path[0] == '\0' || revocation_generation() > 0 ||
+           revocation_restore(hello->revocation_files, hello->n_revocation_files, error);
+}
+
 bool successor_start(struct error *error)
 {
     int fd = link_connect(handover_path, error);
@@ -270,7 +279,8 @@ bool successor_start(struct error *error)
         return false;
     struct received received = {0};
     bool agreed = link_send_hello(fd, error) && link_receive(fd, &received, error) &&
-                  link_agree(received.message, &agreement, error);
+                  link_agree(received.message, &agreement, error) &&
+                  inherit_revocations(received.message->hello, error);
     if (agreed)
         LOG_FIELDS(LOG_INFO, LOG_HANDOVER, "following the running daemon",
                    LOG_TEXT("version", received.message->hello->version),

@@ -66,7 +66,7 @@ bool socket_prepare_namespaces(struct error *error)
     own_namespace_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     if (own_namespace_fd < 0)
         return error_set(error, "/proc/self/ns/net: %s. Mount /proc", strerror(errno));
-    int fd = socket_open(&(struct place){-1, settings.packet_mark, NULL}, AF_INET, SOCK_STREAM);
+    int fd = socket_open(&PLACE_UNCAPTURED, AF_INET, SOCK_STREAM);
     if (fd < 0)
         return error_set(error,
                          "cannot mark sockets: %s. Run as root, or grant the NET_ADMIN capability",

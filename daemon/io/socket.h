@@ -16,6 +16,8 @@ struct place {
     struct share *share; /* pays for the sockets, which share_close must close; may be NULL */
 };
 #define PLACE_OWN ((struct place){.namespace_fd = -1})
+/* For the daemon's own dials: its namespace is captured on a host and in dedicated mode. */
+#define PLACE_UNCAPTURED ((struct place){.namespace_fd = -1, .mark = settings.packet_mark})
 
 /* Call once, before threads start, if pods will be served. Checks that the daemon may set marks.
  * The errors of these two name the missing capability. */

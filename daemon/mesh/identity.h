@@ -6,8 +6,10 @@
 
 #define IDENTITY_SCHEME "spiffe://"
 
+/* SPIFFE's own limits. */
 enum {
-    IDENTITY_MOST_BYTES = 2048 /* SPIFFE's own limit */
+    IDENTITY_MOST_BYTES = 2048,
+    TRUST_DOMAIN_MOST_BYTES = 255,
 };
 
 /* The parts point into the URI and do not end in a NUL. */
@@ -20,6 +22,7 @@ struct identity_parts {
     size_t service_account_length;
 };
 
-/* Accepts exactly spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, with no part empty and only
- * visible ASCII throughout. */
+/* Accepts exactly spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, where each part is made of
+ * letters, digits, dots, hyphens and underscores, and is not "." or "..". SPIFFE has no capitals in
+ * a trust domain, but istiod takes them. */
 bool identity_parse(const char *uri, size_t length, struct identity_parts *out);

@@ -194,7 +194,7 @@ static void find_tunnel(struct attempt *attempt)
         credential_unref(credential);
     } else if (state == CERT_PENDING &&
                waiter_wait(&attempt->certificate_wait,
-                           flow->facts.start_ms + settings.workload_wait_ms)) {
+                           flow->facts.start_ms + cert_store_patience_ms())) {
         reason = REASON_NONE;
     }
     if (reason != REASON_NONE)

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "proxy/inbound.h"
+#include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@ struct arrival {
     struct pod *pod;
     int fd;
     struct address peer;
-    int64_t until_ms;
+    int64_t start_ms;
     struct tunnel *tunnel; /* once there is one, it has `fd` */
     TAILQ_ENTRY(arrival) listed;
 };
@@ -38,6 +39,7 @@ static void on_established(void *owner, struct tunnel *tunnel)
 {
     inbound_tunnel_serve(CONTAINER_OF(tunnel_view(tunnel).group, struct site, pool), tunnel);
     end_arrival(owner);
+    trust_review_tunnel(tunnel); /* the handshake went by the credential that it began with */
 }
 
 static void on_closed(void *owner, UNUSED struct tunnel *tunnel, UNUSED enum reason reason,
@@ -63,8 +65,9 @@ static void refuse(struct arrival *arrival, const char *cause)
     end_arrival(arrival);
 }
 
+/* With CERT_PENDING, `patience_ms` is how long what is missing may take. */
 static enum cert_state find_credential(struct site *site, const struct credential **out,
-                                       struct error *error)
+                                       int64_t *patience_ms, struct error *error)
 {
     if (!site) {
         error_set(error, "the pod was removed");
@@ -72,6 +75,7 @@ static enum cert_state find_credential(struct site *site, const struct credentia
     }
     bool known = site_find_workload(site, mesh_lock(), error) != NULL;
     mesh_unlock();
+    *patience_ms = known ? cert_store_patience_ms() : settings.workload_wait_ms;
     return known ? site_get_credential(site, out, error) : CERT_PENDING;
 }
 
@@ -83,8 +87,9 @@ static void try_accept(struct waiter *waiter)
     struct site *site = site_get(arrival->pod);
     const struct credential *credential = NULL;
     struct error error;
-    enum cert_state state = find_credential(site, &credential, &error);
-    if (state == CERT_PENDING && waiter_wait(waiter, arrival->until_ms))
+    int64_t patience_ms = 0;
+    enum cert_state state = find_credential(site, &credential, &patience_ms, &error);
+    if (state == CERT_PENDING && waiter_wait(waiter, arrival->start_ms + patience_ms))
         return;
     if (state != CERT_AVAILABLE) {
         refuse(arrival, error.text);
@@ -110,7 +115,7 @@ void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer
                                 .pod = pod_ref(site->pod),
                                 .fd = fd,
                                 .peer = *peer,
-                                .until_ms = worker_now_ms() + settings.workload_wait_ms};
+                                .start_ms = worker_now_ms()};
     if (TAILQ_EMPTY(&arrivals))
         TAILQ_INIT(&arrivals);
     TAILQ_INSERT_TAIL(&arrivals, arrival, listed);

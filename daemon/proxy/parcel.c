@@ -3,6 +3,7 @@
 #include "base/name.h"
 #include "proxy/inbound.h"
 #include "proxy/inbound_tunnel.h"
+#include "proxy/trust_review.h"
 
 #include <stdlib.h>
 
@@ -269,12 +270,15 @@ void parcel_commit(struct parcel *parcel, struct pod *pod)
     for (size_t i = 0; i < parcel->flow_count; i++)
         flow_go_live(parcel->flows[i], site);
 
-    /* This process's policies and revocation lists decide from here on, before any byte passes. */
+    /* This process's policies, roots and revocation lists decide from here on, before any byte
+     * passes. */
     struct error ignored;
     site_find_workload(site, mesh_lock(), &ignored);
     mesh_unlock();
-    for (size_t i = 0; i < parcel->tunnel_count; i++)
+    for (size_t i = 0; i < parcel->tunnel_count; i++) {
         tunnel_check_revocation(parcel->tunnels[i]);
+        trust_review_tunnel(parcel->tunnels[i]);
+    }
     for (size_t i = 0; i < parcel->flow_count; i++)
         inbound_recheck_flow(parcel->flows[i]);
     parcel_free(parcel);

@@ -6,6 +6,7 @@
 #include "proxy/inbound.h"
 #include "proxy/listeners.h"
 #include "proxy/pressure.h"
+#include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 
 #include <unistd.h>
@@ -33,21 +34,10 @@ static struct {
 static bool accepts_borrowed;
 static ev_timer start_retry;
 
-static void cut_revoked_tunnels(void)
-{
-    static _Thread_local uint64_t checked_generation;
-    uint64_t generation = cert_store_revocation_generation();
-    if (generation == checked_generation)
-        return;
-    checked_generation = generation;
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
-        tunnel_check_revocation(tunnel);
-}
-
 static void on_notice(struct task *task)
 {
     atomic_store(&CONTAINER_OF(task, struct notice, task)->posted, false);
-    cut_revoked_tunnels();
+    trust_review_changes();
     for (struct site *site = NULL; (site = site_next(site));)
         inbound_recheck(site);
     waiters_wake();

@@ -1,5 +1,6 @@
 #include "tls/cert_store.h"
 
+#include "base/settings.h"
 #include "telemetry/counters.h"
 #include "tls/revocation.h"
 
@@ -24,6 +25,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct entry *entries;
 static bool (*source)(const char *key);
 static void (*observer)(void);
+static _Atomic uint64_t generation;
 
 static struct entry *find(const char *key)
 {
@@ -103,6 +105,26 @@ enum cert_state cert_store_get(const char *key, int64_t wall_ms, const struct cr
     return state;
 }
 
+int64_t cert_store_patience_ms(void)
+{
+    return MAX(settings.workload_wait_ms, CERT_FETCH_MOST_MS);
+}
+
+const struct credential *cert_store_peek(const char *key)
+{
+    pthread_mutex_lock(&lock);
+    const struct entry *entry = find(key);
+    const struct credential *credential =
+        entry && entry->credential ? credential_ref(entry->credential) : NULL;
+    pthread_mutex_unlock(&lock);
+    return credential;
+}
+
+uint64_t cert_store_generation(void)
+{
+    return generation;
+}
+
 void cert_store_observe(void (*on_change)(void))
 {
     observer = on_change;
@@ -124,6 +146,7 @@ bool cert_store_put(const char *key, const struct credential *credential)
         old = entry->credential;
         entry->credential = credential_ref(credential);
         entry->failed = false;
+        generation++;
     }
     pthread_mutex_unlock(&lock);
     credential_unref(old);
@@ -142,6 +165,7 @@ void cert_store_remove(const char *key)
         return;
     credential_unref(entry->credential);
     free(entry);
+    generation++;
     announce();
 }
 

@@ -6,6 +6,12 @@
 
 #include <stdint.h>
 
+enum {
+    /* How long a source may take over one fetch. A loaded istiod, or the CA behind it, can need
+     * many seconds. */
+    CERT_FETCH_MOST_MS = 120000
+};
+
 enum cert_state {
     CERT_AVAILABLE,
     CERT_PENDING,     /* a first fetch is under way; ask again when the observer runs */
@@ -16,6 +22,12 @@ enum cert_state {
  * miss asks the source, if there is one that can fetch. */
 enum cert_state cert_store_get(const char *key, int64_t wall_ms, const struct credential **out,
                                struct error *error);
+/* How long a connection should wait while its certificate is CERT_PENDING. */
+int64_t cert_store_patience_ms(void);
+/* A reference to what the store has for `key`, expired or not, or NULL. Asks no source. */
+const struct credential *cert_store_peek(const char *key);
+/* Grows whenever a credential is put or removed. From any thread. */
+uint64_t cert_store_generation(void);
 /* `on_change` runs on the writing thread after a certificate or the revocation lists change. */
 void cert_store_observe(void (*on_change)(void));
 /* Grows whenever the revocation lists change. From any thread. */

@@ -3,12 +3,13 @@
 #include "base/name.h"
 #include "mesh/identity.h"
 
+#include <openssl/err.h>
 #include <openssl/mem.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 
-bool identities_add(struct identities *identities, const char *text)
+static bool identities_add(struct identities *identities, const char *text)
 {
     const char **names = reallocarray(identities->names, identities->count + 1, sizeof *names);
     if (!names)
@@ -39,6 +40,7 @@ static bool read_name(const GENERAL_NAME *name, struct identities *out, struct e
         if (bytes[i] == 0 || bytes[i] > 0x7f)
             return error_set(error, "has a subject alternative name with %s",
                              bytes[i] ? "a byte outside ASCII" : "a NUL byte");
+    out->uri_count += name->type == GEN_URI;
     struct identity_parts parts;
     if (name->type != GEN_URI || !identity_parse((const char *)bytes, length, &parts))
         return true;
@@ -54,7 +56,8 @@ bool certificate_identities(const X509 *certificate, struct identities *out, str
     GENERAL_NAMES_free(names);
     if (ok && out->count == 0)
         return error_set(error, "has no identity: no subject alternative name is a URI of the form "
-                                "spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT");
+                                "spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, with parts of "
+                                "letters, digits, \".\", \"-\" and \"_\"");
     return ok;
 }
 
@@ -86,6 +89,72 @@ bool certificate_key_is_strong(X509 *certificate)
                   (type == EVP_PKEY_EC && EVP_PKEY_bits(key) >= 256) || type == EVP_PKEY_ED25519;
     EVP_PKEY_free(key);
     return strong;
+}
+
+static bool is_strong_digest(int nid)
+{
+    return nid == NID_sha224 || nid == NID_sha256 || nid == NID_sha384 || nid == NID_sha512;
+}
+
+static bool has_sequence_parameter(const X509_ALGOR *algorithm)
+{
+    return algorithm && algorithm->parameter && algorithm->parameter->type == V_ASN1_SEQUENCE;
+}
+
+/* RSA-PSS names its two digests in parameters. One that is left out is SHA-1 (RFC 4055, 3.1). */
+static bool pss_digests_are_strong(const X509_ALGOR *signature)
+{
+    RSA_PSS_PARAMS *parameters =
+        has_sequence_parameter(signature)
+            ? ASN1_item_unpack(signature->parameter->value.sequence, ASN1_ITEM_rptr(RSA_PSS_PARAMS))
+            : NULL;
+    X509_ALGOR *mask_digest = NULL;
+    if (parameters && has_sequence_parameter(parameters->maskGenAlgorithm)) {
+        const ASN1_STRING *der = parameters->maskGenAlgorithm->parameter->value.sequence;
+        mask_digest = d2i_X509_ALGOR(NULL, &(const uint8_t *){ASN1_STRING_get0_data(der)},
+                                     ASN1_STRING_length(der));
+    }
+    bool strong = mask_digest && is_strong_digest(OBJ_obj2nid(mask_digest->algorithm)) &&
+                  parameters->hashAlgorithm &&
+                  is_strong_digest(OBJ_obj2nid(parameters->hashAlgorithm->algorithm));
+    X509_ALGOR_free(mask_digest);
+    RSA_PSS_PARAMS_free(parameters);
+    return strong;
+}
+
+bool certificate_signature_is_strong(const X509 *certificate)
+{
+    int algorithm = X509_get_signature_nid(certificate);
+    if (algorithm == NID_rsassaPss)
+        return pss_digests_are_strong(X509_get0_tbs_sigalg(certificate));
+    int digest = NID_undef;
+    OBJ_find_sigid_algs(algorithm, &digest, NULL);
+    return algorithm == NID_ED25519 || is_strong_digest(digest);
+}
+
+bool certificate_may_sign_others(X509 *certificate)
+{
+    uint32_t flags = X509_get_extension_flags(certificate);
+    return (flags & EXFLAG_CA) ||
+           ((flags & EXFLAG_KUSAGE) &&
+            (X509_get_key_usage(certificate) & (X509v3_KU_KEY_CERT_SIGN | X509v3_KU_CRL_SIGN)));
+}
+
+bool certificate_is_root(X509 *certificate)
+{
+    EVP_PKEY *key = X509_get_pubkey(certificate);
+    bool root = key && X509_check_issued(certificate, certificate) == X509_V_OK &&
+                X509_verify(certificate, key) == 1;
+    EVP_PKEY_free(key);
+    ERR_clear_error();
+    return root;
+}
+
+struct phrase name_phrase(const X509_NAME *name)
+{
+    struct phrase phrase = {""};
+    X509_NAME_oneline(name, phrase.text, sizeof phrase.text);
+    return phrase;
 }
 
 static CRYPTO_BUFFER_POOL *pool;
@@ -127,6 +196,14 @@ bool chain_equal(const STACK_OF(CRYPTO_BUFFER) *one, const STACK_OF(CRYPTO_BUFFE
     for (size_t i = 0; equal && i < sk_CRYPTO_BUFFER_num(one); i++)
         equal = sk_CRYPTO_BUFFER_value(one, i) == sk_CRYPTO_BUFFER_value(other, i);
     return equal;
+}
+
+bool chain_has(const STACK_OF(CRYPTO_BUFFER) *chain, const CRYPTO_BUFFER *certificate)
+{
+    for (size_t i = 0; i < sk_CRYPTO_BUFFER_num(chain); i++)
+        if (sk_CRYPTO_BUFFER_value(chain, i) == certificate)
+            return true;
+    return false;
 }
 
 STACK_OF(X509) *chain_parse(const STACK_OF(CRYPTO_BUFFER) *chain)

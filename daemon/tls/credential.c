@@ -1,6 +1,8 @@
 #include "tls/credential.h"
 
+#include "base/clock.h"
 #include "tls/certificate.h"
+#include "tls/path.h"
 #include "tls/trust.h"
 
 #include <openssl/err.h>
@@ -11,14 +13,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_CHAIN_LENGTH = 16
-};
-
 struct credential {
     atomic_uint references;
     EVP_PKEY *key;
     STACK_OF(CRYPTO_BUFFER) *chain;
+    struct chain_digest digest;
     struct trust *trust;
     struct identities identities;
     int64_t start_ms;
@@ -36,37 +35,83 @@ static X509 *find_leaf(const STACK_OF(X509) *chain, const EVP_PKEY *key)
     return leaf;
 }
 
-static bool is_root(X509 *certificate)
+/* Until when some path leads from `leaf` to a root, as far as intermediates decide that. 0 if none
+ * does now. */
+static int64_t paths_last_until_ms(const struct credential *credential, X509 *leaf,
+                                   const STACK_OF(X509) *chain)
 {
-    EVP_PKEY *key = X509_get_pubkey(certificate);
-    bool root = key && X509_check_issued(certificate, certificate) == X509_V_OK &&
-                X509_verify(certificate, key) == 1;
-    EVP_PKEY_free(key);
-    ERR_clear_error();
-    return root;
+    struct path_query query = {.leaf = leaf,
+                               .intermediates = chain,
+                               .anchors = credential->trust->anchors,
+                               .purpose = PATH_FOR_EITHER,
+                               .wall_ms = MAX(clock_wall_ms(), credential->start_ms)};
+    int64_t until_ms = 0;
+    struct path_fault fault;
+    /* Each round outlives at least one certificate of the chain. */
+    for (STACK_OF(X509) *path; (path = path_find(&query, &fault));) {
+        until_ms = certificate_expiry_ms(leaf);
+        for (size_t i = 1; i + 1 < sk_X509_num(path); i++)
+            until_ms = MIN(until_ms, certificate_expiry_ms(sk_X509_value(path, i)));
+        sk_X509_pop_free(path, X509_free);
+        query.wall_ms = until_ms + 1000;
+    }
+    return until_ms;
+}
+
+static struct chain_digest digest_of(const STACK_OF(CRYPTO_BUFFER) *chain)
+{
+    SHA256_CTX hash;
+    SHA256_Init(&hash);
+    for (size_t i = 0; i < sk_CRYPTO_BUFFER_num(chain); i++) {
+        const CRYPTO_BUFFER *der = sk_CRYPTO_BUFFER_value(chain, i);
+        SHA256_Update(&hash, CRYPTO_BUFFER_data(der), CRYPTO_BUFFER_len(der));
+    }
+    struct chain_digest digest;
+    SHA256_Final(digest.bytes, &hash);
+    return digest;
+}
+
+static bool is_intermediate(X509 *certificate, const X509 *leaf)
+{
+    return X509_cmp(certificate, leaf) != 0 && !certificate_is_root(certificate);
+}
+
+static int64_t chain_expiry_ms(const struct credential *credential, X509 *leaf,
+                               const STACK_OF(X509) *chain)
+{
+    int64_t expiry_ms = certificate_expiry_ms(leaf);
+    for (size_t i = 0; i < sk_X509_num(chain); i++)
+        if (is_intermediate(sk_X509_value(chain, i), leaf))
+            expiry_ms = MIN(expiry_ms, certificate_expiry_ms(sk_X509_value(chain, i)));
+    if (expiry_ms == certificate_expiry_ms(leaf))
+        return expiry_ms;
+    /* The intermediate that runs out first may be a leftover that no path needs. */
+    int64_t until_ms = paths_last_until_ms(credential, leaf, chain);
+    return MAX(expiry_ms, until_ms);
 }
 
 static bool keep_chain(struct credential *credential, X509 *leaf, const STACK_OF(X509) *chain)
 {
     credential->start_ms = certificate_start_ms(leaf);
-    credential->expiry_ms = certificate_expiry_ms(leaf);
+    credential->expiry_ms = chain_expiry_ms(credential, leaf, chain);
+    /* Expired leftovers are not sent: a peer that does not search might take them. */
+    int64_t needed_until_ms = MIN(credential->expiry_ms, clock_wall_ms());
     credential->chain = sk_CRYPTO_BUFFER_new_null();
     bool ok = credential->chain && chain_add(credential->chain, leaf);
     for (size_t i = 0; ok && i < sk_X509_num(chain); i++) {
         X509 *issuer = sk_X509_value(chain, i);
-        if (X509_cmp(issuer, leaf) == 0 || is_root(issuer))
-            continue;
-        ok = chain_add(credential->chain, issuer);
-        credential->expiry_ms = MIN(credential->expiry_ms, certificate_expiry_ms(issuer));
+        if (certificate_expiry_ms(issuer) >= needed_until_ms && is_intermediate(issuer, leaf))
+            ok = chain_add(credential->chain, issuer);
     }
+    credential->digest = digest_of(credential->chain);
     return ok;
 }
 
 static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
                  const STACK_OF(X509) *roots, struct error *error)
 {
-    if (sk_X509_num(chain) > MOST_CHAIN_LENGTH)
-        return error_set(error, "the chain has more than %d certificates", MOST_CHAIN_LENGTH);
+    if (sk_X509_num(chain) > CHAIN_MOST_LENGTH)
+        return error_set(error, "the chain has more than %d certificates", CHAIN_MOST_LENGTH);
     X509 *leaf = find_leaf(chain, credential->key);
     if (!leaf)
         return error_set(error, "the certificate does not match the private key");
@@ -131,6 +176,21 @@ out:
     return credential;
 }
 
+const struct credential *credential_with_roots(const struct credential *credential,
+                                               const struct pem_text *roots, struct error *error)
+{
+    const struct credential *fresh = NULL;
+    STACK_OF(X509) *chain = chain_parse(credential->chain);
+    STACK_OF(X509) *anchors = sk_X509_new_null();
+    if (!chain || !anchors)
+        error_set(error, "out of memory");
+    else if (pem_read_certificates(roots, anchors, error))
+        fresh = credential_new(chain, credential->key, anchors, error);
+    sk_X509_pop_free(chain, X509_free);
+    sk_X509_pop_free(anchors, X509_free);
+    return fresh;
+}
+
 const struct credential *credential_ref(const struct credential *credential)
 {
     atomic_fetch_add(&((struct credential *)credential)->references, 1);
@@ -170,6 +230,11 @@ int64_t credential_start_ms(const struct credential *credential)
 int64_t credential_expiry_ms(const struct credential *credential)
 {
     return credential->expiry_ms;
+}
+
+struct chain_digest credential_digest(const struct credential *credential)
+{
+    return credential->digest;
 }
 
 bool credential_equal(const struct credential *one, const struct credential *other)
@@ -212,14 +277,19 @@ bool credential_describe(const struct credential *credential, enum credential_pa
 
 bool credential_present(const struct credential *credential, SSL *ssl)
 {
-    CRYPTO_BUFFER *chain[MOST_CHAIN_LENGTH];
+    CRYPTO_BUFFER *chain[CHAIN_MOST_LENGTH];
     size_t count = sk_CRYPTO_BUFFER_num(credential->chain);
     for (size_t i = 0; i < count; i++)
         chain[i] = sk_CRYPTO_BUFFER_value(credential->chain, i);
     return SSL_set_chain_and_key(ssl, chain, count, credential->key, NULL);
 }
 
-X509_STORE *credential_trust(const struct credential *credential)
+const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credential)
 {
-    return credential->trust->store;
+    return credential->chain;
+}
+
+const struct trust *credential_trust(const struct credential *credential)
+{
+    return credential->trust;
 }

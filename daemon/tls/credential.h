@@ -4,7 +4,14 @@
 #include "base/buffer.h"
 #include "tls/pem.h"
 
+#include <openssl/sha.h>
+
 struct credential;
+
+/* Tells one chain from another, also between processes. */
+struct chain_digest {
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+};
 
 /* `chain` has the leaf and its intermediates. `chain` and `key` may be the same text. Any
  * certificate in `roots` is a trust anchor, self-signed or not. The leaf needs a SPIFFE identity
@@ -15,6 +22,9 @@ const struct credential *credential_from_pem(const struct pem_text *chain,
 /* The same from parsed parts, which stay the caller's. */
 const struct credential *credential_new(const STACK_OF(X509) *chain, EVP_PKEY *key,
                                         const STACK_OF(X509) *roots, struct error *error);
+/* The same key and chain with other roots. */
+const struct credential *credential_with_roots(const struct credential *credential,
+                                               const struct pem_text *roots, struct error *error);
 const struct credential *credential_ref(const struct credential *credential);
 /* Takes NULL. */
 void credential_unref(const struct credential *credential);
@@ -25,8 +35,9 @@ const char *credential_identity(const struct credential *credential);
 bool credential_has_identity(const struct credential *credential, const char *identity);
 /* When the leaf becomes valid, by the wall clock. */
 int64_t credential_start_ms(const struct credential *credential);
-/* When the first certificate of the chain runs out, by the wall clock. */
+/* When the leaf, or an intermediate that it cannot do without, runs out, by the wall clock. */
 int64_t credential_expiry_ms(const struct credential *credential);
+struct chain_digest credential_digest(const struct credential *credential);
 /* Whether both have the same chain and roots, and so the same key. */
 bool credential_equal(const struct credential *one, const struct credential *other);
 
@@ -49,4 +60,6 @@ bool credential_describe(const struct credential *credential, enum credential_pa
 
 /* For the handshake: makes `ssl` present this chain and key. */
 bool credential_present(const struct credential *credential, SSL *ssl);
-X509_STORE *credential_trust(const struct credential *credential);
+/* Both last as long as the credential. The chain has the leaf first, and no root. */
+const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credential);
+const struct trust *credential_trust(const struct credential *credential);

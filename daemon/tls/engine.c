@@ -318,6 +318,11 @@ void engine_shutdown(struct engine *engine)
     ERR_clear_error();
 }
 
+const struct credential *engine_credential(const struct engine *engine)
+{
+    return engine->credential;
+}
+
 const char *engine_cipher_name(const struct engine *engine)
 {
     return SSL_CIPHER_standard_name(SSL_get_current_cipher(engine->ssl));

@@ -17,6 +17,7 @@ void engine_open(struct tls_session *session, const uint8_t *input, size_t lengt
 size_t engine_seal(struct tls_session *session, const uint8_t *input, size_t length,
                    uint8_t *output);
 void engine_shutdown(struct engine *engine);
+const struct credential *engine_credential(const struct engine *engine);
 const char *engine_cipher_name(const struct engine *engine);
 
 /* Sets the callbacks through which engines verify peers and learn traffic secrets. */

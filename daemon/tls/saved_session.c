@@ -1,3 +1,5 @@
+#include "base/name.h"
+#include "mesh/identity.h"
 #include "tls/saved_session.pb-c.h"
 #include "tls/session.h"
 
@@ -40,11 +42,11 @@ bool tls_save(const struct tls_session *session, struct buffer *out)
     saved.peer_closed = session->status == TLS_CLOSED;
     saved.close_due = session->ending == ENDING_ALERT_DUE;
     saved.close_sent = session->ending == ENDING_DONE;
-    saved.n_peer_identities = peer->identities.count;
-    saved.peer_identities = (char **)peer->identities.names;
-    while (peer->identities.names[saved.accepted_identity] != peer->identity)
-        saved.accepted_identity++;
+    saved.n_peer_identities = 1;
+    saved.peer_identities = (char **)&peer->identity;
     saved.expiry_ms = session->expiry_ms;
+    saved.own_chain_digest =
+        (ProtobufCBinaryData){sizeof session->own_chain.bytes, (uint8_t *)session->own_chain.bytes};
 
     saved.n_peer_chain = sk_CRYPTO_BUFFER_num(peer->chain);
     saved.peer_chain = calloc(saved.n_peer_chain, sizeof *saved.peer_chain);
@@ -86,16 +88,20 @@ static bool restore_records(struct record_layer *records, const SavedTlsSession 
 
 static bool restore_peer(struct verified_peer *peer, const SavedTlsSession *saved)
 {
+    peer->is_inherited = true;
     peer->chain = sk_CRYPTO_BUFFER_new_null();
     bool ok = peer->chain && saved->n_peer_chain > 0 &&
               saved->accepted_identity < saved->n_peer_identities;
     for (size_t i = 0; ok && i < saved->n_peer_chain; i++)
         ok = chain_add_bytes(peer->chain, saved->peer_chain[i].data, saved->peer_chain[i].len);
-    for (size_t i = 0; ok && i < saved->n_peer_identities; i++)
-        ok = identities_add(&peer->identities, saved->peer_identities[i]);
-    if (ok)
-        peer->identity = peer->identities.names[saved->accepted_identity];
-    return ok;
+    if (!ok)
+        return false;
+    /* No policy here could name an identity that only the predecessor takes for one. */
+    const char *identity = saved->peer_identities[saved->accepted_identity];
+    struct identity_parts parts;
+    if (identity_parse(identity, strlen(identity), &parts))
+        peer->identity = name_intern(identity);
+    return peer->identity;
 }
 
 static bool restore(struct tls_session *session, const SavedTlsSession *saved)
@@ -107,6 +113,9 @@ static bool restore(struct tls_session *session, const SavedTlsSession *saved)
     else if (saved->close_due)
         session->ending = ENDING_ALERT_DUE; /* alert 0 is close_notify */
     session->expiry_ms = saved->expiry_ms;
+    session->peer_role = saved->is_server ? PATH_FOR_CLIENT : PATH_FOR_SERVER;
+    if (saved->own_chain_digest.len == sizeof session->own_chain.bytes)
+        memcpy(session->own_chain.bytes, saved->own_chain_digest.data, saved->own_chain_digest.len);
     return saved->expiry_ms > 0 && restore_records(&session->records, saved) &&
            restore_peer(&session->peer, saved) &&
            (saved->unsent.len == 0 ||

@@ -19,6 +19,7 @@ enum session_ending {
 
 struct tls_session {
     enum session_phase phase;
+    enum path_purpose peer_role;
     enum tls_status status; /* of the reading side; once not TLS_OK, it stays */
     enum session_ending ending;
     uint8_t alert;
@@ -27,6 +28,7 @@ struct tls_session {
     struct engine *engine;
     struct buffer output; /* records that tls_take_output has yet to take */
     struct verified_peer peer;
+    struct chain_digest own_chain; /* that we showed; zeros if a predecessor did not say */
     int64_t expiry_ms;
     struct record_layer records;
 };

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static struct tls_session *session_new(const struct credential *credential,
                                        const struct expected_peer *expected)
@@ -12,6 +13,8 @@ static struct tls_session *session_new(const struct credential *credential,
     if (!session)
         return NULL;
     session->output.is_shared = true;
+    session->peer_role = expected ? PATH_FOR_SERVER : PATH_FOR_CLIENT;
+    session->own_chain = credential_digest(credential);
     if (engine_start(session, credential, expected))
         return session;
     tls_free(session);
@@ -167,6 +170,25 @@ enum reason tls_failure(const struct tls_session *session, struct error *error)
     return session->status == TLS_FAILED ? session->reason : REASON_TLS;
 }
 
+enum tls_standing tls_review(struct tls_session *session, const struct credential *present,
+                             struct error *error)
+{
+    if (!present && !session->peer.is_inherited)
+        return TLS_CURRENT; /* its workload is leaving, and no root has been withdrawn */
+    if (!present) {
+        error_set(error, "the pod has no certificate, and so no roots");
+        return TLS_DISTRUSTED;
+    }
+    if (!tls_established(session))
+        return credential_equal(engine_credential(session->engine), present) ? TLS_CURRENT
+                                                                             : TLS_OUTDATED;
+    if (!verified_peer_is_trusted(&session->peer, present, session->peer_role, error))
+        return TLS_DISTRUSTED;
+    session->expiry_ms = MIN(session->expiry_ms, session->peer.expiry_ms); /* its path may be new */
+    struct chain_digest digest = credential_digest(present);
+    return memcmp(&digest, &session->own_chain, sizeof digest) == 0 ? TLS_CURRENT : TLS_OUTDATED;
+}
+
 const char *tls_peer_identity(const struct tls_session *session)
 {
     return session->peer.identity;
@@ -174,7 +196,7 @@ const char *tls_peer_identity(const struct tls_session *session)
 
 bool tls_peer_is(const struct tls_session *session, const struct expected_peer *expected)
 {
-    return verified_peer_match(&session->peer, expected);
+    return verified_peer_is(&session->peer, expected);
 }
 
 int64_t tls_expiry_ms(const struct tls_session *session)

@@ -49,6 +49,17 @@ bool tls_established(const struct tls_session *session);
 /* After a failure: REASON_TLS, REASON_WRONG_IDENTITY or REASON_REVOKED, and the cause in words. */
 enum reason tls_failure(const struct tls_session *session, struct error *error);
 
+enum tls_standing {
+    TLS_CURRENT,
+    TLS_OUTDATED, /* it rests on a certificate of ours, or is verifying by roots, since replaced */
+    TLS_DISTRUSTED, /* a new handshake would refuse the peer */
+};
+
+/* Holds the session against the credential that a new one would get, which is NULL if there is
+ * none. TLS_DISTRUSTED sets `error`. */
+enum tls_standing tls_review(struct tls_session *session, const struct credential *present,
+                             struct error *error);
+
 /* The rest is for established sessions. */
 
 /* The identity that verification accepted: a name, which lasts as long as the session. */

@@ -11,22 +11,8 @@ static LIST_HEAD(, trust) all;
 static void trust_free(struct trust *trust)
 {
     chain_free(trust->roots);
-    X509_STORE_free(trust->store);
+    sk_X509_pop_free(trust->anchors, X509_free);
     free(trust);
-}
-
-/* BoringSSL tries only the first root that fits, so one that was reissued with the same name and
- * key would, once expired, hide its successor. */
-static bool is_superseded(X509 *root, const STACK_OF(X509) *roots)
-{
-    for (size_t i = 0; i < sk_X509_num(roots); i++) {
-        X509 *other = sk_X509_value(roots, i);
-        if (X509_subject_name_cmp(root, other) == 0 &&
-            ASN1_STRING_cmp(X509_get0_pubkey_bitstr(root), X509_get0_pubkey_bitstr(other)) == 0 &&
-            certificate_expiry_ms(root) < certificate_expiry_ms(other))
-            return true;
-    }
-    return false;
 }
 
 static struct trust *trust_new(const STACK_OF(X509) *roots)
@@ -35,14 +21,10 @@ static struct trust *trust_new(const STACK_OF(X509) *roots)
     if (!trust)
         return NULL;
     trust->roots = sk_CRYPTO_BUFFER_new_null();
-    trust->store = X509_STORE_new();
-    bool ok = trust->roots && trust->store &&
-              X509_STORE_set_flags(trust->store, X509_V_FLAG_PARTIAL_CHAIN);
-    for (size_t i = 0; ok && i < sk_X509_num(roots); i++) {
-        X509 *root = sk_X509_value(roots, i);
-        ok = chain_add(trust->roots, root) &&
-             (is_superseded(root, roots) || X509_STORE_add_cert(trust->store, root));
-    }
+    trust->anchors = X509_chain_up_ref((STACK_OF(X509) *)roots);
+    bool ok = trust->roots && trust->anchors;
+    for (size_t i = 0; ok && i < sk_X509_num(roots); i++)
+        ok = chain_add(trust->roots, sk_X509_value(roots, i));
     if (ok)
         return trust;
     trust_free(trust);
@@ -66,6 +48,14 @@ struct trust *trust_acquire(const STACK_OF(X509) *roots)
     pthread_mutex_unlock(&lock);
     if (trust != fresh)
         trust_free(fresh);
+    return trust;
+}
+
+struct trust *trust_ref(struct trust *trust)
+{
+    pthread_mutex_lock(&lock);
+    trust->references++;
+    pthread_mutex_unlock(&lock);
     return trust;
 }
 

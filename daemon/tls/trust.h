@@ -7,12 +7,13 @@
 
 struct trust {
     STACK_OF(CRYPTO_BUFFER) *roots;
-    X509_STORE *store;
+    STACK_OF(X509) *anchors; /* the same, parsed */
     unsigned references;
     LIST_ENTRY(trust) link;
 };
 
 /* From any thread. NULL when out of memory. */
 struct trust *trust_acquire(const STACK_OF(X509) *roots);
+struct trust *trust_ref(struct trust *trust);
 /* Takes NULL. */
 void trust_release(struct trust *trust);

@@ -1,169 +1,125 @@
 #include "tls/verify.h"
 
+#include "base/clock.h"
+#include "base/name.h"
 #include "base/settings.h"
+#include "tls/name_constraints.h"
 #include "tls/revocation.h"
+#include "tls/trust.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
-#include <stdio.h>
 #include <string.h>
-#include <time.h>
 
-struct phrase {
-    char text[200];
-};
-
-static struct phrase name_phrase(const X509_NAME *name)
+/* Puts the certificate that `fault` is about before its predicate. */
+static bool refuse(struct verify_failure *failure, const char *owner,
+                   const struct verified_peer *peer, const struct path_fault *fault)
 {
-    struct phrase phrase = {""};
-    X509_NAME_oneline(name, phrase.text, sizeof phrase.text);
-    return phrase;
-}
-
-static struct phrase time_phrase(int64_t wall_ms)
-{
-    struct phrase phrase = {""};
-    time_t seconds = wall_ms / 1000;
-    struct tm parts;
-    if (gmtime_r(&seconds, &parts))
-        strftime(phrase.text, sizeof phrase.text, "%FT%TZ", &parts);
-    return phrase;
-}
-
-/* Puts "the peer's certificate" before the predicate in failure->error. `culprit` is the
- * certificate at fault, if that is not the leaf. */
-static bool refuse(struct verify_failure *failure, uint8_t alert, const struct verified_peer *peer,
-                   const X509 *culprit)
-{
-    struct error predicate = failure->error;
-    failure->alert = alert;
-    if (peer->identities.count == 0)
-        return error_set(&failure->error, "the peer's certificate %s", predicate.text);
-    if (!culprit)
-        return error_set(&failure->error, "the peer's certificate for %s %s",
-                         peer->identities.names[0], predicate.text);
+    failure->reason = fault->alert == SSL_AD_CERTIFICATE_REVOKED ? REASON_REVOKED : REASON_TLS;
+    failure->alert = fault->alert;
+    if (!peer->identity)
+        return error_set(&failure->error, "%s certificate %s", owner, fault->predicate.text);
+    if (!fault->culprit)
+        return error_set(&failure->error, "%s certificate for %s %s", owner, peer->identity,
+                         fault->predicate.text);
     return error_set(&failure->error, "the CA certificate \"%s\" in the chain of %s %s",
-                     name_phrase(X509_get_subject_name(culprit)).text, peer->identities.names[0],
-                     predicate.text);
+                     name_phrase(X509_get_subject_name(fault->culprit)).text, peer->identity,
+                     fault->predicate.text);
 }
 
-static bool out_of_memory(struct verify_failure *failure)
+/* What a workload's path must meet beyond being valid. `context` is the leaf's identity. */
+static bool accept_workload_path(const STACK_OF(X509) *path, const void *context,
+                                 struct path_fault *fault)
 {
-    failure->alert = SSL_AD_INTERNAL_ERROR;
-    return error_set(&failure->error, "out of memory while verifying the peer's certificate");
-}
-
-/* Gives the predicate and the alert for a path that BoringSSL refused. */
-static uint8_t explain_path(int code, const X509 *culprit, bool peer_is_server, struct error *error)
-{
-    switch (code) {
-    case X509_V_ERR_CERT_HAS_EXPIRED:
-        error_set(error, "expired at %s", time_phrase(certificate_expiry_ms(culprit)).text);
-        return SSL_AD_CERTIFICATE_EXPIRED;
-    case X509_V_ERR_CERT_NOT_YET_VALID:
-        error_set(error, "is not valid until %s; compare the clocks",
-                  time_phrase(certificate_start_ms(culprit)).text);
-        return SSL_AD_CERTIFICATE_EXPIRED;
-    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
-    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
-    case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
-    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
-    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
-    case X509_V_ERR_CERT_SIGNATURE_FAILURE:
-        error_set(error, "has an unknown issuer, \"%s\": none of our trusted roots signed it",
-                  name_phrase(X509_get_issuer_name(culprit)).text);
-        return SSL_AD_UNKNOWN_CA;
-    case X509_V_ERR_INVALID_PURPOSE:
-        error_set(error, "has a key usage that does not allow %s",
-                  peer_is_server ? "serverAuth" : "clientAuth");
-        return SSL_AD_UNSUPPORTED_CERTIFICATE;
-    default:
-        error_set(error, "is invalid: %s", X509_verify_cert_error_string(code));
-        return SSL_AD_BAD_CERTIFICATE;
-    }
-}
-
-static bool has_weak_signature(const X509 *certificate)
-{
-    int digest = NID_undef;
-    OBJ_find_sigid_algs(X509_get_signature_nid(certificate), &digest, NULL);
-    return digest == NID_sha1 || digest == NID_md5 || digest == NID_md4;
-}
-
-/* What BoringSSL's path check leaves to its caller. Keeps the path in `peer`. */
-static bool accept_path(const STACK_OF(X509) *path, struct verified_peer *peer,
-                        struct verify_failure *failure)
-{
-    X509 *leaf = sk_X509_value(path, 0);
-    if (X509_get_extension_flags(leaf) & EXFLAG_CA) {
-        error_set(&failure->error, "is a CA's, not a workload's");
-        return refuse(failure, SSL_AD_BAD_CERTIFICATE, peer, NULL);
-    }
+    if (certificate_may_sign_others(sk_X509_value(path, 0)))
+        return path_fault_set(fault, SSL_AD_BAD_CERTIFICATE, NULL,
+                              "is a CA's, not a workload's: it may sign certificates or "
+                              "revocation lists");
+    for (size_t i = 1; i < sk_X509_num(path); i++)
+        if (!name_constraints_allow(sk_X509_value(path, i), context))
+            return path_fault_set(fault, SSL_AD_BAD_CERTIFICATE, sk_X509_value(path, i),
+                                  "has name constraints that forbid this trust domain");
     X509 *revoked = revocation_find(path);
-    if (revoked) {
-        failure->reason = REASON_REVOKED;
-        error_set(&failure->error, "is revoked");
-        return refuse(failure, SSL_AD_CERTIFICATE_REVOKED, peer, revoked == leaf ? NULL : revoked);
-    }
+    return !revoked || path_fault_set(fault, SSL_AD_CERTIFICATE_REVOKED, revoked, "is revoked");
+}
+
+static bool keep_path(const STACK_OF(X509) *path, struct verified_peer *peer)
+{
     peer->chain = sk_CRYPTO_BUFFER_new_null();
     peer->expiry_ms = INT64_MAX;
-    for (size_t i = 0; i < sk_X509_num(path); i++) {
-        X509 *certificate = sk_X509_value(path, i);
-        bool is_anchor = i + 1 == sk_X509_num(path);
-        if (!certificate_key_is_strong(certificate) ||
-            (!is_anchor && has_weak_signature(certificate))) {
-            error_set(&failure->error, "is too weak: it has an RSA key under 2048 bits, or a "
-                                       "signature with SHA-1 or MD5");
-            return refuse(failure, SSL_AD_BAD_CERTIFICATE, peer, i ? certificate : NULL);
-        }
-        if (!peer->chain || !chain_add(peer->chain, certificate))
-            return out_of_memory(failure);
-        peer->expiry_ms = MIN(peer->expiry_ms, certificate_expiry_ms(certificate));
+    bool ok = peer->chain;
+    for (size_t i = 0; ok && i < sk_X509_num(path); i++) {
+        ok = chain_add(peer->chain, sk_X509_value(path, i));
+        peer->expiry_ms = MIN(peer->expiry_ms, certificate_expiry_ms(sk_X509_value(path, i)));
     }
-    return true;
-}
-
-static bool verify_path(STACK_OF(X509) *presented, X509_STORE *trust, bool peer_is_server,
-                        struct verified_peer *peer, struct verify_failure *failure)
-{
-    X509 *leaf = sk_X509_value(presented, 0);
-    X509_STORE_CTX *context = X509_STORE_CTX_new();
-    bool ok;
-    if (!context || !X509_STORE_CTX_init(context, trust, leaf, presented) ||
-        !X509_STORE_CTX_set_default(context, peer_is_server ? "ssl_server" : "ssl_client")) {
-        ok = out_of_memory(failure);
-    } else if (X509_verify_cert(context) == 1) {
-        ok = accept_path(X509_STORE_CTX_get0_chain(context), peer, failure);
-    } else {
-        X509 *culprit = X509_STORE_CTX_get_current_cert(context);
-        uint8_t alert = explain_path(X509_STORE_CTX_get_error(context), culprit ? culprit : leaf,
-                                     peer_is_server, &failure->error);
-        ok = refuse(failure, alert, peer, culprit == leaf ? NULL : culprit);
-    }
-    X509_STORE_CTX_free(context);
     return ok;
 }
 
-const char *verified_peer_match(const struct verified_peer *peer,
-                                const struct expected_peer *expected)
+/* With several, a policy that denies one of them could be met under another. */
+static bool take_identity(const X509 *leaf, struct verified_peer *peer, struct error *predicate)
 {
-    for (size_t i = 0; i < peer->identities.count; i++) {
-        const char *identity = peer->identities.names[i];
-        if (identity == expected->identity)
-            return identity;
-        for (size_t k = 0; k < expected->alternative_count; k++)
-            if (identity == expected->alternatives[k])
-                return identity;
-    }
-    return NULL;
+    struct identities identities = {0};
+    bool ok = certificate_identities(leaf, &identities, predicate) &&
+              (identities.uri_count == 1 ||
+               error_set(predicate, "has %zu URIs among its names, and SPIFFE allows one",
+                         identities.uri_count));
+    if (ok)
+        peer->identity = name_ref(identities.names[0]);
+    identities_free(&identities);
+    return ok;
 }
 
-static bool accept_server(const struct expected_peer *expected, struct verified_peer *peer,
+/* `query` lacks only its judge. */
+static bool verify_leaf(struct path_query query, struct verified_peer *peer,
+                        struct path_fault *fault)
+{
+    *fault = (struct path_fault){.alert = SSL_AD_BAD_CERTIFICATE};
+    if (!query.leaf)
+        return error_set(&fault->predicate, "is malformed");
+    if (!take_identity(query.leaf, peer, &fault->predicate))
+        return false;
+    query.accept = accept_workload_path;
+    query.context = peer->identity;
+    STACK_OF(X509) *path = path_find(&query, fault);
+    bool ok = path && (keep_path(path, peer) ||
+                       path_fault_set(fault, SSL_AD_INTERNAL_ERROR, NULL, "did not fit in memory"));
+    sk_X509_pop_free(path, X509_free);
+    return ok;
+}
+
+bool verify_chain(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
+                  enum path_purpose purpose, int64_t wall_ms, struct verified_peer *peer,
+                  struct verify_failure *failure)
+{
+    STACK_OF(X509) *parsed = chain_parse(presented);
+    struct path_query query = {.leaf = sk_X509_value(parsed, 0),
+                               .intermediates = parsed,
+                               .anchors = credential_trust(own)->anchors,
+                               .purpose = purpose,
+                               .wall_ms = wall_ms};
+    struct path_fault fault;
+    bool ok =
+        verify_leaf(query, peer, &fault) ||
+        refuse(failure, presented == credential_chain(own) ? "the" : "the peer's", peer, &fault);
+    if (!ok)
+        verified_peer_free(peer);
+    sk_X509_pop_free(parsed, X509_free);
+    ERR_clear_error();
+    return ok;
+}
+
+bool verified_peer_is(const struct verified_peer *peer, const struct expected_peer *expected)
+{
+    bool is = peer->identity == expected->identity;
+    for (size_t i = 0; !is && i < expected->alternative_count; i++)
+        is = peer->identity == expected->alternatives[i];
+    return is && peer->identity;
+}
+
+static bool accept_server(const struct expected_peer *expected, const struct verified_peer *peer,
                           struct verify_failure *failure)
 {
-    peer->identity = verified_peer_match(peer, expected);
-    if (peer->identity)
+    if (verified_peer_is(peer, expected))
         return true;
     const char *wanted = expected->identity;
     size_t others = expected->alternative_count;
@@ -174,10 +130,9 @@ static bool accept_server(const struct expected_peer *expected, struct verified_
     if (!wanted)
         return error_set(&failure->error,
                          "the peer has the identity %s, but its service lists none to expect",
-                         peer->identities.names[0]);
+                         peer->identity);
     return error_set(&failure->error, "the peer has the wrong identity: %s, but we expected %s%s",
-                     peer->identities.names[0], wanted,
-                     others ? " or another that its service lists" : "");
+                     peer->identity, wanted, others ? " or another that its service lists" : "");
 }
 
 /* `identity` is known to be well formed. */
@@ -201,57 +156,66 @@ static bool is_extra_trust_domain(const char *domain, size_t length)
     return false;
 }
 
-/* The identity that policies see is one that passed this check, even if another comes first. */
-static bool accept_client(const struct credential *own, struct verified_peer *peer,
-                          struct verify_failure *failure)
+static bool accept_client(const struct credential *own, const struct verified_peer *peer,
+                          struct error *error)
 {
     size_t own_length;
+    size_t length;
     const char *own_domain = trust_domain_of(credential_identity(own), &own_length);
-    for (size_t i = 0; i < peer->identities.count; i++) {
-        size_t length;
-        const char *domain = trust_domain_of(peer->identities.names[i], &length);
-        if ((length == own_length && memcmp(domain, own_domain, length) == 0) ||
-            is_extra_trust_domain(domain, length)) {
-            peer->identity = peer->identities.names[i];
-            return true;
-        }
-    }
-    return error_set(&failure->error,
+    const char *domain = trust_domain_of(peer->identity, &length);
+    return (length == own_length && memcmp(domain, own_domain, length) == 0) ||
+           is_extra_trust_domain(domain, length) ||
+           error_set(error,
                      "the peer has the wrong trust domain: %s is not in %.*s or in an extra trust "
                      "domain",
-                     peer->identities.names[0], (int)own_length, own_domain);
+                     peer->identity, (int)own_length, own_domain);
 }
 
 bool verify_peer(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
                  const struct expected_peer *expected, struct verified_peer *peer,
                  struct verify_failure *failure)
 {
-    STACK_OF(X509) *parsed = chain_parse(presented);
-    bool ok;
-    failure->reason = REASON_TLS;
-    if (sk_X509_num(parsed) == 0) {
-        error_set(&failure->error, "is malformed");
-        ok = refuse(failure, SSL_AD_BAD_CERTIFICATE, peer, NULL);
-    } else if (!certificate_identities(sk_X509_value(parsed, 0), &peer->identities,
-                                       &failure->error)) {
-        ok = refuse(failure, SSL_AD_BAD_CERTIFICATE, peer, NULL);
-    } else {
-        ok = verify_path(parsed, credential_trust(own), expected, peer, failure);
-    }
-    sk_X509_pop_free(parsed, X509_free);
-    ERR_clear_error();
-    if (!ok)
+    if (!verify_chain(presented, own, expected ? PATH_FOR_SERVER : PATH_FOR_CLIENT, clock_wall_ms(),
+                      peer, failure))
         return false;
-    if (expected ? accept_server(expected, peer, failure) : accept_client(own, peer, failure))
+    if (expected ? accept_server(expected, peer, failure)
+                 : accept_client(own, peer, &failure->error))
         return true;
+    verified_peer_free(peer);
     failure->reason = REASON_WRONG_IDENTITY;
     failure->alert = SSL_AD_BAD_CERTIFICATE;
     return false;
 }
 
+static bool verify_again(struct verified_peer *peer, const struct credential *own,
+                         enum path_purpose role, struct error *error)
+{
+    struct verified_peer fresh = {0};
+    struct verify_failure failure;
+    if (!verify_chain(peer->chain, own, role, clock_wall_ms(), &fresh, &failure)) {
+        *error = failure.error;
+        return false;
+    }
+    bool same = fresh.identity == peer->identity;
+    verified_peer_free(same ? peer : &fresh);
+    if (same)
+        *peer = fresh;
+    return same || error_set(error, "the peer's certificate is not for %s", peer->identity);
+}
+
+bool verified_peer_is_trusted(struct verified_peer *peer, const struct credential *own,
+                              enum path_purpose role, struct error *error)
+{
+    const CRYPTO_BUFFER *anchor =
+        sk_CRYPTO_BUFFER_value(peer->chain, sk_CRYPTO_BUFFER_num(peer->chain) - 1);
+    bool path_holds = !peer->is_inherited && chain_has(credential_trust(own)->roots, anchor);
+    return (path_holds || verify_again(peer, own, role, error)) &&
+           (role == PATH_FOR_SERVER || accept_client(own, peer, error));
+}
+
 void verified_peer_free(struct verified_peer *peer)
 {
-    identities_free(&peer->identities);
+    name_unref(peer->identity);
     chain_free(peer->chain);
     *peer = (struct verified_peer){0};
 }

@@ -5,12 +5,13 @@
 #include "mesh/route.h"
 #include "tls/certificate.h"
 #include "tls/credential.h"
+#include "tls/path.h"
 
 struct verified_peer {
-    struct identities identities;
-    const char *identity;           /* the accepted one of them */
+    const char *identity;           /* a name */
     STACK_OF(CRYPTO_BUFFER) *chain; /* the path that was verified, from leaf to trust anchor */
     int64_t expiry_ms;              /* the earliest in that path */
+    bool is_inherited;              /* another process verified it, perhaps by other rules */
 };
 
 struct verify_failure {
@@ -20,15 +21,21 @@ struct verify_failure {
 };
 
 /* With `expected`, the peer is a server and must hold one of those identities. Without, it is a
- * client and must be of our trust domain or an extra one. Fills the zeroed `peer`, which is to be
- * freed whatever the result. */
+ * client and must be of our trust domain or an extra one. Fills the zeroed `peer`, or leaves it
+ * zeroed. */
 bool verify_peer(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
                  const struct expected_peer *expected, struct verified_peer *peer,
                  struct verify_failure *failure);
+/* The part of verify_peer that holds whoever is expected. Any identity will do. */
+bool verify_chain(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
+                  enum path_purpose purpose, int64_t wall_ms, struct verified_peer *peer,
+                  struct verify_failure *failure);
 void verified_peer_free(struct verified_peer *peer);
 
-/* The first of the peer's identities that is expected, or NULL. */
-const char *verified_peer_match(const struct verified_peer *peer,
-                                const struct expected_peer *expected);
+bool verified_peer_is(const struct verified_peer *peer, const struct expected_peer *expected);
+/* Whether the roots of `own` and the trust domains still admit a peer that acts in `role`. Cheap
+ * while its anchor is among those roots. */
+bool verified_peer_is_trusted(struct verified_peer *peer, const struct credential *own,
+                              enum path_purpose role, struct error *error);
 /* By the present lists. True, too, if memory for the check ran out. */
 bool verified_peer_revoked(const struct verified_peer *peer);

@@ -19,10 +19,12 @@ enum {
 struct pool_entry {
     struct pool_slot *slot;
     struct tunnel *tunnel;
-    uintptr_t expectation; /* stands for the identities that the handshake accepts */
+    bool is_withdrawn;
     TAILQ_HEAD(, pool_request) waiting;
     TAILQ_ENTRY(pool_entry) listed;
     ev_timer idle;
+    size_t alternative_count;
+    const char *alternatives[]; /* names that the handshake accepts, beside the key's */
 };
 
 struct pool_slot {
@@ -31,14 +33,6 @@ struct pool_slot {
     TAILQ_HEAD(, pool_entry) entries; /* oldest first, so that the newest fall idle */
     UT_hash_handle hh;
 };
-
-static uintptr_t expectation_of(const struct expected_peer *expected)
-{
-    uintptr_t digest = 0;
-    for (size_t i = 0; i < expected->alternative_count; i++)
-        digest = digest * 31 + (uintptr_t)expected->alternatives[i];
-    return digest;
-}
 
 static struct pool_slot *find_slot(const struct pool *pool, const struct pool_key *key)
 {
@@ -73,6 +67,8 @@ static void remove_entry(struct pool_entry *entry)
     struct pool_slot *slot = entry->slot;
     ev_timer_stop(worker_loop(), &entry->idle);
     TAILQ_REMOVE(&slot->entries, entry, listed);
+    for (size_t i = 0; i < entry->alternative_count; i++)
+        name_unref(entry->alternatives[i]);
     free(entry);
     if (!TAILQ_EMPTY(&slot->entries))
         return;
@@ -107,12 +103,17 @@ static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED
 static void on_room(void *owner, struct tunnel *tunnel)
 {
     struct pool_entry *entry = owner;
-    while (!TAILQ_EMPTY(&entry->waiting) && tunnel_has_room(tunnel))
-        answer_first(entry, tunnel, REASON_NONE, NULL);
+    while (!TAILQ_EMPTY(&entry->waiting) && tunnel_has_room(tunnel)) {
+        if (tls_peer_is(tunnel->tls, TAILQ_FIRST(&entry->waiting)->expected))
+            answer_first(entry, tunnel, REASON_NONE, NULL);
+        else
+            answer_first(entry, NULL, REASON_WRONG_IDENTITY, "the peer has the wrong identity");
+    }
     if (!tunnel->settled)
         return;
     /* Asking again would dial for ever if no tunnel to this peer takes a stream. */
-    bool useless = tunnel->peer_most_streams == 0 || tunnel->highest_stream_id == 0;
+    bool useless =
+        !entry->is_withdrawn && (tunnel->peer_most_streams == 0 || tunnel->highest_stream_id == 0);
     if (useless && !TAILQ_EMPTY(&entry->waiting))
         tunnel_retire(tunnel);
     while (!TAILQ_EMPTY(&entry->waiting))
@@ -126,8 +127,12 @@ static void on_closed(void *owner, UNUSED struct tunnel *tunnel, enum reason rea
                       const char *cause)
 {
     struct pool_entry *entry = owner;
+    if (entry->is_withdrawn)
+        reason = REASON_NONE;
+    else if (reason == REASON_NONE)
+        reason = REASON_REFUSED_STREAM;
     while (!TAILQ_EMPTY(&entry->waiting))
-        answer_first(entry, NULL, reason == REASON_NONE ? REASON_REFUSED_STREAM : reason, cause);
+        answer_first(entry, NULL, reason, cause);
     remove_entry(entry);
 }
 
@@ -138,9 +143,10 @@ static const struct tunnel_handler handler = {
 };
 
 static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *key,
-                                    struct tunnel *tunnel)
+                                    const struct expected_peer *expected, struct tunnel *tunnel)
 {
-    struct pool_entry *entry = calloc(1, sizeof *entry);
+    struct pool_entry *entry =
+        calloc(1, sizeof *entry + expected->alternative_count * sizeof entry->alternatives[0]);
     struct pool_slot *slot = entry ? make_slot(pool, key) : NULL;
     if (!slot) {
         free(entry);
@@ -148,6 +154,9 @@ static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *ke
     }
     entry->slot = slot;
     entry->tunnel = tunnel;
+    entry->alternative_count = expected->alternative_count;
+    for (size_t i = 0; i < expected->alternative_count; i++)
+        entry->alternatives[i] = name_ref(expected->alternatives[i]);
     TAILQ_INIT(&entry->waiting);
     ev_init(&entry->idle, on_idle_timeout);
     TAILQ_INSERT_TAIL(&slot->entries, entry, listed);
@@ -170,13 +179,22 @@ struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
     return NULL;
 }
 
+static bool has_alternatives_of(const struct pool_entry *entry,
+                                const struct expected_peer *expected)
+{
+    bool same = entry->alternative_count == expected->alternative_count;
+    for (size_t i = 0; same && i < entry->alternative_count; i++)
+        same = entry->alternatives[i] == expected->alternatives[i];
+    return same;
+}
+
 static struct pool_entry *find_dial(struct pool *pool, const struct pool_key *key,
-                                    uintptr_t expectation)
+                                    const struct expected_peer *expected)
 {
     struct pool_slot *slot = find_slot(pool, key);
     struct pool_entry *entry = slot ? TAILQ_FIRST(&slot->entries) : NULL;
     while (entry && (entry->tunnel->settled || tunnel_view(entry->tunnel).is_retired ||
-                     entry->expectation != expectation))
+                     !has_alternatives_of(entry, expected)))
         entry = TAILQ_NEXT(entry, listed);
     return entry;
 }
@@ -185,7 +203,7 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
                       const struct expected_peer *expected, const struct credential *credential,
                       struct pool_request *request, struct error *error)
 {
-    struct pool_entry *entry = find_dial(pool, key, expectation_of(expected));
+    struct pool_entry *entry = find_dial(pool, key, expected);
     if (!entry) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
@@ -196,17 +214,17 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
         }
         struct tunnel *tunnel =
             tunnel_connect(fd, &key->next_hop, tls_client_new(credential, expected), pool);
-        entry = tunnel ? add_entry(pool, key, tunnel) : NULL;
+        entry = tunnel ? add_entry(pool, key, expected, tunnel) : NULL;
         if (!entry) {
             if (tunnel)
                 tunnel_fail(tunnel, REASON_OVERLOADED, "out of memory");
             error_set(error, "out of memory");
             return REASON_OVERLOADED;
         }
-        entry->expectation = expectation_of(expected);
         counters[COUNTER_POOL_DIALS]++;
     }
     request->entry = entry;
+    request->expected = expected;
     TAILQ_INSERT_TAIL(&entry->waiting, request, listed);
     return REASON_NONE;
 }
@@ -222,9 +240,15 @@ void pool_cancel(struct pool_request *request)
         tunnel_fail(entry->tunnel, REASON_STOPPED, "no longer needed");
 }
 
+void pool_withdraw(struct tunnel *tunnel)
+{
+    if (tunnel->handler == &handler)
+        ((struct pool_entry *)tunnel->owner)->is_withdrawn = true;
+}
+
 bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel)
 {
-    struct pool_entry *entry = add_entry(pool, key, tunnel);
+    struct pool_entry *entry = add_entry(pool, key, &(struct expected_peer){0}, tunnel);
     if (entry)
         on_idle(entry, tunnel);
     return entry != NULL;

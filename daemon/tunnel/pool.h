@@ -23,10 +23,11 @@ struct pool {
 
 struct pool_request {
     /* Runs once, never inside pool_wait and never after pool_cancel. It gets a tunnel with room; or
-     * a reason and its cause; or neither, when others have filled the tunnel and it should ask
-     * again. */
+     * a reason and its cause; or neither, when others have filled the tunnel, or it was withdrawn,
+     * and it should ask again. */
     void (*done)(struct pool_request *request, struct tunnel *tunnel, enum reason reason,
                  const char *cause);
+    const struct expected_peer *expected;
     struct pool_entry *entry; /* NULL unless waiting */
     TAILQ_ENTRY(pool_request) listed;
 };
@@ -34,13 +35,18 @@ struct pool_request {
 /* A tunnel with room for a stream, or NULL. */
 struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
                              const struct expected_peer *expected);
-/* Joins or starts a dial. `request` stays the caller's. On failure, `done` will not run. */
+/* Joins or starts a dial. `request` and `expected` stay the caller's, and must last while it waits.
+ * On failure, `done` will not run. */
 enum reason pool_wait(struct pool *pool, const struct pool_key *key,
                       const struct expected_peer *expected, const struct credential *credential,
                       struct pool_request *request, struct error *error);
 /* Harmless if the request is not waiting. A TCP dial ends with its last request; a handshake goes
  * on, for whoever comes next. */
 void pool_cancel(struct pool_request *request);
+
+/* For a tunnel that is about to be retired or closed through no fault of its route: those who wait
+ * for it will ask again. Harmless if it is in no pool. */
+void pool_withdraw(struct tunnel *tunnel);
 
 /* Puts a tunnel from a predecessor into the pool. False when out of memory. */
 bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel);

@@ -32,6 +32,7 @@ class Folder:
         self.write("cart.key", self.credential.key_pem)
 
     def write(self, name, content):
+        (self.path / name).touch(mode=0o600)
         (self.path / name).write_bytes(content)
 
     def put(self, place, value):
@@ -157,6 +158,7 @@ def test_a_wrong_shape_fails_the_daemon_and_the_schema(folder, place, value, mes
         ("trustRoots", ["root.pem", "cart.key"], "trustRoots[1]: cart.key: "),
         ("settings/logLevel", "loud", 'settings.logLevel: "loud" is not LEVEL'),
         ("settings/crlPath", "root.pem", "settings.crlPath: root.pem: "),
+        ("settings/crlPath", "revokd.pem", "settings.crlPath: revokd.pem: No such file"),
         ("settings/metricsDroppedLabels", "colour", "settings.metricsDroppedLabels: "),
         ("settings/nodeName", "n9", 'localWorkloads[0]: its workload has the node "n1"'),
         ("localWorkloads/0/serviceAccount", "db", 'localWorkloads[0]: no entry of "workloads"'),
@@ -188,14 +190,10 @@ def test_two_workloads_cannot_share_a_name_or_a_namespace(folder):
 
 
 def test_what_may_be_mended_before_the_start_is_a_warning(folder):
-    expired = folder.grid.ca.issue(CART, ends_s=-60)
-    folder.write("cart.pem", expired.chain_pem)
-    folder.write("cart.key", expired.key_pem)
     folder.put("localWorkloads/0/networkNamespace", "missing")
     result = folder.check()
     assert result.returncode == 0
     assert "network namespace does not exist yet" in result.stdout
-    assert "certificate has expired" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_key_types_intermediates_and_several_roots(grid, meeting, monkeypatch):
     for credential in [
         grid.ca.issue(identity, key_type="p384"),
         grid.ca.intermediate("upper").intermediate("lower").issue(identity, key_type="rsa"),
-        grid.ca.issue("urn:first", spiffe("a", trust_domain="other"), identity, usages=()),
+        grid.ca.issue(identity, dns_names=["peer.example"], usages=()),
         second.issue(identity),
         anchor.issue(identity),
     ]:
@@ -154,14 +154,14 @@ def replace(path, content):
     path.with_suffix(".new").rename(path)
 
 
-def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_file(grid, meeting):
-    path = grid.folder / "revoked" / "ca-crl.pem"
+def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_or_deleted_file(grid, meeting):
+    path = grid.folder / "ca-crl.pem"
+    path.touch()
     grid.start(crlPath=str(path))
     middle, doomed = grid.ca.intermediate("middle"), grid.ca.intermediate("doomed")
     credentials = [issuer.issue(meeting.peer.identity) for issuer in (middle, middle, doomed)]
     spared, *cut = [meeting.accepts(meeting.context(credential)) for credential in credentials]
 
-    path.parent.mkdir()
     replace(path, middle.crl(credentials[1]) + grid.ca.crl(doomed))
     for flow in cut:
         apps.assert_ended(flow)
@@ -174,6 +174,11 @@ def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_file(grid, mee
 
     since = len(meeting.node.daemon.log)
     path.unlink()
+    meeting.node.daemon.wait_for(re.compile("revocation file is missing"), since=since)
+    meeting.refuses(meeting.context(credentials[1]), "peer's certificate .* is revoked")
+
+    since = len(meeting.node.daemon.log)
+    path.touch()
     meeting.node.daemon.wait_for(re.compile("nothing is revoked"), since=since)
     meeting.accepts(meeting.context(credentials[1]))
 
@@ -182,6 +187,7 @@ def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_file(grid, mee
     ("setting", "value", "message"),
     [
         ("crlPath", "broken.pem", "broken.pem: no revocation list found"),
+        ("crlPath", "borken.pem", "borken.pem: No such file"),
         ("compliancePolicy", "fips-140-2", "fips-140-2"),
     ],
 )

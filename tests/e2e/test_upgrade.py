@@ -317,6 +317,7 @@ def test_a_policy_closes_moved_flows(grid, site, when):
 
 def test_a_revocation_closes_moved_tunnels(grid, site):
     path = grid.folder / "crl.pem"
+    path.touch()
     grid.start(crlPath=str(path))
     doomed = [hbone.dial(site.peer, site.pod).open(site.echo), apps.assert_echoes(site.connect())]
     spared = hbone.dial(site.peer, site.pod, grid.ca.issue(site.peer.identity)).open(site.echo)

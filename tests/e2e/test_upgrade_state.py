@@ -77,7 +77,7 @@ def test_the_sample_of_format_1_carries_traffic(grid):
     lines = {"bytes_sent": len(b"that is all"), "bytes_recv": len(upgrades.PATTERN)}
     node.daemon.wait_for("connection complete", {"dst.identity": server.identity}, **lines)
     apps.assert_echoes(client.connect(server.ip, 7))
-    assert not node.daemon.find("tunnel established")
+    assert node.daemon.find("tunnel established"), "the sample's root is not trusted here"
 
 
 @pytest.fixture

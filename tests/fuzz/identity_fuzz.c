@@ -2,6 +2,8 @@
 #include "fuzz.h"
 #include "mesh/identity.h"
 
+#include <ctype.h>
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct identity_parts parts;
@@ -13,9 +15,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                   (int)parts.service_account_length, parts.service_account);
     REQUIRE(uri.length == size && memcmp(uri.data, data, size) == 0);
     size_t slashes = 0;
-    for (size_t i = 0; i < size; i++)
+    for (size_t i = strlen(IDENTITY_SCHEME); i < size; i++) {
         slashes += data[i] == '/';
-    REQUIRE(slashes == 6);
+        REQUIRE(isalnum(data[i]) || (data[i] != 0 && strchr("/.-_", data[i])));
+    }
+    REQUIRE(slashes == 4);
+    REQUIRE(!memmem(data, size, "/./", 3) && !memmem(data, size, "/../", 4));
     buffer_free(&uri);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "unit.h"
 
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 static void the_parts_are_found(void **state UNUSED)
@@ -35,6 +36,15 @@ static void every_other_form_is_refused(void **state UNUSED)
         "spiffe://td/ns/a/sa/b c",
         "spiffe://td/ns/a/sa/b\n",
         "spiffe://td/ns/\xc3\xa9/sa/b",
+        "spiffe://td/ns/a/sa/b?c",
+        "spiffe://td/ns/a/sa/b#c",
+        "spiffe://td/ns/a/sa/%62",
+        "spiffe://td/ns/*/sa/b",
+        "spiffe://td/ns/../sa/b",
+        "spiffe://td/ns/a/sa/.",
+        "spiffe://td/ns/a/sa/b:1",
+        "spiffe://td:1/ns/a/sa/b",
+        "spiffe://user@td/ns/a/sa/b",
     };
     struct identity_parts parts;
     for (size_t i = 0; i < ARRAY_LENGTH(bad); i++)
@@ -49,11 +59,31 @@ static void every_other_form_is_refused(void **state UNUSED)
     assert_false(identity_parse(longest, IDENTITY_MOST_BYTES + 1, &parts));
 }
 
+static void what_istiod_can_issue_is_accepted(void **state UNUSED)
+{
+    const char *good[] = {"spiffe://Mesh.Example./ns/a-1/sa/b.c", "spiffe://t_d/ns/a/sa/..."};
+    struct identity_parts parts;
+    for (size_t i = 0; i < ARRAY_LENGTH(good); i++)
+        assert_true(identity_parse(good[i], strlen(good[i]), &parts));
+}
+
+static void a_trust_domain_has_255_bytes_at_most(void **state UNUSED)
+{
+    for (int length = 255; length <= 256; length++) {
+        char uri[300];
+        struct identity_parts parts;
+        snprintf(uri, sizeof uri, "spiffe://%0*d/ns/a/sa/b", length, 0);
+        assert_int_equal(identity_parse(uri, strlen(uri), &parts), length == 255);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_are_found),
         cmocka_unit_test(every_other_form_is_refused),
+        cmocka_unit_test(what_istiod_can_issue_is_accepted),
+        cmocka_unit_test(a_trust_domain_has_255_bytes_at_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -291,6 +291,8 @@ static void bad_alternative_names_are_refused(UNUSED void **state)
         {CERT(test_root(), .uris = {SERVER, CLIENT "\xc3\xa9"}), "outside ASCII"},
         {CERT(test_root(), .uris = {SERVER "/more", "https://td/ns/a/sa/b"}), "no identity"},
         {CERT(test_root()), "no identity"},
+        {CERT(test_root(), .uris = {SERVER, CLIENT}), "has 2 URIs"},
+        {CERT(test_root(), .uris = {"urn:other", SERVER}), "has 2 URIs"},
     };
     for (size_t i = 0; i < 2 * ARRAY_LENGTH(cases); i++) {
         STACK_OF(CRYPTO_BUFFER) *chain = sk_CRYPTO_BUFFER_new_null();
@@ -337,24 +339,22 @@ static void an_ed25519_key_serves_in_both_roles(UNUSED void **state)
     EVP_PKEY_free(key);
 }
 
-static void the_identity_used_is_the_one_that_passed(UNUSED void **state)
+static void an_extra_trust_domain_is_matched_by_its_whole_name(UNUSED void **state)
 {
-    const struct credential *both =
-        under_root(CERT(test_root(), .uris = {"urn:other", FOREIGN, SERVER}));
-    connect_both(both, server_credential);
-    assert_string_equal(tls_peer_identity(server.session), SERVER);
-
-    const char *foreign = name_intern(FOREIGN);
+    const struct credential *foreign = test_credential(FOREIGN);
+    const char *name = name_intern(FOREIGN);
+    const char *usual = expected.identity;
+    expected.identity = name;
     settings.extra_trust_domains = "t, td";
-    connect_both(client_credential, both);
-    assert_connected();
-    assert_string_equal(tls_peer_identity(client.session), SERVER);
-    assert_true(tls_peer_is(client.session, &(struct expected_peer){NULL, &foreign, 1}));
+    connect_both(client_credential, foreign);
+    assert_string_equal(tls_peer_identity(server.session), CLIENT);
+    assert_true(tls_peer_is(client.session, &(struct expected_peer){NULL, &name, 1}));
     settings.extra_trust_domains = "t,tdd,";
-    connect_both(client_credential, both);
+    connect_both(client_credential, foreign);
+    expected.identity = usual;
     assert_failed(&server, REASON_WRONG_IDENTITY, "wrong trust domain");
-    name_unref(foreign);
-    credential_unref(both);
+    name_unref(name);
+    credential_unref(foreign);
 }
 
 static void a_service_s_names_stand_in_for_the_identity(UNUSED void **state)
@@ -507,8 +507,15 @@ static void a_cut_saved_session_is_refused(UNUSED void **state)
     struct buffer saved = {0};
     struct error error;
     assert_true(tls_save(client.session, &saved));
-    for (size_t length = 0; length < saved.length; length++)
-        assert_null(tls_restore(saved.data, length, &error));
+    /* The last field, with its tag and length, is one that earlier releases do not write. */
+    size_t without_digest = saved.length - sizeof(struct chain_digest) - 3;
+    for (size_t length = 0; length < saved.length; length++) {
+        struct tls_session *restored = tls_restore(saved.data, length, &error);
+        assert_int_equal(restored != NULL, length == without_digest);
+        if (restored)
+            assert_int_equal(tls_review(restored, client_credential, &error), TLS_OUTDATED);
+        tls_free(restored);
+    }
     buffer_wipe(&saved);
 }
 
@@ -579,7 +586,7 @@ int main(void)
         TEST(bad_alternative_names_are_refused),
         TEST(key_usage_is_checked_for_the_role),
         TEST(an_ed25519_key_serves_in_both_roles),
-        TEST(the_identity_used_is_the_one_that_passed),
+        TEST(an_extra_trust_domain_is_matched_by_its_whole_name),
         TEST(a_service_s_names_stand_in_for_the_identity),
         TEST(an_intermediate_serves_in_the_chain_or_as_the_anchor),
         TEST(any_of_several_roots_will_do),

@@ -31,19 +31,19 @@ def _from_now(seconds):
     return datetime.datetime.utcnow() + datetime.timedelta(seconds=seconds)
 
 
-def _der(tag, body):
+def der(tag, body):
     if len(body) < 128:
         return bytes([tag, len(body)]) + body
     length = len(body).to_bytes((len(body).bit_length() + 7) // 8, "big")
     return bytes([tag, 0x80 | len(length)]) + length + body
 
 
-def _alternative_names(uris, dns_names):
+def alternative_names(uris, dns_names):
     """Encoded by hand, because the library refuses the bytes that tests need to send."""
-    names = [_der(0x86, uri if isinstance(uri, bytes) else uri.encode()) for uri in uris]
-    names += [_der(0x82, name.encode()) for name in dns_names]
+    names = [der(0x86, uri if isinstance(uri, bytes) else uri.encode()) for uri in uris]
+    names += [der(0x82, name.encode()) for name in dns_names]
     return x509.UnrecognizedExtension(
-        ExtensionOID.SUBJECT_ALTERNATIVE_NAME, _der(0x30, b"".join(names))
+        ExtensionOID.SUBJECT_ALTERNATIVE_NAME, der(0x30, b"".join(names))
     )
 
 
@@ -77,6 +77,7 @@ class Credential:
         self.chain_path = issuer.folder / f"{certificate.serial_number:x}.pem"
         self.key_path = self.chain_path.with_suffix(".key")
         self.chain_path.write_bytes(self.chain_pem)
+        self.key_path.touch(mode=0o600)
         self.key_path.write_bytes(self.key_pem)
 
 
@@ -128,7 +129,7 @@ class Authority:
         """A leaf shaped like istiod's, with an empty subject. A URI may be any bytes."""
         extensions = [(x509.ExtendedKeyUsage(usages), False)] if usages else []
         if uris or dns_names:
-            extensions.append((_alternative_names(uris, dns_names), True))
+            extensions.append((alternative_names(uris, dns_names), True))
         return self._sign(x509.Name([]), public_key, starts_s, ends_s, extensions)
 
     def issue(self, *uris, key_type="p256", **options):

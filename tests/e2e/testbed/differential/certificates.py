@@ -107,7 +107,7 @@ def _extensions(spec, public_key):
     if usages := spec.get("usages", ["server", "client"] if is_leaf else []):
         yield x509.ExtendedKeyUsage([USAGES[name] for name in usages]), False
     if spec.get("uris") or spec.get("dnsNames"):
-        yield pki._alternative_names(spec.get("uris", []), spec.get("dnsNames", [])), True
+        yield pki.alternative_names(spec.get("uris", []), spec.get("dnsNames", [])), True
     if any(subtrees := [_subtrees(spec.get(key, [])) for key in ("permits", "excludes")]):
         yield x509.NameConstraints(*subtrees), True
     if not spec.get("bare"):
@@ -127,7 +127,7 @@ def _signed_again(made, signer, signature):
     usual, wanted = (bytes.fromhex(ALGORITHMS[family, name]) for name in ("sha256", signature))
     whole = made.tbs_certificate_bytes
     fields = whole[2 + (whole[1] & 0x7F if whole[1] & 0x80 else 0) :]
-    body = pki._der(SEQUENCE, fields.replace(usual, wanted, 1))
+    body = pki.der(SEQUENCE, fields.replace(usual, wanted, 1))
     digest = getattr(hashes, signature.split()[-1].upper())()
     if family == "ec":
         value = signer.sign(body, ec.ECDSA(digest))
@@ -135,7 +135,7 @@ def _signed_again(made, signer, signature):
         value = signer.sign(body, padding.PSS(padding.MGF1(digest), digest.digest_size), digest)
     else:
         value = signer.sign(body, padding.PKCS1v15(), digest)
-    return pki._der(SEQUENCE, body + wanted + pki._der(0x03, b"\0" + value))
+    return pki.der(SEQUENCE, body + wanted + pki.der(0x03, b"\0" + value))
 
 
 def certificate_pem(spec, public_key=None):

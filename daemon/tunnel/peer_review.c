@@ -1,0 +1,50 @@
+#include "tunnel/peer_review.h"
+
+#include "base/log.h"
+#include "tunnel/internal.h"
+#include "tunnel/pool.h"
+
+static void log_distrust(const struct tunnel *tunnel, const char *cause)
+{
+    static _Thread_local struct log_ration ration;
+    if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
+        LOG_FIELDS(LOG_INFO, LOG_TUNNEL, "tunnel retired: its peer is no longer trusted",
+                   LOG_NUMBER("tunnel", tunnel->id),
+                   LOG_BARE("peer", address_text(&tunnel->peer).text),
+                   LOG_TEXT("identity", tls_peer_identity(tunnel->tls)),
+                   LOG_NUMBER("flows", tunnel->stream_count), LOG_TEXT("cause", cause));
+}
+
+/* Nothing is lost by starting afresh: whoever waits for it dials again. */
+static void review_dial(struct tunnel *tunnel, const struct credential *present)
+{
+    struct error ignored;
+    if (tls_review(tunnel->tls, present, &ignored) == TLS_CURRENT)
+        return;
+    pool_withdraw(tunnel);
+    tunnel_fail(tunnel, REASON_REFUSED_STREAM, "the certificate or the roots have been replaced");
+}
+
+static void review_open_tunnel(struct tunnel *tunnel, const struct credential *present)
+{
+    struct error cause;
+    enum tls_standing standing = tls_review(tunnel->tls, present, &cause);
+    if (standing == TLS_CURRENT)
+        return;
+    if (standing == TLS_DISTRUSTED)
+        log_distrust(tunnel, cause.text);
+    else if (tunnel->retirement == RETIREMENT_NONE)
+        tunnel_log(tunnel, "tunnel retired: our certificate has been replaced");
+    pool_withdraw(tunnel);
+    tunnel_retire(tunnel);
+    if (standing == TLS_DISTRUSTED)
+        tunnel_finish_retiring(tunnel); /* no grace for requests on their way */
+}
+
+void tunnel_review(struct tunnel *tunnel, const struct credential *present)
+{
+    if (tunnel->state == TUNNEL_OPEN && tunnel->retirement != RETIREMENT_FINAL)
+        review_open_tunnel(tunnel, present);
+    else if (tunnel->state < TUNNEL_OPEN && !tunnel->is_server)
+        review_dial(tunnel, present);
+}
