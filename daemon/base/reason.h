@@ -15,7 +15,7 @@ enum reason {
     REASON_REVOKED,        /* a revocation list names the peer's chain */
     REASON_HTTP2,          /* the peer broke the protocol or one of our limits */
     REASON_REFUSED_STREAM, /* the peer did not process the CONNECT, so a retry is safe */
-    REASON_BAD_STATUS,     /* the CONNECT got a status other than 200 and 401 */
+    REASON_BAD_STATUS,     /* the CONNECT got a status other than 2xx and 401 */
     REASON_TIMEOUT,        /* no CONNECT response, or no answer to a ping */
     REASON_RESET,          /* an application or the peer aborted */
     REASON_TUNNEL_LOST,    /* the tunnel closed under the flow */

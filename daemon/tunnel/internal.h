@@ -178,6 +178,8 @@ bool tunnel_is_spent(const struct tunnel *tunnel);
 void tunnel_close_if_spent(struct tunnel *tunnel);
 /* The socket or carrier has ended; `cause` says how. */
 void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause);
+/* The peer has sent close_notify, and gets ours. */
+void tunnel_on_peer_closed(struct tunnel *tunnel);
 void tunnel_on_stream_gone(struct tunnel *tunnel);
 /* Retires the tunnel if a certificate of either end has run out. */
 void tunnel_check_expiry(struct tunnel *tunnel);
@@ -205,6 +207,9 @@ void session_feed(struct tunnel *tunnel, struct frame_header header, const uint8
  * the tunnel fail on its next turn, so that no callback runs inside the caller. */
 bool session_submitted(struct tunnel *tunnel, int result);
 void session_queue_frame(struct tunnel *tunnel, struct frame_header header, const void *body);
+/* Behind nghttp2's back. */
+void session_queue_settings(struct tunnel *tunnel, const nghttp2_settings_entry *entries,
+                            size_t count);
 void session_log_frame(const struct tunnel *tunnel, const char *direction,
                        struct frame_header header);
 /* Fails the tunnel with a GOAWAY that carries `code`. */
@@ -229,6 +234,10 @@ void stream_detach(struct stream *stream);
 /* Takes the stream off its tunnel, and tells its owner. */
 void stream_on_reset(struct stream *stream, enum reason reason, const char *cause);
 void stream_on_end(struct stream *stream);
+/* Ends one stream whose peer broke the rules. */
+void stream_reject(struct stream *stream, uint32_t code, const char *cause);
+/* Frames may still come for a stream that we have closed, but not for one that never was. */
+bool stream_was_opened(const struct tunnel *tunnel, int32_t id);
 /* The three parts of a DATA frame, whose header is in the tunnel's framer. */
 void streams_on_data_begin(struct tunnel *tunnel);
 void streams_on_data(struct tunnel *tunnel, struct payload *payload, uint8_t *bytes, size_t length);

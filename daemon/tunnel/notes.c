@@ -48,7 +48,7 @@ static void keep_all(char *field, size_t size, const char *value, size_t length)
     memcpy(field + used, value, length + 1);
 }
 
-/* nghttp2 has checked both name and value, and ends each with a NUL. */
+/* nghttp2 resets a stream with a malformed name or value, and ends each good one with a NUL. */
 static int on_header(UNUSED nghttp2_session *session, UNUSED const nghttp2_frame *frame,
                      const uint8_t *name_bytes, size_t name_length, const uint8_t *value_bytes,
                      size_t length, UNUSED uint8_t flags, void *user_data)
@@ -75,15 +75,6 @@ static int on_header(UNUSED nghttp2_session *session, UNUSED const nghttp2_frame
         notes->has_network = true;
         keep_first(notes->network, sizeof notes->network, value, length);
     }
-    return 0;
-}
-
-/* Ordinary headers only feed telemetry, so one with odd bytes is dropped and ends nothing. */
-static int on_invalid_header(UNUSED nghttp2_session *session, UNUSED const nghttp2_frame *frame,
-                             UNUSED const uint8_t *name, UNUSED size_t name_length,
-                             UNUSED const uint8_t *value, UNUSED size_t length,
-                             UNUSED uint8_t flags, UNUSED void *user_data)
-{
     return 0;
 }
 
@@ -130,7 +121,6 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream_id, uint32_
 void notes_set_callbacks(nghttp2_session_callbacks *callbacks)
 {
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);

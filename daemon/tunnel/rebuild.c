@@ -35,7 +35,7 @@ static void open_answered(struct tunnel *tunnel, int32_t id)
     if (tunnel->is_server) {
         feed(tunnel, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS, id, request_block,
              sizeof request_block - 1);
-        if (nghttp2_session_find_stream(tunnel->session, id)) /* not if past the stream limit */
+        if (nghttp2_session_find_stream(tunnel->session, id)) /* not if the session has failed */
             session_send_response(tunnel, id, 200, NULL);
     } else if (nghttp2_session_set_next_stream_id(tunnel->session, id) == 0 &&
                session_send_request(tunnel, &(struct connect_request){.authority = "a:1"}) == id) {

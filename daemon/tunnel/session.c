@@ -56,13 +56,24 @@ void session_queue_frame(struct tunnel *tunnel, struct frame_header header, cons
     queue_bytes(tunnel, body, header.length);
 }
 
+void session_queue_settings(struct tunnel *tunnel, const nghttp2_settings_entry *entries,
+                            size_t count)
+{
+    uint8_t body[64];
+    ssize_t length = nghttp2_pack_settings_payload(body, sizeof body, entries, count);
+    if (length < 0)
+        session_submitted(tunnel, (int)length);
+    else
+        session_queue_frame(tunnel, (struct frame_header){length, NGHTTP2_SETTINGS, 0, 0}, body);
+}
+
 bool session_submitted(struct tunnel *tunnel, int result)
 {
     const uint8_t *bytes = NULL;
     ssize_t length = result;
-    /* nghttp2 gives one frame at a time, or the client's preface. */
+    /* nghttp2 gives one frame at a time. */
     while (length >= 0 && (length = nghttp2_session_mem_send(tunnel->session, &bytes)) > 0) {
-        if (log_enabled(LOG_TRACE, LOG_FRAME) && !tunnel->muted && bytes[0] != 'P')
+        if (log_enabled(LOG_TRACE, LOG_FRAME) && !tunnel->muted)
             session_log_frame(tunnel, "out", frame_header_read(bytes));
         queue_bytes(tunnel, bytes, (size_t)length);
     }
@@ -124,7 +135,7 @@ bool session_start(struct tunnel *tunnel)
         return false;
     const struct terms *terms = &tunnel->terms;
     /* With no HPACK table, headers leave no state that a successor would need. */
-    nghttp2_settings_entry entries[] = {
+    const nghttp2_settings_entry entries[] = {
         {NGHTTP2_SETTINGS_HEADER_TABLE_SIZE, 0},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, terms->stream_window},
         {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, terms->frame_bytes},
@@ -133,8 +144,16 @@ bool session_start(struct tunnel *tunnel)
             ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, terms->most_streams}
             : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
     };
+    /* nghttp2 is not told the last entry, since it ends the whole session for one stream past the
+     * limit. So its own SETTINGS are dropped, with the client's preface, and both written here. */
+    bool was_muted = tunnel->muted;
+    tunnel->muted = true;
     session_submitted(tunnel, nghttp2_submit_settings(tunnel->session, NGHTTP2_FLAG_NONE, entries,
-                                                      ARRAY_LENGTH(entries)));
+                                                      ARRAY_LENGTH(entries) - 1));
+    tunnel->muted = was_muted;
+    if (!tunnel->is_server)
+        queue_bytes(tunnel, NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN);
+    session_queue_settings(tunnel, entries, ARRAY_LENGTH(entries));
     if (terms->tunnel_window > NGHTTP2_INITIAL_CONNECTION_WINDOW_SIZE)
         credit_send(tunnel, 0, terms->tunnel_window - NGHTTP2_INITIAL_CONNECTION_WINDOW_SIZE);
     return !tunnel->fault;
@@ -269,7 +288,7 @@ static void on_stream_frame(struct stream *stream, const struct notes *notes)
     /* nghttp2 lets any three digits through, and an owner expects no end before a response. */
     bool is_final = notes->status / 100 != 1 || notes->ended;
     if (!stream->tunnel->is_server && is_final && !stream->answered && stream->handler) {
-        stream->answered = notes->status == 200;
+        stream->answered = notes->status / 100 == 2;
         stream->handler->on_response(stream->owner, notes->status, notes_request(notes).baggage);
     }
     if (notes->ended && stream->tunnel)
@@ -336,6 +355,10 @@ static void act_on(struct tunnel *tunnel, struct frame_header header, struct str
     bool ack = header.flags & NGHTTP2_FLAG_ACK;
     if (notes->is_request) {
         on_request(tunnel, header.stream_id, notes);
+    } else if (header.type == NGHTTP2_HEADERS && stream && stream->tunnel &&
+               (tunnel->is_server || stream->answered)) {
+        /* RFC 9113, 8.5. Its END_STREAM would pass for the application's FIN. */
+        stream_reject(stream, NGHTTP2_PROTOCOL_ERROR, "the peer sent trailers");
     } else if (header.type == NGHTTP2_HEADERS || header.type == NGHTTP2_DATA) {
         if (stream && stream->tunnel)
             on_stream_frame(stream, notes);
@@ -368,9 +391,10 @@ void session_feed(struct tunnel *tunnel, struct frame_header header, const uint8
     } else if (notes.violation[0]) {
         tunnel_fail(tunnel, REASON_HTTP2, "HTTP/2 %s", notes.violation);
     } else if (!tunnel->muted) {
-        /* A client that waits for its answers cannot have more requests under way. Each costs a
-         * dial, and one read can hold thousands. */
-        if (notes.is_request && ++tunnel->fresh_requests > tunnel->terms.most_streams) {
+        /* A client that waits for its answers cannot have more requests in one read than it may
+         * have streams. Each costs a dial, and one read can hold thousands. */
+        if (notes.is_request && (++tunnel->fresh_requests > tunnel->terms.most_streams ||
+                                 tunnel->stream_count >= tunnel->terms.most_streams)) {
             session_send_reset(tunnel, header.stream_id, NGHTTP2_REFUSED_STREAM);
             notes.accepted = false;
         }
@@ -400,6 +424,27 @@ static void on_frame_begin(struct tunnel *tunnel)
         session_tolerate(tunnel);
 }
 
+/* Priorities are ignored, and kept from nghttp2, which would keep a record of each. */
+static void on_priority(struct tunnel *tunnel, int32_t stream_id, CBS *body)
+{
+    uint32_t parent = 0;
+    bool is_sized = CBS_get_u32(body, &parent) && CBS_len(body) == 1;
+    if (stream_id != 0 && is_sized && (int32_t)(parent & INT32_MAX) != stream_id) {
+        session_tolerate(tunnel);
+        return;
+    }
+    /* RFC 9113, 6.3. A stream that is not open cannot be reset. */
+    static const char cause[] = "the peer sent a malformed PRIORITY frame";
+    uint32_t code = is_sized || stream_id == 0 ? NGHTTP2_PROTOCOL_ERROR : NGHTTP2_FRAME_SIZE_ERROR;
+    struct stream *stream = stream_find(tunnel, stream_id);
+    if (stream)
+        stream_reject(stream, code, cause);
+    else if (stream_was_opened(tunnel, stream_id))
+        session_tolerate(tunnel);
+    else
+        session_violation(tunnel, code, cause);
+}
+
 static void on_whole_frame(struct tunnel *tunnel, CBS *body)
 {
     struct frame_header header = tunnel->framer.frame;
@@ -411,7 +456,7 @@ static void on_whole_frame(struct tunnel *tunnel, CBS *body)
         else if (session_tolerate(tunnel))
             streams_on_window_update(tunnel, header.stream_id, increment & INT32_MAX);
     } else if (header.type == NGHTTP2_PRIORITY) {
-        session_tolerate(tunnel); /* nghttp2 would keep a record of it */
+        on_priority(tunnel, header.stream_id, body);
     } else if (header.type == NGHTTP2_PUSH_PROMISE) {
         session_violation(tunnel, NGHTTP2_PROTOCOL_ERROR, "server push is not allowed");
     } else {

@@ -81,8 +81,7 @@ void stream_on_end(struct stream *stream)
         stream->handler->on_end(stream->owner);
 }
 
-/* Ends one stream whose peer broke the rules. */
-static void reject(struct stream *stream, uint32_t code, const char *cause)
+void stream_reject(struct stream *stream, uint32_t code, const char *cause)
 {
     struct tunnel *tunnel = stream->tunnel;
     nghttp2_session_set_stream_user_data(tunnel->session, stream->id, NULL);
@@ -92,8 +91,7 @@ static void reject(struct stream *stream, uint32_t code, const char *cause)
     session_tolerate(tunnel);
 }
 
-/* Frames may still come for a stream that we have closed, but not for one that never was. */
-static bool was_opened(const struct tunnel *tunnel, int32_t id)
+bool stream_was_opened(const struct tunnel *tunnel, int32_t id)
 {
     return id % 2 == 1 && id <= tunnel->highest_stream_id;
 }
@@ -101,7 +99,7 @@ static bool was_opened(const struct tunnel *tunnel, int32_t id)
 void streams_on_data_begin(struct tunnel *tunnel)
 {
     struct frame_header frame = tunnel->framer.frame;
-    if (!was_opened(tunnel, frame.stream_id)) {
+    if (!stream_was_opened(tunnel, frame.stream_id)) {
         session_violation(tunnel, NGHTTP2_PROTOCOL_ERROR, "DATA on a stream that was never opened");
         return;
     }
@@ -114,11 +112,11 @@ void streams_on_data_begin(struct tunnel *tunnel)
     /* Until it has read our SETTINGS, a peer counts on the protocol's default window. */
     int64_t leeway = MAX(0, NGHTTP2_INITIAL_WINDOW_SIZE - (int64_t)tunnel->terms.stream_window);
     if (stream->received_end)
-        reject(stream, NGHTTP2_STREAM_CLOSED, "the peer sent DATA after END_STREAM");
+        stream_reject(stream, NGHTTP2_STREAM_CLOSED, "the peer sent DATA after END_STREAM");
     else if (!tunnel->is_server && !stream->answered)
-        reject(stream, NGHTTP2_PROTOCOL_ERROR, "the peer sent DATA before its response");
+        stream_reject(stream, NGHTTP2_PROTOCOL_ERROR, "the peer sent DATA before its response");
     else if (frame.length > 0 && frame.length > stream->credit + leeway)
-        reject(stream, NGHTTP2_FLOW_CONTROL_ERROR, "the peer sent more than its window");
+        stream_reject(stream, NGHTTP2_FLOW_CONTROL_ERROR, "the peer sent more than its window");
 }
 
 void streams_on_data(struct tunnel *tunnel, struct payload *payload, uint8_t *bytes, size_t length)
@@ -188,10 +186,10 @@ void streams_on_window_update(struct tunnel *tunnel, int32_t stream_id, uint32_t
         tunnel->socket.fd >= 0)
         socket_fit_unsent(tunnel->socket.fd);
     struct stream *stream = stream_find(tunnel, stream_id);
-    if (!was_opened(tunnel, stream_id))
+    if (!stream_was_opened(tunnel, stream_id))
         session_violation(tunnel, NGHTTP2_PROTOCOL_ERROR, "credit for a stream never opened");
     else if (stream && (increment == 0 || !widen(&stream->send_window, increment)))
-        reject(stream, code, "the peer sent an impossible WINDOW_UPDATE");
+        stream_reject(stream, code, "the peer sent an impossible WINDOW_UPDATE");
     else if (stream)
         requeue(stream);
 }

@@ -15,7 +15,7 @@
 struct stream;
 
 struct stream_handler {
-    /* Client only. `baggage` may be NULL. After a status other than 200, close the stream. */
+    /* Client only. `baggage` may be NULL. After a status other than 2xx, close the stream. */
     void (*on_response)(void *owner, unsigned status, const char *baggage);
     /* The owner must take every byte, and calls stream_consume as they leave it. The window bounds
      * how many can pile up. On a server, bytes may come before the response has been given. */

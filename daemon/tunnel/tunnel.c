@@ -134,7 +134,8 @@ void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, 
         finish_closing(tunnel);
 }
 
-void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause)
+static void begin_closing_as_lost(struct tunnel *tunnel, enum reason reason, const char *cause,
+                                  int64_t patience_ms)
 {
     struct error text;
     if (tunnel->state == TUNNEL_HANDSHAKING)
@@ -144,8 +145,18 @@ void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause
                   nghttp2_http2_strerror(tunnel->peer_goaway_code));
     else
         error_set(&text, "tunnel lost: %s", cause);
-    begin_closing(tunnel, reason, text.text, 0);
+    begin_closing(tunnel, reason, text.text, patience_ms);
+}
+
+void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause)
+{
+    begin_closing_as_lost(tunnel, reason, cause, 0);
     finish_closing(tunnel);
+}
+
+void tunnel_on_peer_closed(struct tunnel *tunnel)
+{
+    begin_closing_as_lost(tunnel, REASON_TUNNEL_LOST, "closed by the peer", FAILING_MOST_MS);
 }
 
 void tunnel_forget(struct tunnel *tunnel)

@@ -72,7 +72,7 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
     if (status == TLS_FAILED)
         fail_for_tls(tunnel);
     else if (status == TLS_CLOSED)
-        tunnel_on_lost(tunnel, REASON_TUNNEL_LOST, "closed by the peer");
+        tunnel_on_peer_closed(tunnel);
 }
 
 static void read_socket(struct tunnel *tunnel)
@@ -167,8 +167,8 @@ static void flush(struct tunnel *tunnel)
     if (!tunnel->blocked && tunnel->state == TUNNEL_CLOSING && !more) {
         if (tunnel->notified_close)
             shut_output(tunnel);
-        else if (tunnel->reason == REASON_NONE)
-            tls_shutdown(tunnel->tls);
+        else
+            tls_shutdown(tunnel->tls); /* close_notify, unless an alert has been sent */
         more = !tunnel->notified_close;
         tunnel->notified_close = true;
     }

@@ -67,14 +67,14 @@ def test_no_payload_is_sent_before_the_200(outbound):
 
 
 @pytest.mark.settings(workers=1)
-def test_any_status_but_200_ends_the_connection_and_no_body_leaks(outbound):
+def test_any_status_but_2xx_ends_the_connection_and_no_body_leaks(outbound):
     def refuse(stream):
         with stream.tunnel.h2() as session:
             session.send_headers(stream.id, [(":status", stream.request[":authority"][-3:])])
             session.send_data(stream.id, b"an error page", end_stream=True)
 
     outbound.server.on_request = refuse
-    for status in (201, 400, 401, 404, 503):
+    for status in (302, 400, 401, 404, 503):
         apps.assert_turned_away(outbound.client, outbound.peer.ip, status)
         outbound.daemon.wait_for(scope="access", error=re.compile(str(status)))
     assert len(outbound.server.tunnels) == 1

@@ -68,7 +68,7 @@ class Stream:
 
     def respond(self, status=200, headers=()):
         with self.tunnel.h2() as session:
-            self._finished = status != 200
+            self._finished = status // 100 != 2
             session.send_headers(self.id, [(":status", str(status)), *headers], self._finished)
 
     def recv(self, count):
@@ -134,6 +134,7 @@ class Tunnel:
         self.peer_settings = {}
         self.answers_pings = True
         self.closed = False
+        self.got_close_notify = False
         self.error = None
         self._on_request = on_request
         self.changed = threading.Condition()
@@ -211,6 +212,12 @@ class Tunnel:
     def send_ciphertext(self, data):
         if data:
             self._output.put(data)
+
+    def send_close_notify(self):
+        with self.changed:
+            with contextlib.suppress(ssl.SSLWantReadError):
+                self._tls.unwrap()
+            self.send_ciphertext(self._out.read())
 
     def send_goaway(self, last_stream, code=0):
         """Unlike h2's own, this lets open streams go on."""
@@ -290,9 +297,11 @@ class Tunnel:
 
     def _decrypt(self):
         with contextlib.suppress(ssl.SSLWantReadError):
-            while data := self._tls.read(CHUNK):
-                self._plaintext += data
-                self._take_frames()
+            with contextlib.suppress(ssl.SSLZeroReturnError):
+                while data := self._tls.read(CHUNK):
+                    self._plaintext += data
+                    self._take_frames()
+            self.got_close_notify = True
 
     def _take_frames(self):
         pending = self._plaintext
