@@ -1,5 +1,6 @@
 #include "base/budget.h"
 
+#include "base/macros.h"
 #include "base/memory_limit.h"
 #include "base/queue.h"
 #include "base/settings.h"
@@ -28,4 +29,10 @@ enum budget_level budget_level(void)
     if (used <= 6 * eighth)
         return BUDGET_TIGHT;
     return used <= 7 * eighth ? BUDGET_SHORT : BUDGET_EXCEEDED;
+}
+
+size_t budget_left_bytes(void)
+{
+    size_t short_bytes = 6 * (budget_bytes / 8);
+    return short_bytes - MIN(queue_total_bytes(), short_bytes);
 }

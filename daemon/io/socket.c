@@ -75,7 +75,7 @@ bool socket_prepare_namespaces(struct error *error)
     return true;
 }
 
-int socket_open(const struct place *place, int family, int type)
+int socket_open_protocol(const struct place *place, int family, int type, int protocol)
 {
     /* setns allocates, so the way back can fail. The thread then stays in that pod's namespace,
      * where it must make no socket for anyone else. */
@@ -84,7 +84,7 @@ int socket_open(const struct place *place, int family, int type)
     if ((elsewhere || is_astray) &&
         setns(elsewhere ? place->namespace_fd : own_namespace_fd, CLONE_NEWNET) != 0)
         return -1;
-    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
     int cause = errno;
     is_astray = elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0;
     errno = cause;
@@ -95,6 +95,11 @@ int socket_open(const struct place *place, int family, int type)
     if (fd >= 0 && place->mark != 0 && !set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
         return close_and_fail(fd);
     return fd;
+}
+
+int socket_open(const struct place *place, int family, int type)
+{
+    return socket_open_protocol(place, family, type, 0);
 }
 
 static int keepalive_seconds(int64_t duration_ms)
@@ -261,14 +266,24 @@ int socket_error(int fd)
     return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
 }
 
-bool socket_local_address(int fd, struct address *out)
+static bool read_address(int fd, bool of_peer, struct address *out)
 {
     union socket_address name = {0};
     socklen_t length = sizeof name;
-    if (getsockname(fd, &name.any, &length) != 0)
+    if ((of_peer ? getpeername(fd, &name.any, &length) : getsockname(fd, &name.any, &length)) != 0)
         return false;
     *out = address_from_socket(&name);
     return true;
+}
+
+bool socket_local_address(int fd, struct address *out)
+{
+    return read_address(fd, false, out);
+}
+
+bool socket_peer_address(int fd, struct address *out)
+{
+    return read_address(fd, true, out);
 }
 
 bool socket_original_destination(int fd, bool v4, struct address *out)
@@ -309,15 +324,37 @@ ssize_t socket_send_queue(int fd, struct queue *queue)
     return sent;
 }
 
+bool socket_send_whole_queue(int fd, struct queue *queue)
+{
+    /* The kernel doubles the size, for its own bookkeeping. */
+    int room = (int)MIN(queue->length + socket_unacknowledged(fd) + MIB, INT32_MAX / 2);
+    set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, room);
+    set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, room);
+    while (queue->length > 0)
+        if (socket_send_queue(fd, queue) <= 0)
+            return false;
+    return true;
+}
+
 void socket_end_input(int fd)
 {
     shutdown(fd, SHUT_RD);
 }
 
-size_t socket_unacknowledged(int fd)
+static size_t count_queued(int fd, unsigned long request)
 {
     int count = 0;
-    return ioctl(fd, SIOCOUTQ, &count) == 0 ? (size_t)count : 0;
+    return ioctl(fd, request, &count) == 0 ? (size_t)count : 0;
+}
+
+size_t socket_unacknowledged(int fd)
+{
+    return count_queued(fd, SIOCOUTQ);
+}
+
+size_t socket_unsent(int fd)
+{
+    return count_queued(fd, SIOCOUTQNSD);
 }
 
 bool socket_was_connected(int fd)

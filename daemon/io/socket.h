@@ -27,6 +27,8 @@ bool socket_may_enter_namespaces(struct error *error);
 
 /* The one function that makes sockets. It always returns to the daemon's namespace.
  * -1 with errno on failure, as for all that return a descriptor. */
+int socket_open_protocol(const struct place *place, int family, int type, int protocol);
+/* With the family's usual protocol. */
 int socket_open(const struct place *place, int family, int type);
 
 enum {
@@ -62,6 +64,7 @@ int socket_error(int fd);
 bool socket_was_connected(int fd);
 
 bool socket_local_address(int fd, struct address *out);
+bool socket_peer_address(int fd, struct address *out);
 /* What the client dialled, before any redirection. */
 bool socket_original_destination(int fd, bool v4, struct address *out);
 /* An accepted socket is as transparent as its listener, which harms it if it was redirected. */
@@ -74,11 +77,15 @@ void socket_abort(int fd);
 ssize_t socket_send(int fd, const void *bytes, size_t length);
 /* Sends from the front of `queue` and drops what went. Returns as socket_send does. */
 ssize_t socket_send_queue(int fd, struct queue *queue);
+/* Lets the kernel queue all of `queue` at once, and sends it. False if a part is left. */
+bool socket_send_whole_queue(int fd, struct queue *queue);
 /* For a caller that reads on to the end after a failed send. A failure such as ENOMEM leaves the
  * connection standing, so that end would never come. */
 void socket_end_input(int fd);
 /* Bytes written that the other end has not yet acknowledged. */
 size_t socket_unacknowledged(int fd);
+/* Those of them that have not even left. */
+size_t socket_unsent(int fd);
 /* On a long link, lets the kernel queue a part of a round trip's bytes. */
 void socket_fit_unsent(int fd);
 /* Which of poll(2)'s `events` hold now, along with POLLERR and POLLHUP. */

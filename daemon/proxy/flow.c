@@ -35,6 +35,7 @@ struct flow *flow_new(struct site *site, bool inbound, const struct address *sou
 void flow_place(struct flow *flow, struct site *site)
 {
     flow->site = site;
+    flow->relay.stall.stalls = &site->stalls;
     LIST_INSERT_HEAD(&site->flows, flow, listed);
     ++*gauge_of(flow);
 }

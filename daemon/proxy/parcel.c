@@ -169,6 +169,8 @@ static enum parcel_progress send_plain_flows(struct site *site, const struct cou
         const struct stream *stream = flow->relay.stream;
         if (flow->setup)
             progress = PARCELS_WAITING;
+        else if (relay_is_aborting(&flow->relay))
+            continue; /* it ends here: not every successor would know to reset it */
         else if (flow->refused_by != courier->number && !(stream && stream_tunnel(stream)))
             parcel->flows[parcel->flow_count++] = flow;
     }

@@ -1,6 +1,9 @@
-/* While the budget is short, every worker weighs its pods now and then, and publishes its heaviest.
- * Those near the top act: they withhold connection credit from that pod, which lets slow readers
- * catch up. If that does not help in time, they reset its largest stalled flows. */
+/* Once the budget is tight, every worker weighs its pods now and then. A pod that holds more than
+ * is left for all is made narrow: its flows lose their headroom, and none is reset for that.
+ *
+ * While the budget is short, each worker also publishes its heaviest pod. Those near the top act:
+ * they withhold connection credit from that pod, which lets slow readers catch up. If that does not
+ * help in time, they reset its largest stalled flows. */
 #include "proxy/pressure.h"
 
 #include "base/budget.h"
@@ -21,8 +24,9 @@ static struct scale {
     atomic_size_t heaviest_bytes;
 } scales[WORKERS_MOST];
 
-static _Thread_local ev_timer timer; /* runs while the budget is short */
-static _Thread_local int64_t short_since_ms;
+static _Thread_local ev_timer timer; /* runs while the budget is tight, or a pod is narrow */
+static _Thread_local int64_t short_since_ms; /* 0 while it is not short */
+static _Thread_local size_t left_when_weighed;
 
 static struct site *site_of(const struct tunnel *tunnel)
 {
@@ -40,8 +44,7 @@ static size_t weight_of(const struct site *site)
     return site ? site->flow_bytes + site->tunnel_bytes : 0;
 }
 
-/* This worker's heaviest site, unless another worker has one of more than twice its weight. */
-static struct site *find_heaviest(void)
+static void weigh_sites(void)
 {
     for (struct site *site = NULL; (site = site_next(site));) {
         site->flow_bytes = site->tunnel_bytes = 0;
@@ -51,6 +54,11 @@ static struct site *find_heaviest(void)
     }
     for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
         site_of(tunnel)->tunnel_bytes += tunnel_queued_bytes(tunnel);
+}
+
+/* This worker's heaviest site, unless another worker has one of more than twice its weight. */
+static struct site *find_heaviest(void)
+{
     struct site *heaviest = NULL;
     for (struct site *site = NULL; (site = site_next(site));)
         if (weight_of(site) > weight_of(heaviest))
@@ -109,22 +117,43 @@ static bool shed(struct site *site)
     return reset_worst_flow(site, STALLED_MS) || (exceeded && reset_worst_flow(site, 0));
 }
 
-/* Returns whether the budget is still short. */
+/* Returns whether any site is narrow. */
+static bool narrow_heavy_sites(void)
+{
+    bool is_tight = budget_level() >= BUDGET_TIGHT;
+    bool any = false;
+    left_when_weighed = budget_left_bytes();
+    for (struct site *site = NULL; (site = site_next(site));) {
+        size_t weight = weight_of(site);
+        bool *is_narrow = &site->stalls.is_narrow;
+        *is_narrow =
+            *is_narrow ? weight > left_when_weighed / 2 : is_tight && weight > left_when_weighed;
+        any |= *is_narrow;
+    }
+    return any;
+}
+
+/* Returns whether there is reason to look again. */
 static bool relieve(void)
 {
-    struct site *site = NULL;
-    bool is_short = true;
+    struct site *heaviest = NULL;
     for (;;) {
         queue_release_stock();
-        is_short = budget_level() >= BUDGET_SHORT;
-        site = is_short ? find_heaviest() : NULL;
-        if (!site || !shed(site))
+        weigh_sites();
+        bool is_short = budget_level() >= BUDGET_SHORT;
+        if (!is_short || short_since_ms == 0)
+            short_since_ms = is_short ? worker_now_ms() : 0;
+        heaviest = is_short ? find_heaviest() : NULL;
+        if (!heaviest || !shed(heaviest))
             break;
         counters[COUNTER_BUDGET_RESETS]++;
     }
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
-        tunnel_withhold_credit(tunnel, site_of(tunnel) == site);
-    return is_short;
+    bool any_narrow = narrow_heavy_sites();
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));) {
+        tunnel_set_narrow(tunnel, site_of(tunnel)->stalls.is_narrow);
+        tunnel_withhold_credit(tunnel, site_of(tunnel) == heaviest);
+    }
+    return any_narrow || budget_level() >= BUDGET_TIGHT;
 }
 
 static void on_period(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)
@@ -140,7 +169,6 @@ static void on_alarm(struct task *task)
         relieve();
         return;
     }
-    short_since_ms = worker_now_ms();
     ev_init(&timer, on_period);
     on_period(worker_loop(), &timer, 0);
 }
@@ -148,7 +176,9 @@ static void on_alarm(struct task *task)
 void pressure_check(void)
 {
     enum budget_level level = budget_level();
-    if (level < BUDGET_SHORT || (level == BUDGET_SHORT && ev_is_active(&timer)))
+    /* Between periods a few wide windows could use the budget up. */
+    bool is_known = ev_is_active(&timer) && budget_left_bytes() >= left_when_weighed / 8 * 7;
+    if (level == BUDGET_AMPLE || (level != BUDGET_EXCEEDED && is_known))
         return;
     /* The heaviest pod may be on a worker that has had nothing to do since its flows stalled. */
     for (unsigned i = 0; i < workers_count(); i++) {

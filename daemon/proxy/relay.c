@@ -3,6 +3,7 @@
  * patrolled: often at first, then every few seconds. */
 #include "proxy/relay.h"
 
+#include "base/settings.h"
 #include "proxy/pressure.h"
 
 #include <errno.h>
@@ -14,6 +15,13 @@ enum {
     PATROL_LONGEST_GAP = 32,
     /* A side that blocks the last bytes of a failed flow gets 10 s. */
     PATROLS_STUCK_MOST = 100,
+    /* One that writes meanwhile, and so would have met a reset by now, gets 1 s. */
+    PATROLS_STUCK_WRITING_MOST = 10,
+    /* A plain sender on another machine may vanish with what we have not taken. This is the most
+     * that the kernel's send buffer holds for a proxy that does not keep it short. */
+    READ_AHEAD_MOST_BYTES = 4 * MIB,
+    /* A reader that is merely busy costs no copy into the queue. */
+    READ_AHEAD_AFTER_MS = 8,
 };
 
 static _Thread_local LIST_HEAD(, relay) patrolled;
@@ -46,6 +54,8 @@ static void watch(struct relay *relay, struct leg *leg)
         return;
     int events = (leg->reading == READ_OPEN ? EV_READ : 0) | (leg->pending.length ? EV_WRITE : 0);
     worker_watch(&leg->watcher, events);
+    if (relay->local.reading == READ_PAUSED || relay->remote.reading == READ_PAUSED)
+        stall_add(&relay->stall);
     bool calm =
         events != 0 && !is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
     if (calm || relay->is_patrolled)
@@ -91,13 +101,23 @@ static bool is_delivered(const struct leg *leg)
     return leg->writing == WRITE_DONE && socket_unacknowledged(leg->watcher.fd) == 0;
 }
 
-/* The side opposite `survivor` has failed. Closing now would discard what the kernel still holds.
- */
+/* Whether closing the socket now would discard bytes, or a FIN, that its other end should get. */
+static bool is_owed(const struct relay *relay, const struct leg *leg)
+{
+    if (leg->writing != WRITE_OPEN)
+        return !is_delivered(leg);
+    /* Inside a pod a byte that has left has arrived, and its acknowledgement may be delayed. */
+    int fd = leg->watcher.fd;
+    return leg->pending.length > 0 ||
+           (leg == &relay->local ? socket_unsent(fd) : socket_unacknowledged(fd)) > 0;
+}
+
+/* The side opposite `survivor` has failed. */
 static void lose_side(struct relay *relay, struct leg *survivor, enum reason reason,
                       const char *cause)
 {
     if (relay->state != RELAY_RUNNING || !survivor || survivor->failure ||
-        survivor->writing == WRITE_OPEN || is_delivered(survivor)) {
+        !is_owed(relay, survivor)) {
         end(relay, reason, cause);
         return;
     }
@@ -118,14 +138,12 @@ static void lose_leg(struct relay *relay, struct leg *leg, int failure)
     lose_side(relay, other_leg(relay, leg), REASON_RESET, cause.text);
 }
 
-/* A server may answer and then abort. The answer is passed on first, if that needs no waiting; and
- * with waiting too if its FIN came before the reset, which the kernel reports as EPIPE. */
+/* A server may answer and then abort, so what the socket has received is passed on first. */
 static void on_write_failed(struct relay *relay, struct leg *leg, int failure)
 {
     leg->failure = failure;
     queue_clear(&leg->pending);
-    if (leg->reading == READ_DONE || relay->state == RELAY_FLUSHING ||
-        (leg->reading == READ_PAUSED && failure != EPIPE)) {
+    if (leg->reading == READ_DONE || relay->state == RELAY_FLUSHING) {
         lose_leg(relay, leg, failure);
         return;
     }
@@ -205,15 +223,21 @@ static void on_writable(struct relay *relay, struct leg *leg)
     leg->waiting_since_ms = worker_now_ms();
     on_sent(relay, leg, (size_t)sent);
     struct leg *source = other_leg(relay, leg);
+    if (source)
+        source->runs_ahead = false;
     if (leg->pending.length == 0 && source && source->reading == READ_PAUSED)
         set_reading(relay, source, READ_OPEN);
     watch(relay, leg);
-    finish_writing(relay, leg);
+    if (relay_is_aborting(relay) && !is_owed(relay, leg))
+        end(relay, REASON_RESET, NULL);
+    else
+        finish_writing(relay, leg);
 }
 
 static void on_eof(struct relay *relay, struct leg *leg)
 {
-    /* After a reset whose error a write has taken, reading gives EOF too. */
+    /* After a reset whose error a write has taken, reading gives EOF too. If a FIN came before the
+     * reset, that error is EPIPE. */
     if (leg->failure && leg->failure != EPIPE) {
         lose_leg(relay, leg, leg->failure);
         return;
@@ -247,12 +271,10 @@ static void on_nothing_read(struct relay *relay, struct leg *leg, ssize_t result
         set_reading(relay, leg, READ_OPEN);
 }
 
-static void pause_reading(struct relay *relay, struct leg *leg)
+static bool has_room_ahead(const struct leg *sink)
 {
-    if (leg->failure && leg->failure != EPIPE)
-        lose_leg(relay, leg, leg->failure);
-    else
-        set_reading(relay, leg, READ_PAUSED);
+    return sink->pending.length + COPY_BYTES <=
+           MIN(settings.stream_window_bytes, (size_t)READ_AHEAD_MOST_BYTES);
 }
 
 static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sink)
@@ -268,8 +290,9 @@ static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sin
         return;
     }
     deliver(relay, sink, area, (size_t)length);
-    if (relay->state == RELAY_RUNNING && sink->pending.length > 0)
-        pause_reading(relay, leg);
+    bool goes_on = leg->runs_ahead && !relay->stall.stalls->is_narrow && has_room_ahead(sink);
+    if (relay->state == RELAY_RUNNING && sink->pending.length > 0 && !goes_on)
+        set_reading(relay, leg, READ_PAUSED);
 }
 
 static void offer_to_stream(struct relay *relay, struct leg *leg)
@@ -279,7 +302,7 @@ static void offer_to_stream(struct relay *relay, struct leg *leg)
     uint8_t byte = 0; /* a FIN or a reset needs no window */
     ssize_t length = recv(leg->watcher.fd, &byte, 1, MSG_PEEK);
     if (length > 0)
-        pause_reading(relay, leg);
+        set_reading(relay, leg, READ_PAUSED);
     else
         on_nothing_read(relay, leg, length);
 }
@@ -346,8 +369,45 @@ static void on_stream_end(void *owner)
 static void on_stream_reset(void *owner, enum reason reason, const char *cause)
 {
     struct relay *relay = owner;
-    lose_side(relay, &relay->local,
-              relay->state == RELAY_WAITING && !reason ? REASON_RESET : reason, cause);
+    if (relay->state == RELAY_WAITING && reason == REASON_NONE)
+        reason = REASON_RESET;
+    /* A peer that we cut off, or have no memory for, gets no unfinished transfer through. */
+    bool is_accident = reason == REASON_RESET || reason == REASON_TUNNEL_LOST ||
+                       reason == REASON_TIMEOUT || relay->local.writing != WRITE_OPEN;
+    lose_side(relay, is_accident ? &relay->local : NULL, reason, cause);
+}
+
+/* Returns whether a later look could find more to do. */
+static bool look_at_plain_leg(struct relay *relay, struct leg *leg)
+{
+    struct stalls *stalls = relay->stall.stalls;
+    const struct leg *sink = other_leg(relay, leg);
+    if (leg->reading != READ_PAUSED || sink->failure || !has_room_ahead(sink))
+        return false;
+    if (stalls->is_narrow ||
+        (leg == &relay->local ? stalls_sender_is_open(stalls, leg->watcher.fd)
+                              : worker_now_ms() - sink->waiting_since_ms < READ_AHEAD_AFTER_MS))
+        return true;
+    leg->runs_ahead = true;
+    set_reading(relay, leg, READ_OPEN);
+    return false;
+}
+
+bool relay_look_at_stall(struct stall *stall)
+{
+    struct relay *relay = CONTAINER_OF(stall, struct relay, stall);
+    if (relay->state != RELAY_RUNNING)
+        return false;
+    if (!relay->stream) {
+        bool local_needs_more = look_at_plain_leg(relay, &relay->local);
+        return look_at_plain_leg(relay, &relay->remote) || local_needs_more;
+    }
+    if (relay->local.reading != READ_PAUSED || stream_uses_headroom(relay->stream))
+        return false;
+    if (stalls_sender_is_open(stall->stalls, relay->local.watcher.fd))
+        return true;
+    stream_use_headroom(relay->stream);
+    return false;
 }
 
 /* Once our own FIN is queued, the kernel reports ECONNRESET even if the other end's FIN came first.
@@ -386,18 +446,31 @@ static bool is_stuck(struct relay *relay, const struct leg *leg)
         progress -= socket_unacknowledged(leg->watcher.fd);
     relay->patrols_stuck = progress == relay->progress ? relay->patrols_stuck + 1 : 0;
     relay->progress = progress;
-    return relay->patrols_stuck >= PATROLS_STUCK_MOST;
+    bool expects_reset = relay->discarded && relay_is_aborting(relay);
+    return relay->patrols_stuck >=
+           (expects_reset ? PATROLS_STUCK_WRITING_MOST : PATROLS_STUCK_MOST);
+}
+
+static const struct leg *survivor_of(const struct relay *relay)
+{
+    return relay->local.watcher.fd >= 0 ? &relay->local : &relay->remote;
+}
+
+bool relay_is_aborting(const struct relay *relay)
+{
+    return relay->state == RELAY_FLUSHING && survivor_of(relay)->writing == WRITE_OPEN;
 }
 
 static bool patrol(struct relay *relay)
 {
     bool flushing = relay->state == RELAY_FLUSHING;
     struct leg *local = &relay->local;
-    struct leg *survivor = local->watcher.fd >= 0 ? local : &relay->remote;
+    const struct leg *survivor = survivor_of(relay);
     struct leg *failed = local->failure ? local : &relay->remote;
-    if (flushing && is_delivered(survivor)) {
+    if (flushing && !is_owed(relay, survivor)) {
         end(relay, REASON_NONE, NULL);
-    } else if (flushing && relay->discarded && is_stuck(relay, survivor)) {
+    } else if (flushing && (relay->discarded || relay_is_aborting(relay)) &&
+               is_stuck(relay, survivor)) {
         end(relay, REASON_RESET, "the application writes, but does not read its last bytes");
     } else if (!flushing && failed->failure && is_stuck(relay, failed)) {
         lose_leg(relay, failed, failed->failure);
@@ -486,9 +559,29 @@ bool relay_has_output(const struct relay *relay)
             socket_poll(local->watcher.fd, POLLIN) != 0);
 }
 
+static void leave_leg_to_kernel(struct relay *relay, struct leg *leg)
+{
+    if (leg->watcher.fd < 0 || leg->failure || leg->writing == WRITE_OPEN || is_delivered(leg))
+        return;
+    size_t length = leg->pending.length;
+    if (!socket_send_whole_queue(leg->watcher.fd, &leg->pending))
+        return;
+    count(relay, leg != &relay->local, length);
+    close_leg(leg, true); /* still a reset if it has sent what nobody will read */
+}
+
+void relay_leave_to_kernel(struct relay *relay)
+{
+    if (relay->state == RELAY_WAITING)
+        return;
+    leave_leg_to_kernel(relay, &relay->local);
+    leave_leg_to_kernel(relay, &relay->remote);
+}
+
 void relay_close(struct relay *relay, enum reason reason)
 {
     relay->state = RELAY_DONE;
+    stall_remove(&relay->stall);
     leave_patrol(relay);
     close_leg(&relay->local, reason == REASON_NONE);
     close_leg(&relay->remote, reason == REASON_NONE);

@@ -1,10 +1,11 @@
 /* Carries bytes between the pod's socket and either a stream or another socket, and keeps TCP's
- * meaning: a FIN ends one direction, and a failure on one side is a reset on the other. A direction
- * that had finished before the failure is still delivered whole. */
+ * meaning: a FIN ends one direction, and a failure on one side is a reset on the other. The bytes
+ * that came before the failure, and their FIN if they had one, are still delivered first. */
 #pragma once
 
 #include "io/socket.h"
 #include "io/worker.h"
+#include "proxy/stalls.h"
 #include "telemetry/flow_facts.h"
 #include "tunnel/stream.h"
 
@@ -36,7 +37,8 @@ struct leg {
     uint8_t reading;          /* enum read_state */
     uint8_t writing;          /* enum write_state */
     bool probes_often;
-    int failure; /* errno of a failed write; what the socket had received is still passed on */
+    bool runs_ahead; /* it is read even though the other socket has bytes pending */
+    int failure;     /* errno of a failed write; what the socket had received is still passed on */
 };
 
 struct relay {
@@ -51,6 +53,8 @@ struct relay {
     uint8_t state;  /* enum relay_state */
     uint8_t reason; /* while flushing: the enum reason to end with, */
     char *cause;    /* and its cause */
+
+    struct stall stall; /* its list must be set before the relay runs */
 
     /* For relays that no event would wake; see relay.c. */
     LIST_ENTRY(relay) patrolled;
@@ -71,6 +75,13 @@ void relay_set_stream(struct relay *relay, struct stream *stream);
 void relay_start(struct relay *relay, struct byte_counts *series_bytes);
 /* Watches the sockets as their states require. For a relay that was restored. */
 void relay_resume(struct relay *relay);
+/* The `look` of the relays' stalls. */
+bool relay_look_at_stall(struct stall *stall);
+/* Whether the relay only delivers some last bytes before it passes a reset on. */
+bool relay_is_aborting(const struct relay *relay);
+/* For a relay that must be closed early. Where a sender had finished, the kernel takes its last
+ * bytes and its FIN, and delivers them after the close. */
+void relay_leave_to_kernel(struct relay *relay);
 /* Call before relay_close if another process has the sockets too. */
 void relay_unregister(struct relay *relay);
 /* Whether the pod has written bytes, or its FIN, that are still to be passed on. */

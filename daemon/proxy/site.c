@@ -21,6 +21,7 @@ struct site *site_get(struct pod *pod)
     if (!*slot && (*slot = calloc(1, sizeof **slot))) {
         (*slot)->pod = pod_ref(pod);
         (*slot)->pool.place = &pod->place;
+        stalls_init(&(*slot)->stalls, &pod->place, relay_look_at_stall);
         LIST_INSERT_HEAD(&sites, *slot, listed);
     }
     return *slot;
@@ -60,10 +61,16 @@ enum cert_state site_get_credential(const struct site *site, const struct creden
     return cert_store_get(key ? key : site->workload->labels.identity, clock_wall_ms(), out, error);
 }
 
+static void cut_flow(struct flow *flow, const char *cause)
+{
+    relay_leave_to_kernel(&flow->relay);
+    flow_close(flow, REASON_STOPPED, cause);
+}
+
 void site_cut(struct site *site, const char *cause)
 {
     while (!LIST_EMPTY(&site->flows))
-        flow_close(LIST_FIRST(&site->flows), REASON_STOPPED, cause);
+        cut_flow(LIST_FIRST(&site->flows), cause);
     for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));)
         tunnel_fail(tunnel, REASON_STOPPED, "%s", cause);
 }
@@ -85,6 +92,7 @@ bool site_wind_down(struct site *site)
 static void free_site(struct site *site)
 {
     LIST_REMOVE(site, listed);
+    stalls_stop(&site->stalls);
     site->pod->sites[worker_index(worker_self())] = NULL;
     pod_unref(site->pod);
     workload_unref(site->workload);
@@ -102,7 +110,7 @@ static void on_stopping(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     for (struct flow *flow = LIST_FIRST(&site->flows), *next = NULL; flow; flow = next) {
         next = LIST_NEXT(flow, listed);
         if (!relay_has_output(&flow->relay))
-            flow_close(flow, REASON_STOPPED, cause);
+            cut_flow(flow, cause);
     }
     if (site_wind_down(site))
         free_site(site);

@@ -4,12 +4,14 @@
 #include "base/log.h"
 #include "pod/pod.h"
 #include "proxy/allow_cache.h"
+#include "proxy/stalls.h"
 #include "tunnel/pool.h"
 
 struct site {
     struct pod *pod;
     struct pool pool; /* its address is the group of all the site's tunnels */
     LIST_HEAD(, flow) flows;
+    struct stalls stalls;
     struct listeners *listeners; /* on the pod's home worker */
     LIST_ENTRY(site) listed;
 
@@ -42,7 +44,7 @@ enum cert_state site_get_credential(const struct site *site, const struct creden
 /* The pod is gone. Resets its flows, but first passes on what its application has written, and
  * frees the site once nothing is left. */
 void site_stop(struct site *site);
-/* Resets all flows and tunnels at once. */
+/* Ends all flows and tunnels at once: with resets, but for what relay_leave_to_kernel saves. */
 void site_cut(struct site *site, const char *cause);
 /* Retires the tunnels that no flow waits for. True once the site has neither flows nor tunnels. */
 bool site_wind_down(struct site *site);

@@ -3,7 +3,6 @@
  * they do: memory goes to flows that use it. */
 #include "base/budget.h"
 #include "base/clock.h"
-#include "base/settings.h"
 #include "tunnel/internal.h"
 
 enum {
@@ -23,7 +22,8 @@ void credit_send(struct tunnel *tunnel, int32_t stream_id, uint32_t increment)
 void credit_tunnel(struct tunnel *tunnel, uint32_t received)
 {
     tunnel->owed += received;
-    if (tunnel->owed < tunnel->terms.tunnel_window / 4 || tunnel->withholds)
+    if (tunnel->owed < tunnel->terms.tunnel_window / 4 || !headroom_adjust(tunnel) ||
+        tunnel->withholds)
         return;
     credit_send(tunnel, 0, tunnel->owed);
     tunnel->owed = 0;
@@ -49,10 +49,17 @@ static void end_round(struct stream *stream)
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
         stream->rounds++;
     else if (!tight && quick && stream->unconsumed < stream->window / 2)
-        stream->window =
-            MIN(2 * stream->window, MIN(settings.stream_window_bytes, STREAM_MOST_WINDOW / 2));
+        stream->window = MIN(2 * stream->window, headroom_wide_window());
     else if (tight || (!quick && stream->unconsumed > stream->window / 2))
-        stream->window = MAX(stream->window / 2, tunnel->terms.stream_window);
+        stream->window = MAX(stream->window / 2, MIN(headroom_wide_window(), STREAM_FIRST_WINDOW));
+}
+
+/* What a peer whose sender is still open may have under way. */
+static uint32_t open_window(const struct stream *stream)
+{
+    const struct tunnel *tunnel = stream->tunnel;
+    return tunnel->peer_open_window ? stream->window
+                                    : MAX(stream->window, tunnel->terms.stream_window);
 }
 
 void credit_stream(struct stream *stream, uint32_t consumed)
@@ -60,11 +67,23 @@ void credit_stream(struct stream *stream, uint32_t consumed)
     stream->round_bytes += consumed;
     if (stream->round_bytes >= stream->window)
         end_round(stream);
-    int64_t due = (int64_t)stream->window - stream->unconsumed - stream->credit;
-    if (due <= stream->window / 4)
+    uint32_t window = open_window(stream);
+    uint32_t spared = stream->tunnel->peer_open_window ? headroom_offered(stream->tunnel) : 0;
+    int64_t due = (int64_t)window + spared - stream->unconsumed - stream->credit;
+    if (due <= window / 4)
         return;
-    stream->credit += (int32_t)due;
+    stream->credit = (int32_t)(stream->credit + due);
     credit_send(stream->tunnel, stream->id, (uint32_t)due);
+}
+
+void credit_all_streams(struct tunnel *tunnel, int32_t change)
+{
+    struct stream *stream = NULL;
+    TAILQ_FOREACH (stream, &tunnel->streams, listed) {
+        stream->credit += change;
+        if (!stream->received_end)
+            credit_stream(stream, 0); /* an idle stream may be left with no credit at all */
+    }
 }
 
 struct tunnel_windows tunnel_windows(const struct tunnel *tunnel)
@@ -72,8 +91,8 @@ struct tunnel_windows tunnel_windows(const struct tunnel *tunnel)
     struct tunnel_windows windows = {.receive = tunnel->terms.tunnel_window - tunnel->owed};
     const struct stream *stream = NULL;
     TAILQ_FOREACH (stream, &tunnel->streams, listed) {
-        windows.largest_stream = MAX(windows.largest_stream, stream->window);
-        windows.blocked_streams += stream->send_window <= 0 && !stream->sent_end;
+        windows.largest_stream = MAX(windows.largest_stream, open_window(stream));
+        windows.blocked_streams += stream_send_room(stream) == 0 && !stream->sent_end;
     }
     return windows;
 }

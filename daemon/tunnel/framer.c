@@ -31,6 +31,8 @@ const char *frame_type_name(uint8_t type)
     static const char *const names[] = {"DATA",          "HEADERS",      "PRIORITY", "RST_STREAM",
                                         "SETTINGS",      "PUSH_PROMISE", "PING",     "GOAWAY",
                                         "WINDOW_UPDATE", "CONTINUATION"};
+    if (type == FRAME_OPEN_WINDOW)
+        return "OPEN_WINDOW";
     return type < ARRAY_LENGTH(names) ? names[type] : "UNKNOWN";
 }
 
@@ -68,6 +70,13 @@ static enum framer_event begin_continuation(struct framer *framer, struct frame_
     return FRAMER_BEGIN;
 }
 
+static bool is_known(struct frame_header header)
+{
+    return header.type <= NGHTTP2_CONTINUATION ||
+           (header.type == FRAME_OPEN_WINDOW && header.length == OPEN_WINDOW_BODY_BYTES &&
+            header.stream_id == 0);
+}
+
 static enum framer_event begin_frame(struct framer *framer)
 {
     struct frame_header header = frame_header_read(framer->header_bytes);
@@ -87,7 +96,7 @@ static enum framer_event begin_frame(struct framer *framer)
             return fail(framer, NGHTTP2_FRAME_SIZE_ERROR, "padded DATA of no length");
         framer->padding = 0;
         enter(framer, padded ? FRAMER_IN_PAD_LENGTH : FRAMER_IN_DATA, padded ? 1 : header.length);
-    } else if (header.type > NGHTTP2_CONTINUATION) {
+    } else if (!is_known(header)) {
         enter(framer, FRAMER_IN_UNKNOWN, header.length);
     } else if (framer->held.length + header.length > FRAMER_MOST_HELD_BYTES) {
         return fail(framer, NGHTTP2_ENHANCE_YOUR_CALM, "headers or a control frame above 64 KiB");

@@ -11,6 +11,10 @@ enum {
     FRAME_HEADER_BYTES = 9,
     FRAMER_MOST_HELD_BYTES = 64 * 1024,
     FRAMER_MOST_CONTINUATIONS = 8,
+    /* Our one extension, which headroom.c describes. */
+    FRAME_OPEN_WINDOW = 0xf4,
+    OPEN_WINDOW_BODY_BYTES = 8,
+    OPEN_WINDOW_FRAME_BYTES = FRAME_HEADER_BYTES + OPEN_WINDOW_BODY_BYTES,
 };
 
 struct frame_header {

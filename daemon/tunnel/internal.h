@@ -5,6 +5,7 @@
  *   notes.c    what nghttp2's callbacks saw in a frame
  *   stream.c   DATA and the state of streams
  *   credit.c   receive windows
+ *   headroom.c the part of a window that is for a sender's last bytes
  *   tunnel.c   life and death, deadlines and pings
  *   saved_tunnel.c and rebuild.c   the way to a successor
  *
@@ -68,8 +69,8 @@ struct stream {
     int32_t id;
     int32_t send_window; /* negative after the peer has lowered its initial window */
 
-    uint32_t window;      /* the receive window that we aim for */
-    int32_t credit;       /* what the peer may still send */
+    uint32_t window;      /* the receive window that we aim for, without headroom */
+    int32_t credit;       /* what the peer may still send, with it */
     uint32_t unconsumed;  /* received, and still with the owner */
     uint32_t round_bytes; /* consumed since round_start_us */
     uint32_t round_start_us;
@@ -81,7 +82,8 @@ struct stream {
     bool received_end;
     bool has_bytes; /* the owner may have something to pull */
     bool is_queued;
-    bool was_closed; /* by nghttp2, with reset_code, and the owner has yet to hear */
+    bool uses_headroom; /* the peer's, since our sender has closed */
+    bool was_closed;    /* by nghttp2, with reset_code, and the owner has yet to hear */
 };
 TAILQ_HEAD(stream_list, stream);
 
@@ -156,6 +158,11 @@ struct tunnel {
     bool withholds;
     uint32_t owed; /* connection credit to return */
 
+    /* headroom.c */
+    uint32_t peer_open_window;      /* 0 unless the peer spares our headroom, and we spare its */
+    uint32_t earlier_stream_window; /* of `terms`, until the peer acknowledges a change; else 0 */
+    bool wants_narrow;
+
     /* tunnel.c */
     ev_timer deadline;
     int64_t heard_ms;
@@ -229,6 +236,8 @@ int32_t allowance_use(struct allowance *allowance, int32_t per_second, int64_t n
 /* stream.c */
 struct stream *stream_new(struct tunnel *tunnel, int32_t id);
 struct stream *stream_find(const struct tunnel *tunnel, int32_t id);
+/* What the stream's own window lets it send now. */
+uint32_t stream_send_room(const struct stream *stream);
 /* Takes the stream off its tunnel. Follow with tunnel_on_stream_gone, after its last frame. */
 void stream_detach(struct stream *stream);
 /* Takes the stream off its tunnel, and tells its owner. */
@@ -254,3 +263,21 @@ bool streams_can_send(const struct tunnel *tunnel);
 void credit_send(struct tunnel *tunnel, int32_t stream_id, uint32_t increment);
 void credit_tunnel(struct tunnel *tunnel, uint32_t received);
 void credit_stream(struct stream *stream, uint32_t consumed);
+/* The terms have changed, and with them each stream's credit by `change`. */
+void credit_all_streams(struct tunnel *tunnel, int32_t change);
+
+/* headroom.c */
+/* The initial window of a tunnel that is not narrow. */
+uint32_t headroom_wide_window(void);
+/* The part of our initial window that is headroom. */
+uint32_t headroom_offered(const struct tunnel *tunnel);
+/* The part of the stream's send window that it leaves alone. */
+uint32_t headroom_spared(const struct stream *stream);
+void headroom_write_frame(uint8_t frame[OPEN_WINDOW_FRAME_BYTES], uint32_t open_window);
+void headroom_announce(struct tunnel *tunnel);
+void headroom_on_frame(struct tunnel *tunnel, CBS *body);
+/* Makes our initial window what the settings and tunnel_set_narrow ask for. False while it has
+ * yet to be lowered, for which the peer must get no more of the tunnel's credit. */
+bool headroom_adjust(struct tunnel *tunnel);
+/* Whether the frame answers SETTINGS from headroom_adjust, which nghttp2 has not seen. */
+bool headroom_take_acknowledgement(struct tunnel *tunnel, struct frame_header header);

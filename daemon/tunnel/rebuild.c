@@ -48,7 +48,7 @@ static bool rebuild_stream(struct tunnel *tunnel, const SavedStream *saved)
 {
     if (saved->window > STREAM_MOST_WINDOW ||
         saved->unconsumed > 2 * (uint32_t)STREAM_MOST_WINDOW ||
-        saved->credit < -NGHTTP2_INITIAL_WINDOW_SIZE || saved->credit > STREAM_MOST_WINDOW ||
+        saved->credit < -STREAM_MOST_WINDOW || saved->credit > STREAM_MOST_WINDOW ||
         (saved->sent_end && saved->received_end))
         return false;
     open_answered(tunnel, saved->id);
@@ -134,9 +134,9 @@ static bool restore_fields(struct tunnel *tunnel, const SavedTunnel *saved)
 {
     const SavedHttp2Settings *ours = saved->ours;
     if (!ours || !saved->theirs || !saved->framer || saved->retirement > RETIREMENT_FINAL ||
-        ours->stream_window > STREAM_MOST_WINDOW || saved->owed > ours->tunnel_window ||
-        ours->tunnel_window > INT32_MAX || saved->partial_record.len >= TLS_MOST_RECORD ||
-        (saved->closing && saved->n_streams > 0))
+        ours->stream_window == 0 || ours->stream_window > STREAM_MOST_WINDOW / 2 ||
+        saved->owed > ours->tunnel_window || ours->tunnel_window > INT32_MAX ||
+        saved->partial_record.len >= TLS_MOST_RECORD || (saved->closing && saved->n_streams > 0))
         return false;
     tunnel->terms = (struct terms){ours->stream_window, ours->tunnel_window, ours->frame_bytes,
                                    ours->most_streams};
@@ -146,6 +146,7 @@ static bool restore_fields(struct tunnel *tunnel, const SavedTunnel *saved)
     tunnel->settled = tunnel->terms_acknowledged = true;
     tunnel->send_window = saved->send_window;
     tunnel->owed = saved->owed;
+    tunnel->peer_open_window = saved->peer_open_window;
     tunnel->retirement = (enum retirement)saved->retirement;
     tunnel->peer_goaway_code = saved->peer_goaway_code;
     tunnel->sent_resets =

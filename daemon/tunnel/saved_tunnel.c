@@ -60,7 +60,7 @@ static enum mobility own_mobility(const struct tunnel *tunnel)
     if ((tunnel->state >= TUNNEL_CLOSING && !closing_inside) || tunnel->fault ||
         tunnel->write_failed)
         return tunnel->is_inner ? MOBILITY_LATER : MOBILITY_NEVER;
-    if (!tunnel->settled || !tunnel->terms_acknowledged)
+    if (!tunnel->settled || !tunnel->terms_acknowledged || tunnel->earlier_stream_window != 0)
         return MOBILITY_LATER;
     return tls_can_save(tunnel->tls) ? MOBILITY_READY : MOBILITY_NEVER;
 }
@@ -157,6 +157,21 @@ static SavedStream *save_stream(const struct stream *stream, struct arena *arena
     return saved;
 }
 
+/* They end by taking back our OPEN_WINDOW frame, and a successor that knows the frame repeats it.
+ * One that does not would wait for the peer to use the headroom, and the peer for more credit. */
+static ProtobufCBinaryData save_frames(const struct tunnel *tunnel, struct arena *arena)
+{
+    size_t queued = tunnel->frames.length;
+    if (tunnel->state != TUNNEL_OPEN)
+        return arena_copy_queue(arena, &tunnel->frames);
+    uint8_t *bytes = arena_allocate(arena, queued + OPEN_WINDOW_FRAME_BYTES, 1);
+    if (!bytes)
+        return (ProtobufCBinaryData){0};
+    queue_copy(&tunnel->frames, bytes, queued);
+    headroom_write_frame(bytes + queued, 0);
+    return (ProtobufCBinaryData){queued + OPEN_WINDOW_FRAME_BYTES, bytes};
+}
+
 SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
                          struct descriptors *descriptors)
 {
@@ -175,7 +190,7 @@ SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
     saved->local = address_save(&tunnel->local, arena);
     saved->partial_record = arena_copy_queue(arena, &tunnel->partial_record);
     saved->unsent = arena_copy_queue(arena, &tunnel->unsent);
-    saved->frames = arena_copy_queue(arena, &tunnel->frames);
+    saved->frames = save_frames(tunnel, arena);
     saved->framer = save_framer(&tunnel->framer, arena);
     saved->ours = save_terms(tunnel->terms, 0, arena);
     saved->theirs = save_terms(
@@ -190,6 +205,7 @@ SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
     saved->highest_stream_id = tunnel->highest_stream_id;
     saved->send_window = tunnel->send_window;
     saved->owed = tunnel->owed;
+    saved->peer_open_window = tunnel->peer_open_window;
     saved->retirement = tunnel->retirement;
     saved->goaway_sent = tunnel->goaway_sent;
     saved->goaway_stream_id = tunnel->goaway_stream_id;

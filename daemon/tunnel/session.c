@@ -154,6 +154,7 @@ bool session_start(struct tunnel *tunnel)
     if (!tunnel->is_server)
         queue_bytes(tunnel, NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN);
     session_queue_settings(tunnel, entries, ARRAY_LENGTH(entries));
+    headroom_announce(tunnel);
     if (terms->tunnel_window > NGHTTP2_INITIAL_CONNECTION_WINDOW_SIZE)
         credit_send(tunnel, 0, terms->tunnel_window - NGHTTP2_INITIAL_CONNECTION_WINDOW_SIZE);
     return !tunnel->fault;
@@ -459,7 +460,9 @@ static void on_whole_frame(struct tunnel *tunnel, CBS *body)
         on_priority(tunnel, header.stream_id, body);
     } else if (header.type == NGHTTP2_PUSH_PROMISE) {
         session_violation(tunnel, NGHTTP2_PROTOCOL_ERROR, "server push is not allowed");
-    } else {
+    } else if (header.type == FRAME_OPEN_WINDOW) {
+        headroom_on_frame(tunnel, body);
+    } else if (!headroom_take_acknowledgement(tunnel, header)) {
         if (header.type == NGHTTP2_HEADERS && tunnel->is_server && header.stream_id % 2 == 1)
             tunnel->highest_stream_id = MAX(tunnel->highest_stream_id, header.stream_id);
         session_feed(tunnel, header, CBS_data(body), CBS_len(body));

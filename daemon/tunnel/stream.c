@@ -23,8 +23,8 @@ struct stream *stream_new(struct tunnel *tunnel, int32_t id)
     stream->tunnel = tunnel;
     stream->id = id;
     stream->send_window = (int32_t)tunnel->peer_stream_window;
-    stream->window = tunnel->terms.stream_window;
-    stream->credit = (int32_t)stream->window;
+    stream->window = tunnel->terms.stream_window - headroom_offered(tunnel);
+    stream->credit = (int32_t)tunnel->terms.stream_window;
     TAILQ_INSERT_TAIL(&tunnel->streams, stream, listed);
     tunnel->stream_count++;
     return stream;
@@ -35,11 +35,16 @@ struct stream *stream_find(const struct tunnel *tunnel, int32_t id)
     return nghttp2_session_get_stream_user_data(tunnel->session, id);
 }
 
+uint32_t stream_send_room(const struct stream *stream)
+{
+    return (uint32_t)MAX(0, (int64_t)stream->send_window - headroom_spared(stream));
+}
+
 /* Keeps the stream in the ready queue exactly while it has bytes and may send them. */
 static void requeue(struct stream *stream)
 {
     struct tunnel *tunnel = stream->tunnel;
-    bool ready = stream->has_bytes && stream->answered && stream->send_window > 0;
+    bool ready = stream->has_bytes && stream->answered && stream_send_room(stream) > 0;
     if (ready && !stream->is_queued) {
         TAILQ_INSERT_TAIL(&tunnel->ready, stream, queued);
         wire_flush_soon(tunnel);
@@ -109,8 +114,9 @@ void streams_on_data_begin(struct tunnel *tunnel)
     struct stream *stream = stream_find(tunnel, frame.stream_id);
     if (!stream || !stream->handler)
         return;
-    /* Until it has read our SETTINGS, a peer counts on the protocol's default window. */
-    int64_t leeway = MAX(0, NGHTTP2_INITIAL_WINDOW_SIZE - (int64_t)tunnel->terms.stream_window);
+    /* Until it has read our SETTINGS, a peer counts on the window before them. */
+    int64_t before = MAX(NGHTTP2_INITIAL_WINDOW_SIZE, tunnel->earlier_stream_window);
+    int64_t leeway = MAX(0, before - tunnel->terms.stream_window);
     if (stream->received_end)
         stream_reject(stream, NGHTTP2_STREAM_CLOSED, "the peer sent DATA after END_STREAM");
     else if (!tunnel->is_server && !stream->answered)
@@ -218,7 +224,7 @@ static size_t pull_frames(struct tunnel *tunnel, struct stream *stream, uint8_t 
 {
     struct iovec vectors[PULL_MOST_FRAMES];
     int count = 0;
-    size_t credit = (size_t)MIN(stream->send_window, tunnel->send_window);
+    size_t credit = MIN(stream_send_room(stream), (uint32_t)tunnel->send_window);
     size_t room = 0;
     for (size_t used = 0;
          count < PULL_MOST_FRAMES && room < credit && space - used > FRAME_HEADER_BYTES; count++) {
@@ -293,6 +299,18 @@ bool stream_wake(struct stream *stream)
     stream->has_bytes = true;
     requeue(stream);
     return stream->is_queued && tunnel->send_window > 0 && !tunnel->blocked;
+}
+
+bool stream_uses_headroom(const struct stream *stream)
+{
+    return stream->uses_headroom;
+}
+
+void stream_use_headroom(struct stream *stream)
+{
+    stream->uses_headroom = true;
+    if (stream->tunnel)
+        requeue(stream);
 }
 
 void stream_consume(struct stream *stream, size_t length)

@@ -34,6 +34,9 @@ void stream_set_owner(struct stream *stream, const struct stream_handler *handle
 void stream_respond(struct stream *stream, unsigned status, const char *baggage);
 /* Says that there are bytes to pull. False if they must wait for the window or the socket. */
 bool stream_wake(struct stream *stream);
+/* Says that the sender has closed, so that its last bytes may fill all of the peer's window. */
+void stream_use_headroom(struct stream *stream);
+bool stream_uses_headroom(const struct stream *stream);
 void stream_consume(struct stream *stream, size_t length);
 /* Sends END_STREAM after what has been pulled. */
 void stream_finish(struct stream *stream);

@@ -180,7 +180,9 @@ void tunnel_go_live(struct tunnel *tunnel, const void *group)
     tunnel->group = group;
     tunnel->heard_ms = worker_now_ms();
     tunnel_set_listed(tunnel, true);
-    tunnel_withhold_credit(tunnel, false);
+    if (tunnel->state == TUNNEL_OPEN)
+        headroom_announce(tunnel);
+    tunnel_set_narrow(tunnel, false);
     tunnel_log(tunnel, "tunnel inherited");
     worker_start_timer(&tunnel->deadline, CLOSING_POLL_MS);
     tunnel_arm_deadline(tunnel);
@@ -382,7 +384,7 @@ struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls, const
     tunnel->group = group;
     tunnel->tls = tls;
     tunnel->terms = (struct terms){
-        .stream_window = MIN(STREAM_FIRST_WINDOW, settings.stream_window_bytes),
+        .stream_window = headroom_wide_window(),
         .tunnel_window = MAX(settings.tunnel_window_bytes, NGHTTP2_INITIAL_CONNECTION_WINDOW_SIZE),
         .frame_bytes = settings.frame_bytes,
         .most_streams = settings.max_inbound_streams,

@@ -57,6 +57,9 @@ void tunnel_check_revocation(struct tunnel *tunnel);
 void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* While set, streams have no headroom: the peer loses what it has not used of it. That may
+ * take as long as the peer takes to fill the tunnel's window. */
+void tunnel_set_narrow(struct tunnel *tunnel, bool narrow);
 /* While set, the peer gets no more connection credit. */
 void tunnel_withhold_credit(struct tunnel *tunnel, bool withhold);
 /* Call before workers have tunnels. `observer` runs on a worker when a tunnel of its has had to

@@ -5,6 +5,7 @@ from testbed import apps, hbone
 
 TYPE_NAMES = {
     hbone.DATA: "DATA",
+    hbone.OPEN_WINDOW: "OPEN_WINDOW",
     hbone.HEADERS: "HEADERS",
     hbone.RST_STREAM: "RST_STREAM",
     hbone.SETTINGS: "SETTINGS",

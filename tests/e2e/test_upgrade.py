@@ -1,5 +1,6 @@
 """Upgrades that go well: what moves, what drains, and what moved flows are still subject to."""
 
+import functools
 import hashlib
 import queue
 import re
@@ -131,6 +132,23 @@ def test_every_flow_survives_ten_upgrades(grid, zoo, which):
     upgrades.enable(grid)
     grid.start(socks5Enabled=True)
     upgrade_ten_times(zoo, [grid.nodes[index] for index in which], upgrades.from_file)
+
+
+def test_every_flow_passes_from_the_released_daemon_and_back(grid, zoo):
+    released = functools.partial(upgrades.from_file, binary=peer_binary("HBONED_RELEASED"))
+    upgrades.enable(grid)
+    grid.settings["socks5Enabled"] = True
+    n1, n2 = grid.nodes
+    for node in grid.nodes:
+        released(node)
+        node.daemon.wait_ready()
+    checks = [hold_flows(*zoo.openers)]
+    new = upgrades.from_file
+    for node, launch in [(n1, new), (n2, new), (n1, released), (n2, released), (n2, new)]:
+        assert upgrade(node, launch=launch) >= [zoo.held[node]]
+        checks.append(hold_flows(zoo.openers[0]))
+    for check in checks:
+        check()
 
 
 def test_every_flow_survives_ten_upgrades_under_istio(grid, zoo, istio):

@@ -45,6 +45,7 @@ def conversations():
         frame(WINDOW, 0, 1, struct.pack("!I", 1000)),
         frame(PRIORITY, 0, 1, bytes(5)),
         frame(0x42, 0, 0, b"unknown"),
+        frame(0xF4, 0, 0, b"hbnd\0\0\4\0"),
         frame(SETTINGS, 0, 0, struct.pack("!HI", 4, 1)),
         frame(DATA, END_STREAM, 1),
         frame(RESET, 0, 3, struct.pack("!I", 10)),

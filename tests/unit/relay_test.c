@@ -63,6 +63,7 @@ static struct {
     struct pair pairs[PAIRS];
     size_t open_relays;
     struct byte_counts bytes;
+    struct stalls stalls;
 } rig;
 
 /* Each direction sends a part of this, from an offset of its own. */
@@ -151,6 +152,7 @@ static void open_pair(struct pair *pair)
         pair->applications[role].to_send = roll(8) ? roll_size(MOST_BYTES) : 0;
         fds[role] = connect_sockets(&pair->applications[role].fd, roll(4));
         relay_init(&pair->hops[role].relay, on_done);
+        pair->hops[role].relay.stall.stalls = &rig.stalls;
     }
     if (roll(3)) {
         size_t role = roll(2);
@@ -289,8 +291,10 @@ static enum outcome judge(const struct pair *pair, int role)
 
 static void run(uint64_t seed, bool tunnelled, size_t *outcomes)
 {
+    static const struct place own_place = {.namespace_fd = -1};
     memset(&rig, 0, sizeof rig);
     rig.seed = rig.dice = seed;
+    stalls_init(&rig.stalls, &own_place, relay_look_at_stall);
     rig.listener = socket_listen(&PLACE_OWN, &(struct address){.ip = ip_loopback(true)},
                                  SOCK_STREAM, SOCKET_APPLICATION);
     if (tunnelled)
@@ -317,6 +321,7 @@ static void run(uint64_t seed, bool tunnelled, size_t *outcomes)
     }
     ev_run(worker_loop(), EVRUN_NOWAIT);
     close(rig.listener);
+    stalls_stop(&rig.stalls);
     queue_release_stock();
     assert_int_equal(queue_total_bytes(), 0);
 }

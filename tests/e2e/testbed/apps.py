@@ -1,10 +1,12 @@
 """Small applications. The functions work alike on sockets and on HBONE streams."""
 
 import contextlib
+import fcntl
 import hashlib
 import random
 import socket
 import struct
+import termios
 import threading
 from concurrent.futures import Future
 
@@ -98,6 +100,10 @@ def fill(connection):
         raise AssertionError("128 MiB went in and nothing pushed back")
     connection.settimeout(PATIENCE_S)
     return bytes(written)
+
+
+def unacknowledged(connection):
+    return struct.unpack("i", fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))[0]
 
 
 def accept(listener):

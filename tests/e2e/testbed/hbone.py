@@ -21,6 +21,7 @@ PORT = 15008
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE = range(9)
 CONTINUATION = 9
+OPEN_WINDOW = 0xF4
 ACK = END_STREAM = 0x1
 END_HEADERS = 0x4
 PADDED = 0x8
@@ -356,8 +357,9 @@ def fill(stream):
             stream.tunnel.sync()
             if stream.window <= 0:
                 return bytes(sent)
-        block = dice.randbytes(stream.window)
-        stream.sendall(block)
+        with stream.tunnel.h2():  # SETTINGS may narrow the window at any other time
+            block = dice.randbytes(max(0, min(stream.window, CHUNK)))
+            stream.sendall(block)
         sent += block
     raise AssertionError("128 MiB went in and nothing pushed back")
 

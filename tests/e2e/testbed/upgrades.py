@@ -21,9 +21,9 @@ def enable(grid):
         node.settings["handoverSocket"] = grid.folder / f"{node.name}.sock"
 
 
-def from_file(node, workers=1):
+def from_file(node, workers=1, **options):
     node.settings["workers"] = workers
-    node.launch(node.config())
+    node.launch(node.config(), **options)
 
 
 def under(istio):
