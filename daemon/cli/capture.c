@@ -257,17 +257,18 @@ static void print_rules(const char *rules, const char *table)
            rules, ROUTE(table), KEPT, RULE(table), KEPT);
 }
 
-static const struct host_place *find_host(const struct config_file *config)
+static bool write_host_rules(struct config_file *config, struct buffer *out, struct error *error)
 {
-    for (size_t i = 0; i < config->workload_count; i++) {
-        if (config->workloads[i].host)
-            return config->workloads[i].host;
-    }
-    return NULL;
+    struct mesh_change mesh = {0};
+    settings = config->settings;
+    bool good = config_file_read_mesh(config, &mesh, error) &&
+                capture_rules_write_host(settings.packet_mark, &config->capture, out, error);
+    settings = settings_defaults;
+    mesh_change_discard(&mesh);
+    return good;
 }
 
-static bool carry_out(struct request *request, const struct config_file *config,
-                      struct error *error)
+static bool carry_out(struct request *request, struct config_file *config, struct error *error)
 {
     struct capture_options *options = &request->options;
     options->mark = config->settings.packet_mark;
@@ -281,9 +282,9 @@ static bool carry_out(struct request *request, const struct config_file *config,
 
     struct buffer rules = {0};
     struct buffer host_rules = {0};
-    const struct host_place *host = find_host(config);
+    bool host = config->host != NULL;
     bool good = capture_rules_write(options, &rules, error) &&
-                (!host || capture_rules_write_host(config, host, &host_rules, error));
+                (!host || write_host_rules(config, &host_rules, error));
     if (good && request->action == ACTION_PRINT)
         print_rules((const char *)(host ? host_rules : rules).data, host ? HOST_TABLE : POD_TABLE);
     else if (good)

@@ -84,43 +84,42 @@ bool capture_rules_write(const struct capture_options *options, struct buffer *o
     return !out->failed || error_set(error, "out of memory");
 }
 
-static void write_ports(const char *set, const struct port_list *list, struct buffer *out)
+static void write_ports(const char *set, const struct port_set *ports, struct buffer *out)
 {
-    for (size_t i = 0; i < list->count; i++)
-        buffer_printf(out, "add element inet hboned %s { %u }\n", set, list->ports[i]);
+    for (unsigned first = 0, end; first <= UINT16_MAX; first = end + 1) {
+        for (end = first; end <= UINT16_MAX && port_set_has(ports, (uint16_t)end);)
+            end++;
+        if (end == first + 1)
+            buffer_printf(out, "add element inet hboned %s { %u }\n", set, first);
+        else if (end > first)
+            buffer_printf(out, "add element inet hboned %s { %u-%u }\n", set, first, end - 1);
+    }
 }
 
 /* One statement a set: nft merges ranges that overlap only within a statement. */
-static void write_ranges(struct json_node ranges, bool v4, struct buffer *out)
+static void write_destinations(const struct host_capture *capture, bool v4, struct buffer *out)
 {
     size_t written = 0;
-    JSON_READ_ELEMENTS (element, &ranges) {
-        struct cidr range = json_read_cidr(element);
-        if (ip_is_v4(&range.ip) != v4)
+    for (size_t i = 0; i < capture->destination_count; i++) {
+        const struct cidr *range = &capture->destinations[i];
+        if (ip_is_v4(&range->ip) != v4)
             continue;
         if (written++ == 0)
             buffer_printf(out, "add element inet hboned mesh_ipv%c {\n", v4 ? '4' : '6');
-        buffer_printf(out, "\t%s,\n", cidr_text(&range).text);
+        buffer_printf(out, "\t%s,\n", cidr_text(range).text);
     }
     if (written > 0)
         buffer_append_text(out, "}\n");
 }
 
-bool capture_rules_write_host(const struct config_file *config, const struct host_place *host,
-                              struct buffer *out, struct error *error)
+bool capture_rules_write_host(uint32_t mark, const struct host_capture *capture, struct buffer *out,
+                              struct error *error)
 {
-    struct capture_options options = {.mark = config->settings.packet_mark};
-    if (!write_template(capture_host_template, &options, out, error))
+    if (!write_template(capture_host_template, &(struct capture_options){.mark = mark}, out, error))
         return false;
-    write_ports("inbound_ports", &host->inbound, out);
-    write_ports("exempt_ports", &host->exempt, out);
-
-    struct json_reader reader;
-    struct json_node root = json_reader_begin(&reader, config->tree, error);
-    struct json_node ranges = json_read_member(&root, "meshRanges");
-    write_ranges(ranges, true, out);
-    write_ranges(ranges, false, out);
-    if (!json_reader_end(&reader))
-        return error_prefix(error, "%s", config->path);
+    write_ports("inbound_ports", &capture->inbound, out);
+    write_ports("exempt_ports", &capture->exempt, out);
+    write_destinations(capture, true, out);
+    write_destinations(capture, false, out);
     return !out->failed || error_set(error, "out of memory");
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "control/config_file.h"
+#include "control/host_capture.h"
 
 enum {
     CAPTURE_MOST_INTERFACES = 32,
@@ -22,6 +22,6 @@ struct capture_options {
 /* Appends input for `nft -f` to `out`. */
 bool capture_rules_write(const struct capture_options *options, struct buffer *out,
                          struct error *error);
-/* The same for the host, from a file whose mesh has not been read. */
-bool capture_rules_write_host(const struct config_file *config, const struct host_place *host,
-                              struct buffer *out, struct error *error);
+/* The same for the host. */
+bool capture_rules_write_host(uint32_t mark, const struct host_capture *capture, struct buffer *out,
+                              struct error *error);

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/name.h"
 #include "base/settings_load.h"
+#include "control/config_leaks.h"
 #include "mesh/mesh_json.h"
 #include "tls/credential_audit.h"
 
@@ -61,6 +62,8 @@ static void read_local_workload(struct json_node node, struct config_file *confi
     workload->namespace = read_copy(json_read_required(&node, "namespace"), "");
     workload->service_account = read_copy(json_read_required(&node, "serviceAccount"), "");
     read_place(node, config->path, workload);
+    if (workload->host)
+        config->host = workload;
     struct json_node certificate = json_read_required(&node, "certificate");
     struct json_node key = json_read_member(&node, "key");
     workload->certificate_path = read_copy(certificate, config->path);
@@ -122,8 +125,8 @@ bool config_file_read(const char *path, struct config_file *out, struct error *e
 }
 
 /* Finds the one record that mesh_find_local will give for the pod. */
-static void find_identity(struct json_node node, const struct mesh_change *change,
-                          struct local_workload *local)
+static const struct workload *find_record(struct json_node node, const struct mesh_change *change,
+                                          const struct local_workload *local)
 {
     const struct workload *found = NULL;
     const struct workload *elsewhere = NULL;
@@ -143,8 +146,8 @@ static void find_identity(struct json_node node, const struct mesh_change *chang
             found = record;
     }
     if (found)
-        local->identity = name_ref(found->labels.identity);
-    else if (elsewhere)
+        return found;
+    if (elsewhere)
         json_read_fail(node, "its workload has the node \"%s\", but nodeName is \"%s\"",
                        elsewhere->node, settings.node_name);
     else
@@ -152,6 +155,27 @@ static void find_identity(struct json_node node, const struct mesh_change *chang
                        "no entry of \"workloads\" has the name \"%s\", the namespace \"%s\" and "
                        "the serviceAccount \"%s\"",
                        local->name, local->namespace, local->service_account);
+    return NULL;
+}
+
+static void place_in_mesh(const struct json_node *workloads, const struct mesh_change *change,
+                          struct config_file *config)
+{
+    const char *checked_network = NULL;
+    JSON_READ_ELEMENTS (node, workloads) {
+        struct local_workload *local = &config->workloads[node.index];
+        const struct workload *record = find_record(node, change, local);
+        if (!record)
+            return;
+        local->identity = name_ref(record->labels.identity);
+        if (record->network != checked_network)
+            config_leaks_check_networks(node, change, record);
+        checked_network = record->network;
+        struct error error;
+        if (local->host &&
+            !host_capture_plan(local->host, record, change, &settings, &config->capture, &error))
+            json_read_fail(node, "%s", error.text);
+    }
 }
 
 bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
@@ -160,9 +184,10 @@ bool config_file_read_mesh(struct config_file *config, struct mesh_change *chang
     struct json_reader reader;
     struct json_node root = json_reader_begin(&reader, config->tree, error);
     mesh_json_read(&root, MESH_DIALECT_HBONED, change);
+    struct json_node listed = json_read_member(&root, "workloads");
+    config_leaks_check_addresses(&listed, change);
     struct json_node workloads = json_read_member(&root, "localWorkloads");
-    JSON_READ_ELEMENTS (node, &workloads)
-        find_identity(node, change, &config->workloads[node.index]);
+    place_in_mesh(&workloads, change, config);
     json_decref(config->tree);
     config->tree = NULL;
     return json_reader_end(&reader) || error_prefix(error, "%s", config->path);
@@ -261,6 +286,7 @@ void config_file_free(struct config_file *config)
         credential_unref(workload->credential);
     }
     free(config->workloads);
+    host_capture_free(&config->capture);
     for (size_t i = 0; i < config->root_count; i++)
         free(config->root_paths[i]);
     settings_free(&config->settings);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "control/host_place.h"
+#include "control/host_capture.h"
 #include "mesh/mesh_change.h"
 #include "tls/credential.h"
 
@@ -36,6 +36,8 @@ struct config_file {
     size_t root_count;
     struct local_workload *workloads;
     size_t workload_count;
+    const struct local_workload *host; /* the one of them that is the machine, or NULL */
+    struct host_capture capture;       /* the host's; from config_file_read_mesh */
 };
 
 /* Reads all but the mesh, and opens no other file. */

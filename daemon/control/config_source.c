@@ -331,6 +331,17 @@ bool config_source_load_mesh(const char *path, struct error *error)
     bool good = config_source_load(path, error) &&
                 config_file_read_mesh(&first.config, &first.change, error) &&
                 mesh_replace_local(&first.change, error);
+    serving = first.config;
+    first.config = (struct config_file){0};
     discard(&first);
     return good;
+}
+
+const struct host_capture *config_source_host_capture(const struct workload *workload)
+{
+    const struct local_workload *host = serving.host;
+    bool is_host = host && strcmp(workload->labels.name, host->name) == 0 &&
+                   workload->labels.identity == host->identity &&
+                   (!settings.node_name[0] || strcmp(workload->node, settings.node_name) == 0);
+    return is_host ? &serving.capture : NULL;
 }

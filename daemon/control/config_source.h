@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "control/host_capture.h"
 
 /* Before any thread begins: reads the file and sets `settings`. `path` must last. */
 bool config_source_load(const char *path, struct error *error);
@@ -19,3 +20,7 @@ const char *config_source_key_path(const char *uid);
 bool config_source_check(const char *path, bool audit, struct error *error);
 /* In place of all those: takes in only the settings and the mesh, so no key need be readable. */
 bool config_source_load_mesh(const char *path, struct error *error);
+
+/* After a start or config_source_load_mesh, and until the next reload. NULL unless the file makes
+ * `workload` the host. */
+const struct host_capture *config_source_host_capture(const struct workload *workload);

@@ -1,12 +1,25 @@
 #include "control/local_yaml.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/settings.h"
 #include "base/yaml_tree.h"
 #include "control/config_file.h"
 #include "mesh/mesh_json.h"
 
 #include <malloc.h>
+
+/* The format is ztunnel's, and so is its default. */
+static void warn_of_plaintext(const struct json_node *root)
+{
+    struct json_node workloads = json_read_member(root, "workloads");
+    size_t count = 0;
+    JSON_READ_ELEMENTS (workload, &workloads)
+        count += !json_read_member(&workload, "protocol").value;
+    if (count > 0)
+        LOG_FIELDS(LOG_WARN, LOG_CONFIG, "workloads with no protocol are reached in plaintext",
+                   LOG_NUMBER("workloads", count));
+}
 
 static bool load(const char *source, const char *text, size_t length, struct error *error)
 {
@@ -18,8 +31,16 @@ static bool load(const char *source, const char *text, size_t length, struct err
     struct json_node root = json_reader_begin(&reader, tree, error);
     JSON_READ_KEYS(root, "workloads", "services", "policies");
     mesh_json_read(&root, MESH_DIALECT_ZTUNNEL, &change);
+    warn_of_plaintext(&root);
+    /* A file that a failed template or a full disk has emptied would lift every policy. */
+    bool has_lists = false;
+    JSON_READ_MEMBERS (member, &root)
+        has_lists |= member.value != NULL;
     json_decref(tree);
-    bool loaded = json_reader_end(&reader) && mesh_replace_local(&change, error);
+    bool loaded = json_reader_end(&reader) &&
+                  (has_lists || error_set(error, "it is empty. If there is nothing to load, say so "
+                                                 "with \"workloads: []\"")) &&
+                  mesh_replace_local(&change, error);
     mesh_change_discard(&change);
     malloc_trim(0);
     return loaded || error_prefix(error, "%s", source);

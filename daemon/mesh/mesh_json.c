@@ -371,7 +371,9 @@ static void read_workload(struct loader *loader, struct json_node entry)
     read_traits(loader, &entry, &draft.traits);
     read_ips(loader, defaulted(loader, &entry, "workloadIps"), &draft);
     draft.network = text_at(&entry, "network", our_default(loader, settings.network));
-    draft.hbone = READ_WORD(json_read_member(&entry, "protocol"), protocol_words);
+    /* ztunnel's YAML must keep its meaning, in which TCP is the default. */
+    draft.hbone = json_read_choice(json_read_member(&entry, "protocol"), protocol_words,
+                                   ARRAY_LENGTH(protocol_words), loader->ours);
     draft.unhealthy = READ_WORD(json_read_member(&entry, "status"), status_words);
     draft.capacity =
         (uint32_t)json_read_integer(json_read_member(&entry, "capacity"), 0, UINT32_MAX, 1);

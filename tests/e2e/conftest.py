@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("testbed")
 
 from testbed import hbone  # noqa: E402
 from testbed.grid import Grid  # noqa: E402
+from testbed.hosts import Hosts  # noqa: E402
 from testbed.istio import Istio  # noqa: E402
 
 
@@ -35,6 +36,12 @@ def pair(grid):
     app = server.serve(8080)
     grid.start()
     return SimpleNamespace(n1=n1, n2=n2, client=client, server=server, peer=peer, app=app)
+
+
+@pytest.fixture
+def hosts(grid):
+    """Not yet started: the machines `app` and `db`, each its own workload, and an `outsider`."""
+    return Hosts(grid)
 
 
 @pytest.fixture

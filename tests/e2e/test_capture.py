@@ -1,26 +1,14 @@
 """The capture rules, and the daemon's sockets inside pods."""
 
-import contextlib
 import re
 import socket
 
 import pytest
 from testbed import apps
+from testbed.hosts import wire_traffic
 from testbed.netns import family_of
 
 PROBE_SOURCE = "169.254.7.127"
-
-
-def wire_traffic(grid, action):
-    """Every packet that crosses the hub during action()."""
-    with grid.hub.entered():
-        tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
-    packets = []
-    with tap, contextlib.suppress(BlockingIOError):
-        action()
-        while True:
-            packets.append(tap.recv(65536, socket.MSG_DONTWAIT))
-    return b"".join(packets)
 
 
 def rules_of(pod):

@@ -85,6 +85,7 @@ def fullest(schema, key=None):
     texts = {
         "trustDomain": "cluster.local",
         "workloadType": "pod",
+        "networkMode": "Standard",
         "workloadIps": "10.7.0.1",
         "vips": "10.7.0.2",
         "destination": "10.7.0.3",
@@ -95,7 +96,7 @@ def fullest(schema, key=None):
         plain = {"cidr": "10.7.0.0/16", "ports": {"80": 8080}}
         return plain.get(name) or fullest(SCHEMA["$defs"][name], key)
     if "enum" in schema:
-        return schema["enum"][-1]
+        return texts.get(key, schema["enum"][-1])
     if schema["type"] == "array":
         return [fullest(schema["items"], key)]
     if "properties" in schema:

@@ -46,6 +46,18 @@ def test_yaml_in_a_variable_may_write_text_as_numbers(node, alone):
     node.launch(env=alone | {"LOCAL_XDS": text}).wait_ready()
     (workload,) = config_dump(node)["workloads"]
     assert (workload["namespace"], workload["canonicalRevision"]) == ("1", "1.10")
+    assert workload["protocol"] == "TCP"
+    assert node.daemon.find("workloads with no protocol are reached in plaintext", workloads=1)
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff# nothing\r\n", "---\n", "{}", "workloads:\n"])
+def test_an_empty_yaml_file_is_refused_unless_it_says_so(grid, node, alone, text):
+    path = grid.folder / "mesh.yaml"
+    path.write_text(text)
+    variables = alone | {"LOCAL_XDS_PATH": str(path)}
+    assert "mesh.yaml: it is empty" in complaint(hboned(node, env=variables))
+    path.write_text("workloads: []")
+    node.launch(env=variables).wait_ready()
 
 
 @pytest.mark.parametrize(

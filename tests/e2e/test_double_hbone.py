@@ -100,7 +100,7 @@ def test_the_remote_endpoint_is_the_fallback_and_needs_a_gateway(grid, site):
     local.record["status"] = "Unhealthy"
     grid.reload()
     apps.assert_echoes(site.connect())
-    del site.remote.record["networkGateway"]
+    site.gateway.record["networkGateway"] = site.remote.record.pop("networkGateway")
     grid.reload()
     apps.assert_turned_away(site.client, site.service.ip, 80)
 

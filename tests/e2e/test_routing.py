@@ -29,7 +29,7 @@ def balancer(mode, *preferences, health="OnlyHealthy"):
 
 def test_workloads_without_hbone_get_plain_tcp_at_the_same_address(grid, site):
     plain = site.node.add_peer("plain", protocol="TCP")
-    on_host = site.node.add_peer("on-host", networkMode="HostNetwork")
+    on_host = site.node.add_peer("on-host", networkMode="HostNetwork", protocol="TCP")
     service = grid.add_service("plain", [plain])
     for pod in (plain, on_host):
         pod.serve(8080, apps.saying(pod.name))

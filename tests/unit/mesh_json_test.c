@@ -75,6 +75,7 @@ static void our_dialect_fills_in_defaults(void **state UNUSED)
     assert_string_equal(workload->record.key, "Kubernetes//Pod/n/a");
     assert_string_equal(workload->labels.identity, "spiffe://example.org/ns/n/sa/default");
     assert_string_equal(workload->network, "here");
+    assert_true(workload->hbone);
     assert_string_equal(workload->traits->waypoint->scope, "here");
     assert_int_equal(workload->traits->waypoint->port, 15008);
     struct ip vip = test_ip("10.9.0.1");
@@ -90,6 +91,7 @@ static void ztunnels_dialect_keeps_its_habits(void **state UNUSED)
     assert_int_equal(mesh_record_count(test_mesh(), RECORD_WORKLOAD), 1);
     assert_string_equal(test_workload("7")->labels.identity, "spiffe:///ns/true/sa/");
     assert_string_equal(test_workload("7")->labels.cluster, "");
+    assert_false(test_workload("7")->hbone);
     const char *cases[][2] = {
         {WORKLOAD(", 'workloadIps': []"), "workloads[0]: missing key \"services\""},
         {RULES("[]"), "policies[0]: missing key \"dryRun\""},

@@ -23,6 +23,7 @@
     ", 'loadBalancer': {'mode': '" mode "', 'routingPreferences': [" scopes "]}"
 #define REMOTE ", 'network': 'far', 'networkGateway': {'destination': 'far/172.16.0.1'}"
 #define GATEWAY POD("gateway", "172.16.0.1", ", 'network': 'far'")
+#define PLAIN ", 'protocol': 'TCP'"
 #define UNHEALTHY ", 'status': 'Unhealthy'"
 #define LOAD(workloads, services)                                                                  \
     TEST_MESH("{'workloads': [%s], 'services': [%s]}", workloads, services)
@@ -106,9 +107,10 @@ static void unknown_and_host_network_addresses_pass_through(void **state UNUSED)
 
 static void a_pod_is_reached_by_its_protocol_healthy_or_not(void **state UNUSED)
 {
-    LOAD(CLIENT
-         "," POD("a", "10.0.0.2",
-                 UNHEALTHY) ", {'name': 'plain', 'namespace': 'shop', 'workloadIps': ['10.0.0.3']}",
+    LOAD(CLIENT "," POD(
+             "a", "10.0.0.2",
+             UNHEALTHY) ", {'name': 'plain', 'namespace': 'shop', 'workloadIps': ['10.0.0.3']" PLAIN
+                        "}",
          "");
     ROUTES("10.0.0.2:8080", TO_A);
     ROUTES("10.0.0.3:80", "10.0.0.3:80");
@@ -117,12 +119,12 @@ static void a_pod_is_reached_by_its_protocol_healthy_or_not(void **state UNUSED)
 static void of_workloads_with_one_ip_a_pod_wins_and_then_hbone(void **state UNUSED)
 {
 #define ENTRIES                                                                                    \
-    CLIENT "," POD(                                                                                \
-        "a", "10.0.0.2",                                                                           \
-        ", 'uid': 'z'") ", {'uid': 'entry', 'namespace': 'shop', 'workloadIps': ['10.0.0.2']}"
+    CLIENT "," POD("a", "10.0.0.2", ", 'uid': 'z'") ", {'uid': 'entry', 'namespace': 'shop', "     \
+                                                    "'workloadIps': ['10.0.0.2']" PLAIN "}"
     LOAD(ENTRIES, "");
     ROUTES("10.0.0.2:8080", TO_A);
-    LOAD(ENTRIES ", {'name': 'pod', 'namespace': 'shop', 'workloadIps': ['10.0.0.2']}", "");
+    LOAD(ENTRIES ", {'name': 'pod', 'namespace': 'shop', 'workloadIps': ['10.0.0.2']" PLAIN "}",
+         "");
     ROUTES("10.0.0.2:8080", "10.0.0.2:8080");
 }
 
@@ -294,7 +296,7 @@ static void the_family_follows_the_destination_where_the_service_allows(void **s
 
 static void an_endpoint_with_only_a_hostname_is_left_to_resolve(void **state UNUSED)
 {
-    LOAD(CLIENT ", {'name': 'a', 'namespace': 'shop', 'hostname': 'example.com='" IN(
+    LOAD(CLIENT ", {'name': 'a', 'namespace': 'shop', 'hostname': 'example.com='" PLAIN IN(
              "web") "}"
                     ", {'name': 'nowhere', 'namespace': 'shop'" IN("web") "}",
          WEB(""));
@@ -360,10 +362,11 @@ static void a_passthrough_range_does_not_take_a_pod_out_of_the_mesh(void **state
 
 static void nothing_goes_to_a_mesh_range_in_plaintext(void **state UNUSED)
 {
-    TEST_MESH(
-        "{'meshRanges': ['10.0.0.0/24'], 'services': [" WEB("") "], 'workloads': [" CLIENT "," POD(
-            "a", "10.0.0.2",
-            "") ", {'name': 'b', 'namespace': 'shop', 'workloadIps': ['10.0.0.3']" IN("web") "}]}");
+    TEST_MESH("{'meshRanges': ['10.0.0.0/24'], 'services': [" WEB(
+        "") "], 'workloads': [" CLIENT
+            "," POD("a", "10.0.0.2",
+                    "") ", {'name': 'b', 'namespace': 'shop', 'workloadIps': ['10.0.0.3']" PLAIN
+                  IN("web") "}]}");
     ROUTES("10.0.0.2:8080", TO_A);
     ROUTES("10.0.1.7:80", "10.0.1.7:80");
     REFUSED("10.0.0.7:80", "mesh range 10.0.0.0/24");
