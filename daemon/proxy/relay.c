@@ -1,36 +1,18 @@
-/* A socket that is neither read nor written gives no event when it is reset or times out, and
- * nothing tells when the kernel has delivered what we wrote. So relays in those states are
- * patrolled: often at first, then every few seconds. */
-#include "proxy/relay.h"
-
 #include "base/settings.h"
 #include "proxy/pressure.h"
+#include "proxy/relay_internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 enum {
     COPY_BYTES = 125 * 1024, /* two of the kernel's largest packets, and no sliver of a third */
-    PATROL_PERIOD_MS = 100,
-    PATROL_LONGEST_GAP = 32,
-    /* A side that blocks the last bytes of a failed flow gets 10 s. */
-    PATROLS_STUCK_MOST = 100,
-    /* One that writes meanwhile, and so would have met a reset by now, gets 1 s. */
-    PATROLS_STUCK_WRITING_MOST = 10,
     /* A plain sender on another machine may vanish with what we have not taken. This is the most
      * that the kernel's send buffer holds for a proxy that does not keep it short. */
     READ_AHEAD_MOST_BYTES = 4 * MIB,
-    /* A reader that is merely busy costs no copy into the queue. */
-    READ_AHEAD_AFTER_MS = 8,
 };
 
-static _Thread_local LIST_HEAD(, relay) patrolled;
-static _Thread_local ev_timer patrol_timer;
-
-static void on_patrol(struct ev_loop *loop, ev_timer *timer, int events);
-
-/* NULL if the other side is a stream. */
-static struct leg *other_leg(struct relay *relay, const struct leg *leg)
+struct leg *relay_other_leg(struct relay *relay, const struct leg *leg)
 {
     if (leg == &relay->remote)
         return &relay->local;
@@ -43,7 +25,7 @@ static void count(struct relay *relay, bool from_pod, size_t length)
     *(from_pod ? &relay->series_bytes->sent : &relay->series_bytes->received) += length;
 }
 
-static bool is_half_closed(const struct leg *leg)
+bool leg_is_half_closed(const struct leg *leg)
 {
     return leg->reading == READ_DONE || leg->writing != WRITE_OPEN;
 }
@@ -57,19 +39,12 @@ static void watch(struct relay *relay, struct leg *leg)
     if (relay->local.reading == READ_PAUSED || relay->remote.reading == READ_PAUSED)
         stall_add(&relay->stall);
     bool calm =
-        events != 0 && !is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
-    if (calm || relay->is_patrolled)
-        return;
-    relay->is_patrolled = true;
-    relay->patrols = 0;
-    LIST_INSERT_HEAD(&patrolled, relay, patrolled);
-    if (!ev_is_active(&patrol_timer)) {
-        ev_init(&patrol_timer, on_patrol);
-        worker_start_timer(&patrol_timer, PATROL_PERIOD_MS);
-    }
+        events != 0 && !leg_is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
+    if (!calm)
+        patrol_join(relay);
 }
 
-static void set_reading(struct relay *relay, struct leg *leg, enum read_state state)
+void relay_set_reading(struct relay *relay, struct leg *leg, enum read_state state)
 {
     leg->reading = state;
     watch(relay, leg);
@@ -86,7 +61,7 @@ static void close_leg(struct leg *leg, bool cleanly)
     queue_clear(&leg->pending);
 }
 
-static void end(struct relay *relay, enum reason reason, const char *cause)
+void relay_end(struct relay *relay, enum reason reason, const char *cause)
 {
     if (relay->state == RELAY_FLUSHING && relay->reason != REASON_NONE) {
         reason = relay->reason;
@@ -101,8 +76,7 @@ static bool is_delivered(const struct leg *leg)
     return leg->writing == WRITE_DONE && socket_unacknowledged(leg->watcher.fd) == 0;
 }
 
-/* Whether closing the socket now would discard bytes, or a FIN, that its other end should get. */
-static bool is_owed(const struct relay *relay, const struct leg *leg)
+bool relay_owes(const struct relay *relay, const struct leg *leg)
 {
     if (leg->writing != WRITE_OPEN)
         return !is_delivered(leg);
@@ -117,8 +91,8 @@ static void lose_side(struct relay *relay, struct leg *survivor, enum reason rea
                       const char *cause)
 {
     if (relay->state != RELAY_RUNNING || !survivor || survivor->failure ||
-        !is_owed(relay, survivor)) {
-        end(relay, reason, cause);
+        !relay_owes(relay, survivor)) {
+        relay_end(relay, reason, cause);
         return;
     }
     relay->state = RELAY_FLUSHING;
@@ -126,37 +100,37 @@ static void lose_side(struct relay *relay, struct leg *survivor, enum reason rea
     relay->cause = strdup(cause);
     relay->patrols = relay->patrols_stuck = 0;
     if (!relay->stream)
-        close_leg(other_leg(relay, survivor), false);
-    set_reading(relay, survivor, survivor->reading == READ_DONE ? READ_DONE : READ_OPEN);
+        close_leg(relay_other_leg(relay, survivor), false);
+    relay_set_reading(relay, survivor, survivor->reading == READ_DONE ? READ_DONE : READ_OPEN);
 }
 
-static void lose_leg(struct relay *relay, struct leg *leg, int failure)
+void relay_lose_leg(struct relay *relay, struct leg *leg, int failure)
 {
     struct error cause;
     error_set(&cause, "%s: %s", leg == &relay->local ? "the application" : "the remote end",
               strerror(failure));
-    lose_side(relay, other_leg(relay, leg), REASON_RESET, cause.text);
+    lose_side(relay, relay_other_leg(relay, leg), REASON_RESET, cause.text);
 }
 
 /* A server may answer and then abort, so what the socket has received is passed on first. */
-static void on_write_failed(struct relay *relay, struct leg *leg, int failure)
+void relay_on_write_failed(struct relay *relay, struct leg *leg, int failure)
 {
     leg->failure = failure;
     queue_clear(&leg->pending);
     if (leg->reading == READ_DONE || relay->state == RELAY_FLUSHING) {
-        lose_leg(relay, leg, failure);
+        relay_lose_leg(relay, leg, failure);
         return;
     }
-    struct leg *source = other_leg(relay, leg);
+    struct leg *source = relay_other_leg(relay, leg);
     if (source && source->reading == READ_OPEN)
-        set_reading(relay, source, READ_PAUSED);
+        relay_set_reading(relay, source, READ_PAUSED);
     watch(relay, leg);
 }
 
 static void on_send_failed(struct relay *relay, struct leg *leg, int failure)
 {
     socket_end_input(leg->watcher.fd);
-    on_write_failed(relay, leg, failure);
+    relay_on_write_failed(relay, leg, failure);
 }
 
 static bool is_complete(struct relay *relay)
@@ -176,10 +150,10 @@ static void finish_writing(struct relay *relay, struct leg *leg)
         return;
     leg->writing = WRITE_DONE;
     if (relay->state == RELAY_RUNNING && is_complete(relay))
-        end(relay, REASON_NONE, NULL); /* the close sends the FIN */
+        relay_end(relay, REASON_NONE, NULL); /* the close sends the FIN */
     else if (shutdown(leg->watcher.fd, SHUT_WR) != 0 &&
              errno != ENOTCONN) /* reading finds a reset */
-        end(relay, REASON_OVERLOADED, "the kernel would not send a FIN");
+        relay_end(relay, REASON_OVERLOADED, "the kernel would not send a FIN");
 }
 
 static void on_sent(struct relay *relay, struct leg *leg, size_t length)
@@ -206,7 +180,7 @@ static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, 
     if (leg->pending.length == 0)
         leg->waiting_since_ms = worker_now_ms();
     if (!queue_append(&leg->pending, bytes + sent, length - (size_t)sent)) {
-        end(relay, REASON_OVERLOADED, "out of memory");
+        relay_end(relay, REASON_OVERLOADED, "out of memory");
         return;
     }
     watch(relay, leg);
@@ -222,14 +196,14 @@ static void on_writable(struct relay *relay, struct leg *leg)
     }
     leg->waiting_since_ms = worker_now_ms();
     on_sent(relay, leg, (size_t)sent);
-    struct leg *source = other_leg(relay, leg);
+    struct leg *source = relay_other_leg(relay, leg);
     if (source)
         source->runs_ahead = false;
     if (leg->pending.length == 0 && source && source->reading == READ_PAUSED)
-        set_reading(relay, source, READ_OPEN);
+        relay_set_reading(relay, source, READ_OPEN);
     watch(relay, leg);
-    if (relay_is_aborting(relay) && !is_owed(relay, leg))
-        end(relay, REASON_RESET, NULL);
+    if (relay_is_aborting(relay) && !relay_owes(relay, leg))
+        relay_end(relay, REASON_RESET, NULL);
     else
         finish_writing(relay, leg);
 }
@@ -239,10 +213,10 @@ static void on_eof(struct relay *relay, struct leg *leg)
     /* After a reset whose error a write has taken, reading gives EOF too. If a FIN came before the
      * reset, that error is EPIPE. */
     if (leg->failure && leg->failure != EPIPE) {
-        lose_leg(relay, leg, leg->failure);
+        relay_lose_leg(relay, leg, leg->failure);
         return;
     }
-    struct leg *sink = other_leg(relay, leg);
+    struct leg *sink = relay_other_leg(relay, leg);
     leg->reading = READ_DONE;
     if (sink) {
         sink->writing = WRITE_DRAINING;
@@ -253,9 +227,9 @@ static void on_eof(struct relay *relay, struct leg *leg)
     if (relay->state == RELAY_DONE)
         return;
     if (leg->failure)
-        lose_leg(relay, leg, leg->failure);
+        relay_lose_leg(relay, leg, leg->failure);
     else if (is_complete(relay))
-        end(relay, REASON_NONE, NULL);
+        relay_end(relay, REASON_NONE, NULL);
     else
         watch(relay, leg);
 }
@@ -266,12 +240,12 @@ static void on_nothing_read(struct relay *relay, struct leg *leg, ssize_t result
     if (result == 0)
         on_eof(relay, leg);
     else if (errno != EAGAIN || leg->failure)
-        lose_leg(relay, leg, errno != EAGAIN ? errno : leg->failure);
+        relay_lose_leg(relay, leg, errno != EAGAIN ? errno : leg->failure);
     else
-        set_reading(relay, leg, READ_OPEN);
+        relay_set_reading(relay, leg, READ_OPEN);
 }
 
-static bool has_room_ahead(const struct leg *sink)
+bool leg_has_room_ahead(const struct leg *sink)
 {
     return sink->pending.length + COPY_BYTES <=
            MIN(settings.stream_window_bytes, (size_t)READ_AHEAD_MOST_BYTES);
@@ -281,7 +255,7 @@ static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sin
 {
     static _Thread_local uint8_t *area;
     if (!area && !(area = malloc(COPY_BYTES))) {
-        end(relay, REASON_OVERLOADED, "out of memory");
+        relay_end(relay, REASON_OVERLOADED, "out of memory");
         return;
     }
     ssize_t length = recv(leg->watcher.fd, area, COPY_BYTES, 0);
@@ -290,9 +264,9 @@ static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sin
         return;
     }
     deliver(relay, sink, area, (size_t)length);
-    bool goes_on = leg->runs_ahead && !relay->stall.stalls->is_narrow && has_room_ahead(sink);
+    bool goes_on = leg->runs_ahead && !relay->stall.stalls->is_narrow && leg_has_room_ahead(sink);
     if (relay->state == RELAY_RUNNING && sink->pending.length > 0 && !goes_on)
-        set_reading(relay, leg, READ_PAUSED);
+        relay_set_reading(relay, leg, READ_PAUSED);
 }
 
 static void offer_to_stream(struct relay *relay, struct leg *leg)
@@ -302,7 +276,7 @@ static void offer_to_stream(struct relay *relay, struct leg *leg)
     uint8_t byte = 0; /* a FIN or a reset needs no window */
     ssize_t length = recv(leg->watcher.fd, &byte, 1, MSG_PEEK);
     if (length > 0)
-        set_reading(relay, leg, READ_PAUSED);
+        relay_set_reading(relay, leg, READ_PAUSED);
     else
         on_nothing_read(relay, leg, length);
 }
@@ -314,9 +288,9 @@ static void discard_input(struct relay *relay, struct leg *leg)
     if (length > 0)
         relay->discarded = true;
     else if (length == 0)
-        set_reading(relay, leg, READ_DONE);
+        relay_set_reading(relay, leg, READ_DONE);
     else if (errno != EAGAIN)
-        lose_leg(relay, leg, errno);
+        relay_lose_leg(relay, leg, errno);
 }
 
 static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
@@ -334,7 +308,7 @@ static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
     else if (relay->stream)
         offer_to_stream(relay, leg);
     else
-        copy_to_socket(relay, leg, other_leg(relay, leg));
+        copy_to_socket(relay, leg, relay_other_leg(relay, leg));
 }
 
 static size_t pull(void *owner, const struct iovec *vectors, int vector_count, size_t room)
@@ -349,7 +323,7 @@ static size_t pull(void *owner, const struct iovec *vectors, int vector_count, s
     }
     count(relay, true, (size_t)length);
     if ((size_t)length < room && leg->reading == READ_PAUSED)
-        set_reading(relay, leg, READ_OPEN);
+        relay_set_reading(relay, leg, READ_OPEN);
     return (size_t)length;
 }
 
@@ -377,129 +351,14 @@ static void on_stream_reset(void *owner, enum reason reason, const char *cause)
     lose_side(relay, is_accident ? &relay->local : NULL, reason, cause);
 }
 
-/* Returns whether a later look could find more to do. */
-static bool look_at_plain_leg(struct relay *relay, struct leg *leg)
-{
-    struct stalls *stalls = relay->stall.stalls;
-    const struct leg *sink = other_leg(relay, leg);
-    if (leg->reading != READ_PAUSED || sink->failure || !has_room_ahead(sink))
-        return false;
-    if (stalls->is_narrow ||
-        (leg == &relay->local ? stalls_sender_is_open(stalls, leg->watcher.fd)
-                              : worker_now_ms() - sink->waiting_since_ms < READ_AHEAD_AFTER_MS))
-        return true;
-    leg->runs_ahead = true;
-    set_reading(relay, leg, READ_OPEN);
-    return false;
-}
-
-bool relay_look_at_stall(struct stall *stall)
-{
-    struct relay *relay = CONTAINER_OF(stall, struct relay, stall);
-    if (relay->state != RELAY_RUNNING)
-        return false;
-    if (!relay->stream) {
-        bool local_needs_more = look_at_plain_leg(relay, &relay->local);
-        return look_at_plain_leg(relay, &relay->remote) || local_needs_more;
-    }
-    if (relay->local.reading != READ_PAUSED || stream_uses_headroom(relay->stream))
-        return false;
-    if (stalls_sender_is_open(stall->stalls, relay->local.watcher.fd))
-        return true;
-    stream_use_headroom(relay->stream);
-    return false;
-}
-
-/* Once our own FIN is queued, the kernel reports ECONNRESET even if the other end's FIN came first.
- * So that error is left in the socket: reading gives EOF if a FIN came, and the error if not. */
-static int find_failure(const struct leg *leg)
-{
-    if (leg->writing == WRITE_DONE && leg->reading != READ_DONE)
-        return socket_poll(leg->watcher.fd, 0) & POLLERR ? EPIPE : 0;
-    return socket_error(leg->watcher.fd);
-}
-
-/* Returns whether the leg still needs patrols. The relay may have ended. */
-static bool patrol_leg(struct relay *relay, struct leg *leg)
-{
-    if (leg->watcher.fd < 0 || (worker_watched(&leg->watcher) && !is_half_closed(leg)))
-        return false;
-    if (is_half_closed(leg) && !leg->probes_often) {
-        leg->probes_often = true;
-        socket_probe_often(leg->watcher.fd);
-    }
-    if (is_half_closed(leg) && socket_is_deserted(leg->watcher.fd)) {
-        lose_leg(relay, leg, ETIMEDOUT);
-        return true;
-    }
-    bool is_read = worker_watched(&leg->watcher) & EV_READ; /* then reading finds the error */
-    int failure = leg->failure || is_read ? 0 : find_failure(leg);
-    if (failure)
-        on_write_failed(relay, leg, failure);
-    return true;
-}
-
-static bool is_stuck(struct relay *relay, const struct leg *leg)
-{
-    uint64_t progress = relay->bytes.sent + relay->bytes.received;
-    if (relay->state == RELAY_FLUSHING)
-        progress -= socket_unacknowledged(leg->watcher.fd);
-    relay->patrols_stuck = progress == relay->progress ? relay->patrols_stuck + 1 : 0;
-    relay->progress = progress;
-    bool expects_reset = relay->discarded && relay_is_aborting(relay);
-    return relay->patrols_stuck >=
-           (expects_reset ? PATROLS_STUCK_WRITING_MOST : PATROLS_STUCK_MOST);
-}
-
-static const struct leg *survivor_of(const struct relay *relay)
+const struct leg *relay_survivor(const struct relay *relay)
 {
     return relay->local.watcher.fd >= 0 ? &relay->local : &relay->remote;
 }
 
 bool relay_is_aborting(const struct relay *relay)
 {
-    return relay->state == RELAY_FLUSHING && survivor_of(relay)->writing == WRITE_OPEN;
-}
-
-static bool patrol(struct relay *relay)
-{
-    bool flushing = relay->state == RELAY_FLUSHING;
-    struct leg *local = &relay->local;
-    const struct leg *survivor = survivor_of(relay);
-    struct leg *failed = local->failure ? local : &relay->remote;
-    if (flushing && !is_owed(relay, survivor)) {
-        end(relay, REASON_NONE, NULL);
-    } else if (flushing && (relay->discarded || relay_is_aborting(relay)) &&
-               is_stuck(relay, survivor)) {
-        end(relay, REASON_RESET, "the application writes, but does not read its last bytes");
-    } else if (!flushing && failed->failure && is_stuck(relay, failed)) {
-        lose_leg(relay, failed, failed->failure);
-    }
-    uint32_t number = ++relay->patrols;
-    if (relay->state == RELAY_DONE || !(powerof2(number) || number % PATROL_LONGEST_GAP == 0))
-        return true;
-    bool needed = patrol_leg(relay, local);
-    needed |= patrol_leg(relay, &relay->remote);
-    return needed || relay->state != RELAY_RUNNING || failed->failure;
-}
-
-static void leave_patrol(struct relay *relay)
-{
-    if (relay->is_patrolled)
-        LIST_REMOVE(relay, patrolled);
-    relay->is_patrolled = false;
-}
-
-static void on_patrol(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
-{
-    /* Ending a relay ends no other, so the next one stays listed. */
-    for (struct relay *relay = LIST_FIRST(&patrolled), *next = NULL; relay; relay = next) {
-        next = LIST_NEXT(relay, patrolled);
-        if (!patrol(relay))
-            leave_patrol(relay);
-    }
-    if (!LIST_EMPTY(&patrolled))
-        worker_start_timer(timer, PATROL_PERIOD_MS);
+    return relay->state == RELAY_FLUSHING && relay_survivor(relay)->writing == WRITE_OPEN;
 }
 
 void relay_init(struct relay *relay,
@@ -582,7 +441,7 @@ void relay_close(struct relay *relay, enum reason reason)
 {
     relay->state = RELAY_DONE;
     stall_remove(&relay->stall);
-    leave_patrol(relay);
+    patrol_leave(relay);
     close_leg(&relay->local, reason == REASON_NONE);
     close_leg(&relay->remote, reason == REASON_NONE);
     stream_close(relay->stream, reason);

@@ -56,7 +56,7 @@ struct relay {
 
     struct stall stall; /* its list must be set before the relay runs */
 
-    /* For relays that no event would wake; see relay.c. */
+    /* For relays that no event would wake; see relay_patrol.c. */
     LIST_ENTRY(relay) patrolled;
     bool is_patrolled;
     bool discarded; /* the application has written since its peer went */
