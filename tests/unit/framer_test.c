@@ -43,7 +43,7 @@ static void assert_story(struct buffer *wire, const char *expected)
     for (uint64_t seed = 0; seed < 50; seed++) {
         struct buffer story = {0};
         transcribe(wire, seed, &story);
-        assert_string_equal(story.data, expected);
+        assert_string_equal((char *)story.data, expected);
         buffer_free(&story);
     }
     buffer_free(wire);

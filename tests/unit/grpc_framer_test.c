@@ -33,7 +33,7 @@ static void messages_are_found_however_the_bytes_are_split(UNUSED void **state)
         struct grpc_framer framer = {.most_bytes = 6};
         struct buffer out = {0};
         assert_int_equal(feed(&framer, wire, sizeof wire - 1, step, &out), GRPC_FRAMING_NEED_MORE);
-        assert_string_equal(out.data, "first||second||");
+        assert_string_equal((char *)out.data, "first||second||");
         assert_true(grpc_framer_is_between_messages(&framer));
         buffer_free(&out);
     }

@@ -25,7 +25,7 @@ static void assert_parameter(const char *key, const char *wanted)
 {
     struct buffer value = {0};
     assert_true(http_request_parameter(&request, key, &value));
-    assert_string_equal(value.data, wanted);
+    assert_string_equal((char *)value.data, wanted);
     buffer_free(&value);
 }
 

@@ -39,7 +39,7 @@ static void only_declined_resources_are_held(UNUSED void **state)
         for (size_t at = 0; at < sizeof sample - 1; at += step)
             assert_true(xds_reader_feed(&reader, sample + at, MIN(step, sizeof sample - 1 - at),
                                         take_some, &taken, &error));
-        assert_string_equal(taken.data, "taketaken");
+        assert_string_equal((char *)taken.data, "taketaken");
         Xds__Response *response = xds_reader_finish(&reader, &error);
         assert_non_null(response);
         assert_int_equal(response->n_resources, 1);
