@@ -9,6 +9,13 @@ architecture=$(dpkg --print-architecture)
 : "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || stat -c %Y Makefile)}"
 export SOURCE_DATE_EPOCH
 
+# Whoever builds the package, as Debian's tools name them; else the author of the last commit.
+if [ "${DEBEMAIL-}" ]; then
+    maintainer="${DEBFULLNAME:-The hboned project} <$DEBEMAIL>"
+else
+    maintainer=$(git log -1 --format='%aN <%aE>' 2>/dev/null || echo "The hboned project")
+fi
+
 strip --remove-section=.comment "$root/usr/bin/hboned"
 gzip -9n "$root/usr/share/man/man8/hboned.8"
 install -m 644 packaging/debian/copyright "$root/usr/share/doc/hboned"
@@ -22,5 +29,6 @@ done
 libraries=$(cd "$tree" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/hboned)
 sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/" \
     -e "s/@LIBRARIES@/${libraries#*=}/" packaging/debian/control >"$root/DEBIAN/control"
+printf 'Maintainer: %s\n' "$(printf %s "$maintainer" | tr -s '[:cntrl:]' ' ')" >>"$root/DEBIAN/control"
 find "$root" -exec touch --date="@$SOURCE_DATE_EPOCH" {} +
 dpkg-deb --root-owner-group --build "$root" "$3"

@@ -1,5 +1,6 @@
 # make install [PREFIX=/usr/local] [DESTDIR=]   the program, its units, manual and examples
 # make deb [REVISION=1]                         build/hboned_VERSION-REVISION_ARCHITECTURE.deb
+#          [DEBFULLNAME= DEBEMAIL=]             its maintainer, if not the last commit's author
 
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(PREFIX)

@@ -35,6 +35,22 @@ def test_the_package_depends_on_its_libraries_and_tools():
     assert {"android-libboringssl", "libnghttp2-14", "nftables"} <= set(re.split("[ ,]", depends))
 
 
+def test_the_maintainer_is_the_builder_or_else_the_last_author(tmp_path):
+    def maintainer(*variables):
+        package = tmp_path / "hboned.deb"
+        command = ["make", "deb", f"DEB={package}", f"DEB_TREE={tmp_path}/tree", *variables]
+        run("env", "--unset=DEBEMAIL", "--unset=DEBFULLNAME", *command, cwd=REPOSITORY)
+        return run("dpkg-deb", "--field", package, "Maintainer").strip()
+
+    named = maintainer("DEBFULLNAME=R&D/\nEssential: yes", "DEBEMAIL=ops@example.org")
+    assert named == "R&D/ Essential: yes <ops@example.org>"
+    if (REPOSITORY / ".git").exists():
+        author = run("git", "log", "-1", "--format=%aN <%aE>", cwd=REPOSITORY).strip()
+    else:
+        author = "The hboned project"
+    assert maintainer() == author
+
+
 def test_version_names_every_library_that_is_linked(usr):
     names = {
         "ssl": "BoringSSL",
