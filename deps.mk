@@ -32,14 +32,15 @@ NEEDS_bench := $(TESTBED_PACKAGES) haproxy nginx redis-server redis-tools wrk
 NEEDS_format := clang-format python3-venv
 NEEDS_lint := $(NEEDS_format) $(CLANG_PACKAGES) clang-tidy shellcheck
 NEEDS_test-package := $(TESTBED_PACKAGES) bash-completion git man-db systemd
+NEEDS_released := git
 NEEDS_test-reproducible := $(TESTBED_PACKAGES) git
-NEEDS_test-debian := $(SYSTEM_TEST_PACKAGES) git
+NEEDS_test-debian := $(SYSTEM_TEST_PACKAGES) git systemd-container
 NEEDS_test-image := $(SYSTEM_TEST_PACKAGES) buildah
 NEEDS_test-hosts := $(SYSTEM_TEST_PACKAGES) systemd-container tcpdump
 NEEDS_test-arm64 := mmdebstrap gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 
 LATER_GOALS := $(filter-out deps packages,$(MAKECMDGOALS))
-GOALS := $(or $(LATER_GOALS),test lint test-package demo bench) \
+GOALS := $(or $(LATER_GOALS),released test lint test-package demo bench) \
 	$(if $(SYSTEM_TESTS),test-reproducible test-debian test-image test-hosts test-arm64)
 # A goal with no row, such as bench-scale or fuzz-dns, has that of its first word.
 needs = $(or $(NEEDS_$(1)),$(NEEDS_$(firstword $(subst -, ,$(1)))))

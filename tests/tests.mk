@@ -40,6 +40,18 @@ $(PINNED_ENVOY): tests/requirements.txt
 		--target build/peers --requirement $<
 	touch $@
 
+# The last release, from this repository's history. Once it is built, the tests of a hand-over from
+# it run; until then they are skipped. It has its own flags, and predates newer compilers' warnings.
+RELEASED_COMMIT := 03439464ac968f0b1aa1bb5cd4bd41303807a371
+RELEASED := $(CURDIR)/build/released-$(RELEASED_COMMIT)
+export HBONED_RELEASED ?= $(wildcard $(RELEASED)/build/hboned)
+.PHONY: released
+released:
+	@if git cat-file -e '$(RELEASED_COMMIT)^{commit}' 2>/dev/null; then \
+		mkdir -p $(RELEASED) && git archive $(RELEASED_COMMIT) | tar -x -C $(RELEASED) && \
+		MAKEFLAGS= make -s -j$$(nproc) -C $(RELEASED) BUILD=build SANITIZE= CFLAGS=-w; \
+	else echo "No released daemon: this clone lacks commit $(RELEASED_COMMIT)."; fi
+
 .PHONY: test test-e2e test-programs unit e2e bench bench-scale bench-upgrade
 test:
 	+@$(SANITIZED_MAKE) -s test-programs

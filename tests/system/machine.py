@@ -1,6 +1,7 @@
 """Debian under its own systemd, in a container on a node of the grid.
 
-systemd-nspawn shows it /proc/sys and /sys read-only, and what it writes goes to an overlay.
+systemd-nspawn shows it /sys and /proc/sys read-only, but for its own network's part. What it writes
+goes to an overlay.
 """
 
 import os
@@ -20,6 +21,7 @@ echo "$2" >root/etc/hostname
 name=$2
 shift 2
 for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
+export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network
 exec systemd-nspawn --quiet --boot --directory=root --machine="$name" --register=no --keep-unit \
     --capability=CAP_NET_ADMIN --console=pipe --link-journal=no --resolv-conf=off --timezone=off
 """
@@ -62,7 +64,7 @@ class Machine:
         environment = {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root"}
         command = ["nsenter", "--all", f"--target={self.leader}", "bash", "-ec", f"cd; {script}"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "input": "", **options}
-        options |= {"env": environment, "text": True, "timeout": PATIENCE_S}
+        options = {"env": environment, "text": True, "timeout": PATIENCE_S, **options}
         return subprocess.run(command, start_new_session=True, **options)
 
     def succeeds(self, script):

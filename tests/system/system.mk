@@ -1,15 +1,27 @@
 # Tests of what is shipped. All but test-package are too slow for CI; see docs/testing.md.
 SYSTEM := $(BUILD)/system
 SYSTEM_PYTEST = $(PYTHON) -m pytest -q $(PYTEST_ARGS)
-DEBIAN = mmdebstrap --quiet --aptopt='Acquire::Languages "none"' $(1) bookworm $@.new && mv $@.new $@
+DEBIAN = mmdebstrap --quiet --aptopt='Acquire::Languages "none"' $(1) $(or $(2),bookworm) $@.new && \
+	mv $@.new $@
 comma_list = $(subst $(eval) ,$(comma),$(strip $(1)))
 
-.PHONY: test-package test-reproducible test-image test-hosts test-arm64
+.PHONY: test-package test-reproducible test-debian test-image test-hosts test-arm64
 test-package: deb
 	PACKAGE=$(DEB) $(SYSTEM_PYTEST) tests/system/test_package.py
 
 test-reproducible:
 	$(SYSTEM_PYTEST) tests/system/test_reproducible.py
+
+# The machines have no network, so what `make deps demo` asks for waits in apt's cache.
+FRESH := $(SYSTEM)/fresh-bookworm $(SYSTEM)/fresh-trixie
+test-debian: | $(FRESH)
+	for root in $(FRESH); do chroot $$root sh -c "apt-get -qq update && apt-get -qq install \
+		--download-only --no-install-recommends $$($(MAKE) -s -f deps.mk packages demo)" || exit; done
+	MACHINES='$(FRESH)' $(SYSTEM_PYTEST) tests/system/test_debian.py
+
+$(SYSTEM)/fresh-%:
+	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=apt \
+		--include=$(call comma_list,systemd-sysv dbus git make sudo),$*)
 
 # The base is made here, so that no registry is needed. buildah keeps its layers beside it.
 BUILDAH = BUILDAH_ISOLATION=chroot buildah --root $(abspath $(SYSTEM))/images
