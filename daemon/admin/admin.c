@@ -1,5 +1,6 @@
 #include "admin/admin.h"
 
+#include "admin/caller.h"
 #include "admin/config_dump.h"
 #include "admin/http_server.h"
 #include "admin/metrics.h"
@@ -7,6 +8,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "control/readiness.h"
+#include "io/worker.h"
 #include "telemetry/series.h"
 
 struct endpoint {
@@ -56,6 +58,20 @@ static void serve_config_dump(UNUSED const struct http_request *request,
     response->body.failed = !response->source;
 }
 
+/* Every route that changes the daemon asks this first. If not, the response has been made. */
+static bool may_change(const struct http_request *request, struct http_response *response)
+{
+    static struct log_ration ration;
+    struct error cause;
+    if (caller_may_change(request->fd, &cause))
+        return true;
+    if (log_ration_allows(&ration, LOG_ADMIN, worker_now_ms()))
+        LOG_FIELDS(LOG_WARN, LOG_ADMIN, "change refused", LOG_TEXT("cause", cause.text));
+    http_response_printf(response, HTTP_STATUS_FORBIDDEN,
+                         "only root and the daemon's own user may change it, but %s\n", cause.text);
+    return false;
+}
+
 static void serve_logging(const struct http_request *request, struct http_response *response)
 {
     struct buffer level = {0};
@@ -63,8 +79,8 @@ static void serve_logging(const struct http_request *request, struct http_respon
     http_request_parameter(request, "level", &level);
     bool changes = reset || level.length > 0;
     struct error error;
-    if (level.failed) {
-        response->body.failed = true;
+    if (level.failed || (changes && !may_change(request, response))) {
+        response->body.failed |= level.failed;
     } else if (changes && !log_set_filter(level.length ? (char *)level.data : "", reset, &error)) {
         http_response_printf(response, HTTP_STATUS_BAD_REQUEST,
                              "%s\nusage: POST /logging?level=LEVEL,TARGET=LEVEL&reset\n",
@@ -79,8 +95,10 @@ static void serve_logging(const struct http_request *request, struct http_respon
     buffer_free(&level);
 }
 
-static void serve_quit(UNUSED const struct http_request *request, struct http_response *response)
+static void serve_quit(const struct http_request *request, struct http_response *response)
 {
+    if (!may_change(request, response))
+        return;
     LOG(LOG_INFO, LOG_ADMIN, "asked to quit");
     http_response_printf(response, HTTP_STATUS_OK, "shutdown now\n");
     response->then = quit;

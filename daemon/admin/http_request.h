@@ -24,6 +24,7 @@ struct http_request {
     struct buffer headers[HTTP_HEADER_COUNT]; /* repeated ones are joined by commas */
     struct buffer header_name;
     bool in_value;
+    int fd; /* of its connection; the server's to set */
 };
 
 void http_request_init(struct http_request *request);

@@ -204,6 +204,7 @@ static void on_connection(void *context, int fd)
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     server->connection_count++;
     http_request_init(&connection->request);
+    connection->request.fd = fd;
     ev_io_init(&connection->socket, on_ready, fd, 0);
     ev_init(&connection->deadline, on_deadline);
     /* After the loop was held up, a request that came in time is read before its deadline acts. */

@@ -2,8 +2,16 @@
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
+
+struct answer {
+    struct nlmsghdr header;
+    struct inet_diag_msg body;
+    _Alignas(struct rtattr) char attributes[256]; /* any more are cut off */
+};
 
 int far_socket_lookup_open(const struct place *place)
 {
@@ -27,7 +35,7 @@ static void put_ip(uint32_t words[4], const struct ip *ip)
     memcpy(words, bytes, length);
 }
 
-bool far_socket_is_open(int lookup_fd, int fd)
+static bool look_up(int lookup_fd, int fd, struct answer *out)
 {
     struct address own;
     struct address other;
@@ -48,14 +56,36 @@ bool far_socket_is_open(int lookup_fd, int fd)
     };
     put_ip(request.body.id.idiag_src, &own.ip);
     put_ip(request.body.id.idiag_dst, &other.ip);
-    /* The kernel answers inside the send. What follows these two parts is cut off. */
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_msg body;
-    } answer;
+    *out = (struct answer){0};
+    /* The kernel answers inside the send. */
     return send(lookup_fd, &request, sizeof request, 0) == sizeof request &&
-           recv(lookup_fd, &answer, sizeof answer, 0) == sizeof answer &&
-           answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
-           (answer.body.idiag_state == TCP_ESTABLISHED ||
-            answer.body.idiag_state == TCP_CLOSE_WAIT);
+           recv(lookup_fd, out, sizeof *out, 0) >= (ssize_t)offsetof(struct answer, attributes) &&
+           out->header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
+}
+
+bool far_socket_is_open(int lookup_fd, int fd)
+{
+    struct answer answer;
+    return look_up(lookup_fd, fd, &answer) && (answer.body.idiag_state == TCP_ESTABLISHED ||
+                                               answer.body.idiag_state == TCP_CLOSE_WAIT);
+}
+
+bool far_socket_find_owner(int fd, struct far_owner *out)
+{
+    struct answer answer;
+    int lookup_fd = far_socket_lookup_open(&PLACE_OWN);
+    bool found = look_up(lookup_fd, fd, &answer);
+    if (lookup_fd >= 0)
+        close(lookup_fd);
+    /* With no such connection, the kernel gives any listener on that port. A socket that has been
+     * closed has no inode, and may pass for root's. */
+    if (!found || answer.body.idiag_state == TCP_LISTEN || answer.body.idiag_inode == 0)
+        return false;
+    *out = (struct far_owner){.uid = answer.body.idiag_uid, .inode = answer.body.idiag_inode};
+    int left = sizeof answer.attributes;
+    for (struct rtattr *at = (void *)answer.attributes; RTA_OK(at, left); at = RTA_NEXT(at, left)) {
+        if (at->rta_type == INET_DIAG_MARK && RTA_PAYLOAD(at) == sizeof out->mark)
+            memcpy(&out->mark, RTA_DATA(at), sizeof out->mark);
+    }
+    return true;
 }
