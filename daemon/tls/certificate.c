@@ -140,14 +140,14 @@ bool certificate_may_sign_others(X509 *certificate)
             (X509_get_key_usage(certificate) & (X509v3_KU_KEY_CERT_SIGN | X509v3_KU_CRL_SIGN)));
 }
 
-bool certificate_is_root(X509 *certificate)
+bool certificate_is_signed_by(X509 *certificate, X509 *issuer)
 {
-    EVP_PKEY *key = X509_get_pubkey(certificate);
-    bool root = key && X509_check_issued(certificate, certificate) == X509_V_OK &&
-                X509_verify(certificate, key) == 1;
+    EVP_PKEY *key = X509_get_pubkey(issuer);
+    bool is_signed = key && X509_check_issued(issuer, certificate) == X509_V_OK &&
+                     X509_verify(certificate, key) == 1;
     EVP_PKEY_free(key);
     ERR_clear_error();
-    return root;
+    return is_signed;
 }
 
 struct phrase name_phrase(const X509_NAME *name)

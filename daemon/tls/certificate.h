@@ -27,8 +27,7 @@ bool certificate_key_is_strong(X509 *certificate);
 bool certificate_signature_is_strong(const X509 *certificate);
 /* Whether it is a CA's, or has the key usage to sign certificates or revocation lists. */
 bool certificate_may_sign_others(X509 *certificate);
-/* Whether its own key signed it. */
-bool certificate_is_root(X509 *certificate);
+bool certificate_is_signed_by(X509 *certificate, X509 *issuer);
 
 struct phrase {
     char text[200];

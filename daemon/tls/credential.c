@@ -73,7 +73,7 @@ static struct chain_digest digest_of(const STACK_OF(CRYPTO_BUFFER) *chain)
 
 static bool is_intermediate(X509 *certificate, const X509 *leaf)
 {
-    return X509_cmp(certificate, leaf) != 0 && !certificate_is_root(certificate);
+    return X509_cmp(certificate, leaf) != 0 && !certificate_is_signed_by(certificate, certificate);
 }
 
 static int64_t chain_expiry_ms(const struct credential *credential, X509 *leaf,

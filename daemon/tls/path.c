@@ -157,8 +157,14 @@ static void try_anchor(struct search *search, X509 *anchor)
     ready = ready && X509_STORE_CTX_init(context, store, search->query->leaf, intermediates) &&
             configure(context, search->query);
     struct path_fault fault;
-    if (!(ready ? judge(search, context, &fault) : out_of_memory(&fault)))
+    if (!(ready ? judge(search, context, &fault) : out_of_memory(&fault))) {
+        /* BoringSSL looks at an anchor's dates before it finds that the anchor is a namesake. */
+        X509 *top = search->trail[search->length - 1];
+        if (fault.culprit == anchor && X509_cmp(top, anchor) != 0 &&
+            !certificate_is_signed_by(top, anchor))
+            explain(X509_V_ERR_CERT_SIGNATURE_FAILURE, top, search->query->purpose, &fault);
         note_fault(search, &fault);
+    }
     X509_STORE_CTX_free(context);
     X509_STORE_free(store);
     sk_X509_free(intermediates);

@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 enum {
@@ -36,8 +37,11 @@ static _Atomic uint64_t generation;
 
 static bool is_blank(const struct pem_text *text)
 {
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
     const uint8_t *bytes = text->data;
-    for (size_t i = 0; i < text->length; i++)
+    size_t mark_length = strlen(byte_order_mark);
+    bool has_mark = text->length >= mark_length && memcmp(bytes, byte_order_mark, mark_length) == 0;
+    for (size_t i = has_mark ? mark_length : 0; i < text->length; i++)
         if (!isspace(bytes[i]))
             return false;
     return true;

@@ -11,6 +11,7 @@ from testbed import hbone  # noqa: E402
 from testbed.grid import Grid  # noqa: E402
 from testbed.hosts import Hosts  # noqa: E402
 from testbed.istio import Istio  # noqa: E402
+from testbed.meeting import Meeting  # noqa: E402
 
 
 @pytest.fixture
@@ -81,6 +82,12 @@ def outbound(grid):
         server=server,
         connect=lambda port=8080: client.connect(peer.ip, port),
     )
+
+
+@pytest.fixture(params=["server", "client"])
+def meeting(request, grid):
+    """Not yet started: a daemon in each role in turn, and a Python peer."""
+    return Meeting(grid, request.param)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 
 import pytest
 from cryptography import x509
@@ -100,6 +101,17 @@ def test_a_connection_waits_for_the_first_certificate_and_goes_before_prefetches
     answers.release(30)
     dialing.result(PATIENCE_S)
     wait_until(lambda: len(istiod.csrs) == 21, "every prefetch")
+
+
+def test_first_connections_wait_for_a_ca_that_takes_11_s(istio, server):
+    istiod = istio.istiod
+    istiod.on_csr = lambda request: time.sleep(11) or istiod.sign(request)
+    hbone.HboneServer(server.peer)
+    istio.start()
+    inbound = apps.in_background(served_serial, server)
+    apps.assert_echoes(server.connect(server.peer.ip, 8080))
+    inbound.result(PATIENCE_S)
+    assert len(istiod.csrs) == 1
 
 
 @pytest.mark.parametrize(

@@ -190,6 +190,48 @@ def test_two_workloads_cannot_share_a_name_or_a_namespace(folder):
         assert "localWorkloads[0] has the same network namespace" in complaint(folder.check())
 
 
+@pytest.mark.parametrize(
+    ("issue", "message"),
+    [
+        (lambda ca: ca.issue(CART, ends_s=-60), "expired at 20"),
+        (lambda ca: ca.issue(CART, starts_s=600), "is not valid until 20"),
+        (lambda ca: ca.intermediate("old", ends_s=-60).issue(CART), '"/O=old" in the chain'),
+        (lambda ca: Authority(ca.folder, "stranger").issue(CART), 'unknown issuer, "/O=stranger"'),
+        (lambda ca: Authority(ca.folder).issue(CART), 'unknown issuer, "/O=root"'),
+        (lambda ca: ca.issue(CART, "urn:more"), "has 2 URIs"),
+    ],
+)
+def test_a_certificate_that_peers_would_refuse_is_refused(folder, issue, message):
+    credential = issue(folder.grid.ca)
+    folder.write("cart.pem", credential.chain_pem)
+    folder.write("cart.key", credential.key_pem)
+    said = complaint(folder.check())
+    assert said.startswith("node.json: localWorkloads[0]: cart.pem: ") and message in said
+
+
+def test_the_revocation_file_is_held_against_the_certificate_and_the_roots(folder):
+    folder.put("settings/crlPath", "crl.pem")
+    for content, message in [
+        (folder.grid.ca.crl(folder.credential), "is revoked"),
+        (Authority(folder.path).crl(), "but not that root's signature"),
+        (folder.grid.ca.crl() * 1001, "more than the limit of 1000"),
+    ]:
+        folder.write("crl.pem", content)
+        assert message in complaint(folder.check())
+    listed = folder.grid.ca.crl(folder.grid.ca.issue(CART))
+    for content in [b"", b"\r\n", codecs.BOM_UTF8, listed, as_windows_saves(listed)]:
+        folder.write("crl.pem", content)
+        folder.assert_good()
+
+
+def test_a_key_is_for_its_owner_and_group_only(folder):
+    for mode, verb in [(0o644, "read"), (0o602, "replace")]:
+        (folder.path / "cart.key").chmod(mode)
+        assert f"cart.key: everyone may {verb} this private key" in complaint(folder.check())
+    (folder.path / "cart.key").chmod(0o640)
+    folder.assert_good()
+
+
 def test_what_may_be_mended_before_the_start_is_a_warning(folder):
     folder.put("localWorkloads/0/networkNamespace", "missing")
     result = folder.check()

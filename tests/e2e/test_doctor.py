@@ -7,7 +7,7 @@ import pytest
 from testbed.command import hboned
 from testbed.daemon import BINARY
 from testbed.istio import readiness
-from testbed.pki import DAY_S
+from testbed.pki import DAY_S, Authority
 from testbed.waiting import wait_until
 
 CHECKS = {"capabilities", "kernel", "limits", "sockets", "certificates", "clock", "capture"}
@@ -107,6 +107,18 @@ def test_certificates_are_judged_by_their_dates(grid):
         assert_fails(findings, "default/old: expired ", "default/new: not valid for another 1h5")
         (warning,) = found(findings, "warn", "certificates")
         assert warning.startswith("default/due: 1")
+
+
+def test_a_foreign_certificate_and_an_open_key_are_found_but_stop_no_start(grid):
+    (node,) = grid.add_nodes(1)
+    foreign, careless = node.add_pod("foreign"), node.add_pod("careless")
+    foreign.credential = Authority(grid.folder, "stranger").issue(foreign.identity)
+    careless.credential.key_path.chmod(0o644)
+    before_start = doctor(node, "--config", saved(grid, node.config()), wrapper=())
+    grid.start()
+    for findings in (before_start, doctor(node)):
+        assert_fails(findings, 'unknown issuer, "/O=stranger"', "everyone may read this private")
+    assert len(node.daemon.find("faulty certificate")) == 2
 
 
 def test_before_a_start_it_finds_what_would_stop_one(grid, ambient):

@@ -98,6 +98,32 @@ def test_an_identity_that_only_a_service_vouches_for_serves_only_that_service(gr
     assert len(outbound.server.requests) == 1
 
 
+def test_a_flow_that_waits_for_a_tunnel_checks_its_peer_too(grid):
+    (node,) = grid.add_nodes(1)
+    client, peer = node.add_pod("client"), node.add_peer("peer")
+    # Interned in turn, these lie evenly spaced, so a sum of addresses takes the lists for one.
+    names = [spiffe(f"{number:01900}") for number in range(350)]
+    grid.add_service("all", subjectAltNames=names)
+    vouching, other = (
+        grid.add_service(f"s{one}", [peer], subjectAltNames=[names[one], names[two]])
+        for one, two in [(300, 333), (301, 302)]
+    )
+    server = hbone.HboneServer(peer, credential=grid.ca.issue(names[300]), port=15009)
+    gate = threading.Event()
+    listener = peer.serve(hbone.PORT, lambda connection: gate.wait() and server.serve(connection))
+    grid.start()
+    first = client.connect(vouching.ip, 80)
+    wait_until(lambda: listener.peers, "the dial")
+    before = node.daemon.descriptor_count()
+    second = client.connect(other.ip, 80)
+    wait_until(lambda: node.daemon.descriptor_count() > before, "it to be accepted")
+    second.sendall(b"let me in")
+    gate.set()
+    apps.assert_echoes(first)
+    apps.assert_ended(second)
+    assert len(server.requests) == 1
+
+
 @pytest.mark.settings(poolMaxStreams=2)
 def test_our_own_limit_opens_another_tunnel(outbound):
     open_flows(outbound, 4)

@@ -5,52 +5,10 @@ import re
 import ssl
 
 import pytest
-from testbed import apps, hbone
+from testbed import apps
 from testbed.daemon import REPOSITORY
-from testbed.pki import CLIENT_AUTH, KEY_MAKERS, SERVER_AUTH, Authority, spiffe
-from testbed.waiting import wait_until
-
-
-class Meeting:
-    """A daemon's `pod` and a Python `peer`. `role` is the daemon's; each try is a new handshake."""
-
-    def __init__(self, grid, role):
-        self.grid, self.role = grid, role
-        (self.node,) = grid.add_nodes(1)
-        self.pod, self.peer = self.node.add_pod("pod"), self.node.add_peer("peer")
-        self.app = self.pod.serve(8080)
-        self.server = hbone.HboneServer(self.peer)
-        # One flow to a tunnel keeps the pool from sparing a handshake.
-        grid.settings["poolMaxStreams"] = 1
-
-    def context(self, credential):
-        return self.grid.ca.tls_context(credential, server=self.role == "client")
-
-    def accepts(self, context):
-        """Returns an open flow."""
-        if self.role == "server":
-            self.tunnel = hbone.dial(self.peer, self.pod, context=context)
-            return apps.assert_echoes(self.tunnel.open(f"{self.pod.ip}:8080"))
-        self.server.context, count = context, len(self.server.tunnels)
-        flow = apps.assert_echoes(self.pod.connect(self.peer.ip, 8080))
-        self.tunnel = wait_until(lambda: self.server.tunnels[count:], "a new tunnel")[0]
-        return flow
-
-    def refuses(self, context, cause):
-        since, served = len(self.node.daemon.log), (len(self.app.peers), len(self.server.requests))
-        if self.role == "server":
-            with pytest.raises(OSError, match="(?i)ssl|reset|pipe|RST_STREAM"):
-                hbone.dial(self.peer, self.pod, context=context).open(f"{self.pod.ip}:8080")
-        else:
-            self.server.context = context
-            apps.assert_turned_away(self.pod, self.peer.ip, 8080)
-        self.node.daemon.wait_for("tunnel closed", cause=re.compile(cause), since=since)
-        assert (len(self.app.peers), len(self.server.requests)) == served
-
-
-@pytest.fixture(params=["server", "client"])
-def meeting(request, grid):
-    return Meeting(grid, request.param)
+from testbed.meeting import Meeting
+from testbed.pki import CLIENT_AUTH, KEY_MAKERS, SERVER_AUTH, Authority, replace, spiffe
 
 
 def test_each_bad_certificate_is_refused_with_its_cause(grid, meeting):
@@ -147,11 +105,6 @@ def test_extra_trust_domains_are_accepted_by_whole_name(grid):
 def test_the_server_gives_no_tickets(inbound):
     apps.assert_echoes(inbound.tunnel.open(inbound.authority))
     assert not inbound.tunnel.has_ticket
-
-
-def replace(path, content):
-    path.with_suffix(".new").write_bytes(content)
-    path.with_suffix(".new").rename(path)
 
 
 def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_or_deleted_file(grid, meeting):

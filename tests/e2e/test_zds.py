@@ -8,9 +8,10 @@ import socket
 
 import pytest
 from testbed import apps, hbone
-from testbed.istio import http_get, readiness, wait_ready
+from testbed.istio import ISTIOD_IP, http_get, readiness, wait_ready
 from testbed.istio_cni import HELLO, add_request
-from testbed.istiod import Istiod
+from testbed.istiod import PORT
+from testbed.name_server import NameServer, resolv_conf
 from testbed.protobuf import encode
 from testbed.waiting import PATIENCE_S, wait_until
 
@@ -277,10 +278,12 @@ def test_dedicated_mode_serves_one_workload_from_its_own_namespace(grid, istio, 
     pod.enrolled = False
     pod.serve(8080)
     istio.start()
-    # The pod's rules would capture a connection to the hub, which carries no mark.
-    near = pod.own(Istiod(pod, "127.0.0.1", grid.ca))
-    near.resources = istio.istiod.resources
-    env = {"XDS_ADDRESS": near.address, "CA_ADDRESS": near.address, "PACKET_MARK": 1337}
+    # The pod's rules capture every lookup and dial that lacks the mark.
+    pod.capture("install", "--dns")
+    names = NameServer(grid.hub, "10.255.0.53")
+    names.add("istiod.test", "A", ISTIOD_IP)
+    env = dict.fromkeys(["XDS_ADDRESS", "CA_ADDRESS"], f"istiod.test:{PORT}")
+    env.update(PACKET_MARK=1337, HBONED_RESOLV_CONF=resolv_conf(grid, names.ip))
     env.update(PROXY_MODE="dedicated", PROXY_WORKLOAD_INFO="default/solo/solo")
     daemon = istio.launch(far, pod, **env)
     daemon.wait_for("pod added", name="solo")
@@ -288,7 +291,7 @@ def test_dedicated_mode_serves_one_workload_from_its_own_namespace(grid, istio, 
     apps.assert_echoes(pod.connect(ambient.server.ip, 8080))
     apps.assert_echoes(ambient.client.connect(pod.ip, 8080))
     assert not istio.cni(far).connections
-    assert [request.metadata for request in near.csrs] == [{}]
+    assert [csr.metadata for csr in istio.istiod.csrs if csr.identity == pod.identity] == [{}]
 
 
 def test_with_xds_off_the_mesh_comes_from_local_yaml(istio, ambient):

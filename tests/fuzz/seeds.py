@@ -6,6 +6,7 @@ An input that once found a fault belongs here too.
 import base64
 import json
 import random
+import ssl
 import struct
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import dns.message
 import dns.rrset
 import hpack
 from testbed import protobuf, xds_records
+from testbed.differential.certificates import certificate_pem
 
 EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -139,9 +141,23 @@ def parcels():
                 yield bytes([len(frames)]) + frames + base64.b64decode("".join(lines))
 
 
+def chains():
+    """Two anchors of one name, and then a leaf and its intermediates."""
+    root = {"subject": "a", "issuer": "a", "key": "rsa a", "signer": "rsa a", "bare": True}
+    namesake = root | {"key": "p256 b", "signer": "p256 b"}
+    middle = root | {"subject": "m", "key": "p256 m", "signature": "pss sha256"}
+    middle |= {"permits": ["URI:.partner.example"], "excludes": ["URI:a.partner.example"]}
+    leaf = {"issuer": "m", "key": "p256 l", "signer": "p256 m", "bare": True}
+    leaf["uris"] = ["spiffe://eu.partner.example/ns/a/sa/b"]
+    for rest in [[], [middle], [middle | {"days": (-9, -2)}, namesake, middle, root]]:
+        texts = map(certificate_pem, [namesake, root, leaf, *rest])
+        yield b"\1" + b"".join(ssl.PEM_cert_to_DER_cert(text.decode()) for text in texts)
+
+
 def seeds():
     settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
     return {
+        "chain": chains(),
         "config": [
             *(path.read_bytes() for path in sorted(EXAMPLES.glob("*.json"))),
             json.dumps(mesh() | {"settings": settings, "meshRanges": ["10.0.0.0/8"]}),

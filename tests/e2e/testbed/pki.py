@@ -27,6 +27,12 @@ def pem(certificate_or_crl):
     return certificate_or_crl.public_bytes(serialization.Encoding.PEM)
 
 
+def replace(path, content):
+    """In one step, so that a daemon never reads half of it."""
+    path.with_suffix(".new").write_bytes(content)
+    path.with_suffix(".new").rename(path)
+
+
 def _from_now(seconds):
     return datetime.datetime.utcnow() + datetime.timedelta(seconds=seconds)
 
