@@ -1,63 +1,91 @@
+/* Reads the question, finds the routes that the connection may take, and sums up their verdicts. */
 #include "admin/explain.h"
 
-#include "base/clock.h"
+#include "admin/explanation.h"
 #include "base/dice.h"
 #include "base/json_text.h"
 #include "base/name.h"
-#include "mesh/authz.h"
-#include "mesh/missing_policy.h"
-#include "mesh/route.h"
+#include "base/settings.h"
+#include "control/config_source.h"
+#include "mesh/endpoints.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-struct explanation {
-    const struct mesh *mesh;
-    struct outbound_query query;
-    json_t *steps; /* of the route, or of the candidate at hand */
-    bool failed;
+static const char *const verdict_names[] = {[VERDICT_ALLOWED] = "allowed",
+                                            [VERDICT_DENIED] = "denied",
+                                            [VERDICT_NO_ROUTE] = "no route",
+                                            [VERDICT_UNKNOWN] = "unknown"};
+
+struct survey {
+    struct explanation explanation;
+    json_t *candidates;
+    bool seen[VERDICT_COUNT];
+    enum verdict verdict; /* of all so far */
+    struct error reason;
 };
 
-static void add_step(void *context, const char *sentence)
+static void add_step(void *survey, const char *sentence)
 {
-    struct explanation *explanation = context;
-    explanation->failed |= json_array_append_new(explanation->steps, json_text(sentence)) != 0;
+    explanation_say(&((struct survey *)survey)->explanation, "%s", sentence);
 }
 
-static void PRINTF_LIKE(2, 3) say(struct explanation *explanation, const char *format, ...)
+void explanation_say(struct explanation *explanation, const char *format, ...)
 {
+    if (!explanation->steps)
+        return;
     char sentence[sizeof(struct error)];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(sentence, sizeof sentence, format, arguments);
     va_end(arguments);
-    add_step(explanation, sentence);
+    explanation->failed |= json_array_append_new(explanation->steps, json_text(sentence)) != 0;
 }
 
-static const struct workload *find_source(const struct mesh *mesh, const char *from,
-                                          struct error *error)
+/* An address that no workload has is a source too, with no record. */
+static bool find_source(struct explanation *explanation, const char *from, struct error *error)
 {
-    struct ip ip;
-    bool by_ip = ip_parse(from, &ip);
-    const struct workload *found = NULL;
+    struct outbound_query *query = &explanation->query;
+    const struct mesh *mesh = explanation->mesh;
+    bool by_ip = ip_parse(from, &query->source_ip);
+    if (by_ip && (query->source = mesh_find_workload(mesh, settings.network, &query->source_ip)))
+        return true;
+    for (enum record_origin origin = 0; origin < ORIGIN_COUNT; origin++) {
+        query->source =
+            (const struct workload *)mesh_find_record(mesh, RECORD_WORKLOAD, origin, from);
+        if (query->source)
+            return true;
+    }
     const struct record *record;
     for (size_t at = 0; (record = mesh_next_record(mesh, RECORD_WORKLOAD, &at));) {
         const struct workload *workload = (const struct workload *)record;
-        if (strcmp(record->key, from) == 0)
-            return workload;
-        if (by_ip ? !workload_has_ip(workload, &ip)
+        if (by_ip ? !workload_has_ip(workload, &query->source_ip) || workload->traits->host_network
                   : !name_is_called(from, workload->labels.namespace, workload->labels.name))
             continue;
-        if (found) {
-            error_set(error, "\"%s\" could be %s or %s; give --from one of those", from,
-                      found->record.key, record->key);
-            return NULL;
-        }
-        found = workload;
+        if (query->source)
+            return error_set(error, "\"%s\" could be %s or %s; give --from one of those", from,
+                             query->source->record.key, record->key);
+        query->source = workload;
     }
-    if (!found)
-        error_set(error, "the mesh has no workload \"%s\"; hboned status lists this node's", from);
-    return found;
+    return query->source || by_ip ||
+           error_set(error, "the mesh has no workload \"%s\"; hboned status lists this node's",
+                     from);
+}
+
+static const char *network_of(const struct workload *source)
+{
+    return source ? source->network : settings.network;
+}
+
+static const char *namespace_of(const struct workload *source)
+{
+    return source ? source->labels.namespace : "";
+}
+
+static bool has_family(const struct outbound_query *query, bool v4)
+{
+    return query->source ? workload_first_ip(query->source, v4) || query->source->ip_count == 0
+                         : ip_is_v4(&query->source_ip) == v4;
 }
 
 static bool find_destination(struct explanation *explanation, const char *to, struct error *error)
@@ -69,14 +97,15 @@ static bool find_destination(struct explanation *explanation, const char *to, st
         return error_set(error, "\"%s\" is not ADDRESS:PORT, as 10.0.0.1:80 or [fd00::1]:80", to);
     if (ip_parse(host, &destination->ip))
         return true;
-    struct hostname_query named = {host, source->labels.namespace, NULL, true};
+    struct hostname_query named = {host, namespace_of(source), NULL, true};
     const struct service *service = mesh_find_service_named(explanation->mesh, &named);
     for (size_t i = 0; service && i < service->address_count; i++) {
         const struct service_address *address = &service->addresses[i];
-        if (service_address_is_vip(address) && address->network == source->network &&
-            workload_first_ip(source, ip_is_v4(&address->range.ip))) {
+        if (service_address_is_vip(address) && strcmp(address->network, network_of(source)) == 0 &&
+            has_family(&explanation->query, ip_is_v4(&address->range.ip))) {
             destination->ip = address->range.ip;
-            say(explanation, "%s has the address %s", host, ip_text(&destination->ip).text);
+            explanation_say(explanation, "%s has the address %s", host,
+                            ip_text(&destination->ip).text);
             return true;
         }
     }
@@ -84,172 +113,204 @@ static bool find_destination(struct explanation *explanation, const char *to, st
                      host);
 }
 
-static void say_who_may_answer(struct explanation *explanation, const char *where,
-                               const struct expected_peer *peer)
+/* Any route may be the one taken, so all must agree for a verdict to be certain. */
+static void tally(struct survey *survey, enum verdict verdict, const char *reason)
 {
-    if (peer->identity)
-        say(explanation, "%s must prove the identity %s", where, peer->identity);
-    for (size_t i = 0; i < peer->alternative_count; i++)
-        say(explanation, "%s may prove the service's identity %s", where, peer->alternatives[i]);
+    size_t kinds_before = 0;
+    for (enum verdict kind = 0; kind < VERDICT_COUNT; kind++)
+        kinds_before += survey->seen[kind];
+    if (kinds_before == 0) {
+        survey->verdict = verdict;
+        error_set(&survey->reason, "%s", reason);
+    } else if (!survey->seen[verdict]) {
+        survey->verdict = VERDICT_UNKNOWN;
+        error_set(&survey->reason, "it depends on the way that it takes; one ends as %s: %s",
+                  verdict_names[verdict], reason);
+    }
+    survey->seen[verdict] = true;
 }
 
-static const char *judge(struct explanation *explanation, const struct workload *destination,
-                         const struct authz_query *query, struct error *reason)
+static void doubt(struct survey *survey, const char *why)
 {
-    struct authz_verdict verdict =
-        authz_check(explanation->mesh, destination, query, clock_monotonic_ms());
-    if (verdict.dry_run_policy)
-        say(explanation, "the dry-run policy %s matches", verdict.dry_run_policy);
-    if (verdict.dry_run_denies)
-        say(explanation, "enforcing the dry-run policies would deny it");
-    bool allowed = verdict.result == AUTHZ_ALLOW;
-    if (verdict.missing) {
-        missing_policy_describe(verdict.missing, reason);
-        return verdict.result == AUTHZ_PENDING ? "unknown" : "denied";
-    }
-    if (verdict.policy)
-        error_set(reason, "rules[%zu] of the %s policy %s matches", verdict.rule,
-                  allowed ? "ALLOW" : "DENY", verdict.policy);
-    else if (allowed)
-        error_set(reason, "no DENY policy matches, and no ALLOW policy applies");
-    else
-        error_set(reason, "ALLOW policies apply to %s, and none matches %s from %s to port %u",
-                  destination->record.key, query->identity ? query->identity : "plaintext",
-                  ip_text(&query->source).text, query->destination.port);
-    return allowed ? "allowed" : "denied";
+    error_prefix(&survey->reason, "%s. Otherwise, %s", why, verdict_names[survey->verdict]);
+    survey->verdict = VERDICT_UNKNOWN;
 }
 
-static const char *follow_plaintext(struct explanation *explanation, const struct route *route,
-                                    struct error *reason)
+/* Counts a route without showing it. */
+static void add_undrawn(void *context, const struct route *route)
 {
-    struct authz_query query = {.source = explanation->query.source_ip,
-                                .destination = route->next_hop};
-    if (route->workload &&
-        strcmp(judge(explanation, route->workload, &query, reason), "allowed") != 0) {
-        error_prefix(reason, "if a proxy captures this plaintext, it is denied");
-        return "unknown";
-    }
-    error_set(reason, "it leaves in plaintext, and no policy stops it");
-    return "allowed";
-}
-
-/* Decides as the proxy at the far end would, given the same mesh. */
-static const char *follow(struct explanation *explanation, const struct route *route,
-                          struct error *reason)
-{
-    if (route->resolve)
-        say(explanation, "the next hop's address comes from looking up %s", route->resolve);
-    if (route->protocol == ROUTE_TCP)
-        return follow_plaintext(explanation, route, reason);
-    struct address_text authority = address_text(&route->authority);
-    if (route->authority_hostname)
-        say(explanation, "the tunnel asks for %s:%u", route->authority_hostname,
-            route->authority.port);
-    else
-        say(explanation, "the tunnel asks for %s", authority.text);
-    say_who_may_answer(explanation, "the next hop", &route->peer);
-    if (route->protocol == ROUTE_DOUBLE_HBONE) {
-        say_who_may_answer(explanation, "the far end", &route->inner_peer);
-        error_set(reason,
-                  "the other network's gateway picks the endpoint, and policies apply there");
-        return "unknown";
-    }
-    if (route->to_waypoint &&
-        route->workload->traits->application_tunnel == APPLICATION_TUNNEL_ABSENT) {
-        error_set(reason, "the waypoint applies its own policies; explain the next leg --from %s",
-                  route->workload->record.key);
-        return "unknown";
-    }
-    struct inbound_query arrival = {route->workload, route->next_hop.ip, authority.text, NULL};
-    struct inbound_route inbound;
-    if (route_inbound(explanation->mesh, &arrival, &inbound, reason) != REASON_NONE)
-        return "no route";
-    say(explanation, "the far proxy delivers to %s", address_text(&inbound.target).text);
-    struct authz_query query = {explanation->query.source->labels.identity,
-                                explanation->query.source_ip,
-                                inbound.target,
-                                {}};
-    const struct ip *tunnel_source =
-        workload_first_ip(explanation->query.source, ip_is_v4(&route->next_hop.ip));
-    if (tunnel_source && ip_is_v4(tunnel_source) != ip_is_v4(&query.source))
-        query.source = *tunnel_source;
-    return judge(explanation, route->workload, &query, reason);
-}
-
-static json_t *candidate_json(struct explanation *explanation, const struct route *route)
-{
+    struct survey *survey = context;
+    struct explanation silent = survey->explanation;
     struct error reason;
-    explanation->steps = json_array();
-    const char *verdict = follow(explanation, route, &reason);
-    return json_pack("{ss ss so sb so so ss so}", "protocol", route_protocol_name(route->protocol),
-                     "nextHop", address_text(&route->next_hop).text, "workload",
-                     route->workload ? json_text(route->workload->record.key) : json_null(),
-                     "waypoint", route->to_waypoint, "identity",
-                     route->peer.identity ? json_text(route->peer.identity) : json_null(), "steps",
-                     explanation->steps, "verdict", verdict, "reason", json_text(reason.text));
+    silent.steps = NULL;
+    enum verdict verdict = explanation_follow(&silent, route, &reason);
+    if (route->workload)
+        error_prefix(&reason, "at %s", route->workload->record.key);
+    tally(survey, verdict, reason.text);
 }
 
-/* Any candidate may be the one tried, so they must agree for a verdict to be certain. */
-static json_t *conclude(json_t *candidates, const struct error *no_route)
+static void add_candidate(struct survey *survey, const struct route *route)
 {
-    const json_t *first = json_array_get(candidates, 0);
-    if (!first)
-        return json_pack("{ss so}", "verdict", "no route", "reason", json_text(no_route->text));
-    json_t *verdict = json_object_get(first, "verdict");
-    for (size_t i = 1; i < json_array_size(candidates); i++) {
-        if (!json_equal(verdict, json_object_get(json_array_get(candidates, i), "verdict")))
-            return json_pack("{ss ss}", "verdict", "unknown", "reason",
-                             "it depends on which candidate is tried");
-    }
-    return json_pack("{sO sO}", "verdict", verdict, "reason", json_object_get(first, "reason"));
+    struct explanation own = survey->explanation;
+    struct error reason;
+    own.steps = json_array();
+    enum verdict verdict = explanation_follow(&own, route, &reason);
+    tally(survey, verdict, reason.text);
+    json_t *candidate =
+        json_pack("{ss ss so sb so so ss so}", "protocol", route_protocol_name(route->protocol),
+                  "nextHop", address_text(&route->next_hop).text, "workload",
+                  route->workload ? json_text(route->workload->record.key) : json_null(),
+                  "waypoint", route->to_waypoint, "identity",
+                  route->peer.identity ? json_text(route->peer.identity) : json_null(), "steps",
+                  own.steps, "verdict", verdict_names[verdict], "reason", json_text(reason.text));
+    survey->explanation.failed |=
+        json_array_append_new(survey->candidates, candidate) != 0 || own.failed;
 }
 
-/* Takes over explanation->steps. NULL when out of memory. */
-static json_t *explain_route(struct explanation *explanation, const char *from)
+static void survey_captured(struct survey *survey)
+{
+    struct outbound_query query = survey->explanation.query;
+    query.dice = dice_roll();
+    query.trace = add_step;
+    query.trace_context = survey;
+    struct route_plan plan;
+    struct error no_route;
+    if (route_outbound(survey->explanation.mesh, &query, &plan, &no_route) != REASON_NONE)
+        tally(survey, VERDICT_NO_ROUTE, no_route.text);
+    for (size_t i = 0; i < plan.count; i++)
+        add_candidate(survey, &plan.candidates[i]);
+    route_visit_all(survey->explanation.mesh, &query, add_undrawn, survey);
+    if (*plan.wanted && mesh_is_on_demand()) {
+        error_set(&no_route, "the control plane, which a real connection asks first, may know %s",
+                  plan.wanted);
+        doubt(survey, no_route.text);
+    }
+    route_plan_release(&plan);
+}
+
+/* As kube-proxy would: waypoints and locality play no part. */
+static void survey_endpoints(struct survey *survey, const struct service *service)
+{
+    const struct outbound_query *query = &survey->explanation.query;
+    uint16_t port = query->destination.port;
+    size_t count = 0;
+    explanation_say(&survey->explanation, "%s is service %s, which the network must balance",
+                    ip_text(&query->destination.ip).text, service->record.key);
+    for (size_t i = 0; port_map_find(&service->ports, port) && i < service->endpoints->count; i++) {
+        const struct workload *endpoint = service->endpoints->workloads[i];
+        const struct ip *ip = workload_first_ip(endpoint, ip_is_v4(&query->destination.ip));
+        uint16_t target_port = workload_target_port(endpoint, service, port);
+        if (!ip || target_port == 0 || strcmp(endpoint->network, network_of(query->source)) != 0 ||
+            (endpoint->unhealthy && !service->balancing.allow_unhealthy))
+            continue;
+        struct route route = {.next_hop = {*ip, target_port}, .workload = endpoint};
+        if (count++ < ROUTE_MOST_ENDPOINTS)
+            add_candidate(survey, &route);
+        else
+            add_undrawn(survey, &route);
+    }
+    if (count == 0)
+        add_candidate(survey, &(struct route){.next_hop = query->destination});
+    else if (survey->verdict == VERDICT_ALLOWED)
+        doubt(survey, "it fails unless kube-proxy or its like serves the address");
+}
+
+static void survey_uncaptured(struct survey *survey)
+{
+    const struct explanation *explanation = &survey->explanation;
+    const struct workload *source = explanation->query.source;
+    const struct address *destination = &explanation->query.destination;
+    const struct workload *workload =
+        mesh_find_workload(explanation->mesh, network_of(source), &destination->ip);
+    const struct service *service = mesh_find_service(explanation->mesh, network_of(source),
+                                                      &destination->ip, namespace_of(source));
+    if (service && !workload && service->balancing.mode != BALANCE_PASSTHROUGH)
+        survey_endpoints(survey, service);
+    else
+        add_candidate(survey, &(struct route){.next_hop = *destination, .workload = workload});
+}
+
+/* Adds what happens if the source is a host that leaves the port uncaptured. */
+static void survey_as_host(struct survey *survey)
+{
+    struct survey host = {.explanation = survey->explanation, .candidates = survey->candidates};
+    explanation_say(&host.explanation, "if the source is a host, port %u leaves it in plaintext",
+                    host.explanation.query.destination.port);
+    survey_uncaptured(&host);
+    survey->explanation.failed = host.explanation.failed;
+    error_prefix(&host.reason, "if the source is a host, %s", verdict_names[host.verdict]);
+    if (host.verdict != survey->verdict)
+        doubt(survey, host.reason.text);
+}
+
+/* NULL if a proxy takes the connection as it leaves. */
+static const char *why_uncaptured(const struct explanation *explanation)
+{
+    const struct workload *source = explanation->query.source;
+    if (!source)
+        return "the mesh does not know the source";
+    const struct host_capture *host = config_source_host_capture(source);
+    if (host && !host_captures_leaving(host, &explanation->query.destination))
+        return "the host does not capture this address and port";
+    if (!source->hbone && !explanation_serves(explanation->mesh, source))
+        return "the source's protocol is not HBONE";
+    return NULL;
+}
+
+static void survey_from_source(struct survey *survey)
+{
+    struct explanation *explanation = &survey->explanation;
+    const struct workload *source = explanation->query.source;
+    const struct address *destination = &explanation->query.destination;
+    const char *why = why_uncaptured(explanation);
+    if (ip_is_loopback(&destination->ip) || (source && workload_has_ip(source, &destination->ip))) {
+        tally(survey, VERDICT_ALLOWED, "it never leaves the source, so nothing captures it");
+    } else if (!has_family(&explanation->query, ip_is_v4(&destination->ip))) {
+        tally(survey, VERDICT_NO_ROUTE, "the source has no address of that family");
+    } else if (why) {
+        explanation_say(explanation, "%s, so it leaves in plaintext, with no identity", why);
+        survey_uncaptured(survey);
+    } else {
+        survey_captured(survey);
+        if (explanation_may_exempt(explanation->mesh, source, destination->port))
+            survey_as_host(survey);
+    }
+}
+
+/* The application's address has the family of its destination. */
+static void settle_source_ip(struct explanation *explanation)
 {
     struct outbound_query *query = &explanation->query;
     const struct workload *source = query->source;
-    const struct ip *ip = workload_first_ip(source, ip_is_v4(&query->destination.ip));
-    if (!ip_parse(from, &query->source_ip) && source->ip_count > 0)
-        query->source_ip = ip ? *ip : source->ips[0];
-    say(explanation, "the source is %s at %s, with the identity %s", source->record.key,
-        ip_text(&query->source_ip).text, source->labels.identity);
-    if (!source->hbone)
-        say(explanation, "its protocol is not HBONE, so this holds only if a proxy captures it");
-
-    struct route_plan plan;
-    struct error no_route;
-    route_outbound(explanation->mesh, query, &plan, &no_route);
-    if (*plan.wanted && mesh_is_on_demand())
-        say(explanation, "a real connection would first ask the control plane for %s", plan.wanted);
-    json_t *steps = explanation->steps;
-    json_t *candidates = json_array();
-    for (size_t i = 0; i < plan.count; i++)
-        explanation->failed |=
-            json_array_append_new(candidates, candidate_json(explanation, &plan.candidates[i]));
-    route_plan_release(&plan);
-    json_t *answer = conclude(candidates, &no_route);
-    explanation->failed |= json_object_set_new(answer, "steps", steps);
-    explanation->failed |= json_object_set_new(answer, "candidates", candidates);
-    if (!explanation->failed)
-        return answer;
-    json_decref(answer);
-    return NULL;
+    if (!source)
+        return;
+    bool v4 = ip_is_v4(&query->destination.ip);
+    if (!workload_has_ip(source, &query->source_ip) || ip_is_v4(&query->source_ip) != v4) {
+        const struct ip *ip = workload_first_ip(source, v4);
+        query->source_ip = ip ? *ip : source->ip_count > 0 ? source->ips[0] : ip_wildcard(v4);
+    }
+    explanation_say(explanation, "the source is %s at %s, with the identity %s", source->record.key,
+                    ip_text(&query->source_ip).text, source->labels.identity);
 }
 
 json_t *explain_json(const char *from, const char *to, struct error *error)
 {
-    struct explanation explanation = {
-        .mesh = mesh_lock(),
-        .query = {.dice = dice_roll(), .trace = add_step, .trace_context = &explanation},
-        .steps = json_array(),
-    };
+    struct survey survey = {.explanation = {.mesh = mesh_lock(), .steps = json_array()},
+                            .candidates = json_array()};
+    struct explanation *explanation = &survey.explanation;
     json_t *answer = NULL;
-    explanation.query.source = find_source(explanation.mesh, from, error);
-    if (!explanation.query.source || !find_destination(&explanation, to, error))
-        json_decref(explanation.steps);
-    else if (!(answer = explain_route(&explanation, from)))
-        error_set(error, "out of memory");
+    if (find_source(explanation, from, error) && find_destination(explanation, to, error)) {
+        settle_source_ip(explanation);
+        survey_from_source(&survey);
+        if (!explanation->failed)
+            answer = json_pack("{ss so sO sO}", "verdict", verdict_names[survey.verdict], "reason",
+                               json_text(survey.reason.text), "steps", explanation->steps,
+                               "candidates", survey.candidates);
+        if (!answer)
+            error_set(error, "out of memory");
+    }
     mesh_unlock();
+    json_decref(explanation->steps);
+    json_decref(survey.candidates);
     return answer;
 }

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-/* `from` is a workload's NAME, NAMESPACE/NAME, uid or address. `to` is IP:PORT, or a service's
- * HOSTNAME:PORT. Gives {"verdict", "reason", "steps", "candidates"}, as in docs/troubleshooting.md,
- * or NULL if the question makes no sense. Call with the mesh unlocked. */
+/* `from` is a workload's NAME, NAMESPACE/NAME or uid, or any address. `to` is IP:PORT, or a
+ * service's HOSTNAME:PORT. Gives {"verdict", "reason", "steps", "candidates"}, as in
+ * docs/troubleshooting.md, or NULL if the question makes no sense. Call with the mesh unlocked. */
 json_t *explain_json(const char *from, const char *to, struct error *error);

@@ -6,6 +6,7 @@
 #include "base/settings_load.h"
 #include "control/config_leaks.h"
 #include "mesh/mesh_json.h"
+#include "mesh/policy_check.h"
 #include "tls/credential_audit.h"
 
 #include <stdio.h>
@@ -184,6 +185,7 @@ bool config_file_read_mesh(struct config_file *config, struct mesh_change *chang
     struct json_reader reader;
     struct json_node root = json_reader_begin(&reader, config->tree, error);
     mesh_json_read(&root, MESH_DIALECT_HBONED, change);
+    policy_check(&root, MESH_DIALECT_HBONED, change);
     struct json_node listed = json_read_member(&root, "workloads");
     config_leaks_check_addresses(&listed, change);
     struct json_node workloads = json_read_member(&root, "localWorkloads");

@@ -337,11 +337,27 @@ bool config_source_load_mesh(const char *path, struct error *error)
     return good;
 }
 
+static bool is_record_of(const struct local_workload *local, const struct workload *workload)
+{
+    return strcmp(workload->labels.name, local->name) == 0 &&
+           workload->labels.identity == local->identity &&
+           (!settings.node_name[0] || strcmp(workload->node, settings.node_name) == 0);
+}
+
+bool config_source_serves(const struct workload *workload)
+{
+    for (size_t i = 0; i < serving.workload_count; i++)
+        if (is_record_of(&serving.workloads[i], workload))
+            return true;
+    return false;
+}
+
+const struct host_capture *config_source_own_capture(void)
+{
+    return serving.host ? &serving.capture : NULL;
+}
+
 const struct host_capture *config_source_host_capture(const struct workload *workload)
 {
-    const struct local_workload *host = serving.host;
-    bool is_host = host && strcmp(workload->labels.name, host->name) == 0 &&
-                   workload->labels.identity == host->identity &&
-                   (!settings.node_name[0] || strcmp(workload->node, settings.node_name) == 0);
-    return is_host ? &serving.capture : NULL;
+    return serving.host && is_record_of(serving.host, workload) ? &serving.capture : NULL;
 }

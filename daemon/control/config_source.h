@@ -24,3 +24,7 @@ bool config_source_load_mesh(const char *path, struct error *error);
 /* After a start or config_source_load_mesh, and until the next reload. NULL unless the file makes
  * `workload` the host. */
 const struct host_capture *config_source_host_capture(const struct workload *workload);
+/* The same, whichever workload the host is. NULL if the file has none. */
+const struct host_capture *config_source_own_capture(void);
+/* Whether `workload` is one of the file's localWorkloads. */
+bool config_source_serves(const struct workload *workload);

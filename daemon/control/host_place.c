@@ -4,10 +4,6 @@
 
 #include <stdlib.h>
 
-enum {
-    PORT_SSH = 22
-};
-
 /* `count` ports are in `out` already. */
 static void read_ports(struct json_node list, const struct port_set *barred, size_t count,
                        struct port_set *out)

@@ -6,7 +6,8 @@
 #include <limits.h>
 
 enum {
-    HOST_MOST_PORTS = 256
+    PORT_SSH = 22,
+    HOST_MOST_PORTS = 256,
 };
 
 struct port_set {

@@ -1,6 +1,7 @@
 #include "control/xds_resources.h"
 
 #include "control/xds_decode.h"
+#include "control/xds_stand_in.h"
 #include "mesh/mesh_change.h"
 
 #include <errno.h>
@@ -18,6 +19,24 @@ static enum xds_type type_of(enum record_kind kind)
     for (enum record_kind kind = 0; (kind) < RECORD_KIND_COUNT; (kind)++)                          \
         if (type_of(kind) == (type))
 
+static bool add_record(enum xds_type type, struct record *record, struct error *error)
+{
+    struct mesh_change now = {0};
+    if (!mesh_change_add(type == XDS_ADDRESS ? &now : &pending_policies, record))
+        return error_set(error, "out of memory");
+    return type != XDS_ADDRESS || mesh_commit(&now, error);
+}
+
+static bool is_held(enum xds_type type, const char *name)
+{
+    const struct mesh *mesh = mesh_lock();
+    bool held = false;
+    EACH_KIND_OF (kind, type)
+        held |= mesh_find_record(mesh, kind, ORIGIN_XDS, name) != NULL;
+    mesh_unlock();
+    return held;
+}
+
 static bool apply(enum xds_type type, const char *name, const char *version, const uint8_t *payload,
                   size_t length, struct error *error)
 {
@@ -29,12 +48,13 @@ static bool apply(enum xds_type type, const char *name, const char *version, con
     ProtobufCBinaryData bytes = {length, (uint8_t *)payload};
     struct record *record = type == XDS_ADDRESS ? xds_decode_address(label, bytes, error)
                                                 : xds_decode_policy(label, bytes, error);
-    if (!record)
+    if (record)
+        return add_record(type, record, error);
+    if (errno == ENOMEM || is_held(type, name) || !(record = xds_stand_in(type, name, bytes)) ||
+        !add_record(type, record, error))
         return false;
-    struct mesh_change now = {0};
-    if (!mesh_change_add(type == XDS_ADDRESS ? &now : &pending_policies, record))
-        return error_set(error, "out of memory");
-    return type != XDS_ADDRESS || mesh_commit(&now, error);
+    return error_prefix(error, type == XDS_ADDRESS ? "connections to it are refused"
+                                                   : "everything in its scope is denied");
 }
 
 bool xds_resources_apply(enum xds_type type, const char *name, const char *version,

@@ -13,8 +13,9 @@ enum xds_type {
 };
 
 /* `payload` is the value of the resource's Any. A bad resource gives the cause, without its name,
- * and what was held under that name stays. An address takes effect at once, locking the mesh for
- * microseconds; policies take effect together, at the commit. */
+ * and what was held under that name stays; if nothing was, see control/xds_stand_in.h. An address
+ * takes effect at once, locking the mesh for microseconds; policies take effect together, at the
+ * commit. */
 bool xds_resources_apply(enum xds_type type, const char *name, const char *version,
                          const uint8_t *payload, size_t length, struct error *error);
 /* An unknown name is harmless. */

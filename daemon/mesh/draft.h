@@ -41,6 +41,7 @@ struct workload_draft {
     uint32_t capacity;
     bool hbone;
     bool unhealthy;
+    bool is_stand_in;
 };
 
 /* Both return NULL, with the cause, when out of memory or past a limit. */

@@ -13,7 +13,7 @@ void mesh_unlock(void);
 
 /* `on_change` runs on the writing thread after each batch of updates, with the mesh unlocked. */
 void mesh_observe(void (*on_change)(void));
-/* Grows whenever a policy is added, replaced, removed or overdue. */
+/* Grows whenever a policy is added, replaced, removed or overdue, or mesh ranges are loaded. */
 uint64_t mesh_policy_generation(const struct mesh *mesh);
 
 /* The record of a local pod: on this node, with this name, namespace and service account. */

@@ -264,6 +264,7 @@ static bool apply(struct mesh *mesh, struct mesh_change *change, bool with_range
         ok = swap_records(mesh, change, &replaced);
         if (ok && with_ranges) {
             struct cidr *old_ranges = mesh->ranges;
+            mesh->policy_generation += change->range_count > 0; /* they deny plaintext */
             mesh->ranges = change->ranges;
             mesh->range_count = change->range_count;
             change->ranges = old_ranges;

@@ -150,7 +150,7 @@ static void read_policy(struct loader *loader, struct json_node entry)
     draft.scope = READ_WORD(json_read_required(&entry, "scope"), policy_scope_words);
     draft.deny = READ_WORD(json_read_required(&entry, "action"), action_words);
     draft.dry_run = json_read_boolean(defaulted(loader, &entry, "dryRun"), false);
-    policy_json_read(json_read_required(&entry, "rules"), loader->ours, &draft);
+    policy_json_read(json_read_required(&entry, "rules"), &draft);
     const char *key = scratch_text(&loader->scratch, "%s/%s", draft.namespace, draft.name);
     struct error error;
     keep(loader, entry, policy_new(label_for(loader, key, entry.value, NULL), &draft, &error),

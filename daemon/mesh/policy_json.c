@@ -1,6 +1,5 @@
 #include "mesh/policy_json.h"
 
-#include "mesh/identity.h"
 #include "mesh/words.h"
 
 static struct policy_term read_text_match(struct json_node node)
@@ -24,7 +23,7 @@ static struct policy_term read_text_match(struct json_node node)
     return term;
 }
 
-static struct policy_term read_entry(struct json_node node, enum policy_field field)
+struct policy_term policy_json_read_entry(struct json_node node, enum policy_field field)
 {
     switch (field) {
     case FIELD_SOURCE_IP:
@@ -48,7 +47,7 @@ static struct policy_term read_entry(struct json_node node, enum policy_field fi
     return read_text_match(node);
 }
 
-static void read_match(struct json_node match, bool refuse_scheme, struct policy_draft *draft)
+static void read_match(struct json_node match, struct policy_draft *draft)
 {
     json_read_keys(match, field_words, ARRAY_LENGTH(field_words));
     size_t match_place = policy_open(draft, (struct policy_term){.kind = TERM_MATCH});
@@ -58,26 +57,21 @@ static void read_match(struct json_node match, bool refuse_scheme, struct policy
             continue;
         struct policy_term field = policy_field_term(i);
         size_t field_place = policy_open(draft, field);
-        JSON_READ_ELEMENTS (entry, &entries) {
-            struct policy_term term = read_entry(entry, field.field);
-            if (refuse_scheme && field.field == FIELD_PRINCIPAL &&
-                strncmp(term.text, IDENTITY_SCHEME, strlen(IDENTITY_SCHEME)) == 0)
-                json_read_fail(entry, "write a principal without \"" IDENTITY_SCHEME "\"");
-            policy_open(draft, term);
-        }
+        JSON_READ_ELEMENTS (entry, &entries)
+            policy_open(draft, policy_json_read_entry(entry, field.field));
         policy_close(draft, field_place);
     }
     policy_close(draft, match_place);
 }
 
-void policy_json_read(struct json_node rules, bool refuse_scheme, struct policy_draft *draft)
+void policy_json_read(struct json_node rules, struct policy_draft *draft)
 {
     JSON_READ_ELEMENTS (rule, &rules) {
         size_t rule_place = policy_open(draft, (struct policy_term){.kind = TERM_RULE});
         JSON_READ_ELEMENTS (clause, &rule) {
             size_t clause_place = policy_open(draft, (struct policy_term){.kind = TERM_CLAUSE});
             JSON_READ_ELEMENTS (match, &clause)
-                read_match(match, refuse_scheme, draft);
+                read_match(match, draft);
             policy_close(draft, clause_place);
         }
         policy_close(draft, rule_place);

@@ -4,8 +4,8 @@
 #include "base/json_reader.h"
 #include "mesh/policy.h"
 
-/* With `refuse_scheme`, a principal that starts with spiffe://, and so can match nobody, is a
- * fault. */
-void policy_json_read(struct json_node rules, bool refuse_scheme, struct policy_draft *draft);
+void policy_json_read(struct json_node rules, struct policy_draft *draft);
+/* One element of a field's list. Its text is the tree's. */
+struct policy_term policy_json_read_entry(struct json_node node, enum policy_field field);
 /* NULL when out of memory. */
 json_t *policy_json_write(const struct policy *policy);

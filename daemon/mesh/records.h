@@ -120,6 +120,7 @@ struct workload {
     uint8_t ip_count;
     bool hbone : 1;
     bool unhealthy : 1;
+    bool is_stand_in : 1; /* for a record that was refused; only its addresses are known */
     _Alignas(struct listed_policy) struct ip ips[]; /* the listed policies follow them */
 };
 
@@ -182,6 +183,7 @@ struct service {
     enum ip_families families;
     bool canonical;
     bool namespace_only; /* hidden from clients in other namespaces */
+    bool is_stand_in;    /* as for a workload */
     /* These are the mesh's own, and valid only while it holds the service. */
     struct endpoints *endpoints;
     uint64_t arrival; /* of two equal claims to a VIP or a hostname, the earlier wins */

@@ -71,6 +71,9 @@ struct outbound_query {
 /* Fills `plan`, which holds references and outlives the lock. Release it whatever the result. */
 enum reason route_outbound(const struct mesh *mesh, const struct outbound_query *query,
                            struct route_plan *plan, struct error *error);
+/* Shows every endpoint and weighted waypoint that some draw could give, perhaps more than once. */
+void route_visit_all(const struct mesh *mesh, const struct outbound_query *query,
+                     void (*visit)(void *context, const struct route *route), void *context);
 /* False for plaintext into a mesh range. Ask again once a hostname has been resolved. */
 bool route_is_permitted(const struct mesh *mesh, const struct route *route, struct error *error);
 /* Adds a copy of `route` and returns it. NULL if the plan is full or has that hop already. */

@@ -17,7 +17,10 @@ struct planner {
     struct route_plan *plan;
     struct error *error; /* why the latest candidate was dropped */
     uint64_t dice;
-    bool is_for_service; /* the address is a service's, and no workload's */
+    bool is_for_service; /* a service's route, in which endpoints' waypoints have no part */
+    /* If not NULL, gets the routes in place of the plan, and those that were not drawn too. */
+    void (*visit)(void *context, const struct route *route);
+    void *visit_context;
 };
 
 enum gateway_role {
@@ -225,7 +228,11 @@ bool route_is_permitted(const struct mesh *mesh, const struct route *route, stru
 
 static void add_route(struct planner *planner, const struct route *route)
 {
-    if (route_is_permitted(planner->mesh, route, planner->error))
+    if (!route_is_permitted(planner->mesh, route, planner->error))
+        return;
+    if (planner->visit)
+        planner->visit(planner->visit_context, route);
+    else
         route_plan_add(planner->plan, route);
 }
 
@@ -312,40 +319,91 @@ static const struct gateway *draw_waypoint(struct planner *planner, const struct
     return drawn;
 }
 
+static void add_service_waypoints(struct planner *planner, const struct service *service,
+                                  const struct gateway *drawn)
+{
+    planner->is_for_service = true;
+    add_through_waypoint(planner, drawn);
+    for (size_t i = 0; planner->visit && i < service->weighted_waypoint_count; i++)
+        if (service->weighted_waypoints[i].weight > 0)
+            add_through_waypoint(planner, &service->weighted_waypoints[i]);
+}
+
+/* False if it is a service with no endpoint for the port. */
+static bool add_addressee(struct planner *planner, struct addressee addressee)
+{
+    const struct address *destination = &planner->query->destination;
+    const struct service *service = addressee.service;
+    bool v4 = ip_is_v4(&destination->ip);
+    struct upstreams drawn = find_upstreams(planner, addressee, *destination, v4, false);
+    for (size_t i = 0; i < drawn.count; i++)
+        add_upstream(planner, &drawn.list[i]);
+    if (!planner->visit || !service || drawn.count == 0)
+        return drawn.count > 0;
+    struct balance_query query = {
+        .service = service, .client = planner->query->source, .port = destination->port, .v4 = v4};
+    for (size_t i = 0; i < service->endpoints->count; i++) {
+        const struct workload *endpoint = service->endpoints->workloads[i];
+        uint16_t port = balance_target_port(&query, endpoint);
+        if (!balance_why_dropped(&query, endpoint, drawn.list[0].workload))
+            add_upstream(planner, &(struct upstream){endpoint, service, port, destination->ip, v4});
+    }
+    return true;
+}
+
 static void make_plan(struct planner *planner)
 {
-    const struct workload *source = planner->query->source;
-    const struct address *destination = &planner->query->destination;
+    const struct outbound_query *query = planner->query;
+    const struct workload *source = query->source;
+    const struct address *destination = &query->destination;
     const char *namespace = source->labels.namespace;
     const struct service *service = NULL;
+    if (ip_is_loopback(&destination->ip) && route_port_is_illegal(destination->port)) {
+        error_set(planner->error, "attempted recursive call to ourselves");
+        return;
+    }
     if (!mesh_find_workload(planner->mesh, settings.network, &destination->ip)) {
         service = mesh_find_service(planner->mesh, settings.network, &destination->ip, namespace);
         if (!service && mesh_is_on_demand())
             want(planner, &(struct gateway){settings.network, "", destination->ip, 0, 0});
     }
-    if (service) {
-        TRACE(planner, "%s is service %s", ip_text(&destination->ip).text, service->record.key);
-        planner->plan->service = service_ref(service);
-        planner->is_for_service = true;
-        const struct gateway *waypoint = draw_waypoint(planner, service);
-        if (waypoint) {
-            add_through_waypoint(planner, waypoint);
+    planner->is_for_service = service != NULL;
+
+    /* This also finds a service that shares its address with a workload, or is off NETWORK. */
+    struct addressee found =
+        addressee_at(planner->mesh, source->network, &destination->ip, namespace);
+    /* Such a service leaves the workload what it cannot serve itself. */
+    struct addressee sharer = {0};
+    if (found.service && !service)
+        sharer.workload = mesh_find_workload(planner->mesh, source->network, &destination->ip);
+    if (sharer.workload && !port_map_find(&found.service->ports, destination->port))
+        found = sharer;
+    const struct service *named = service ? service : found.service;
+    if (named ? named->is_stand_in : found.workload && found.workload->is_stand_in) {
+        error_set(planner->error,
+                  "%s belongs to %s, which the control plane sent in a form that was refused",
+                  ip_text(&destination->ip).text,
+                  named ? named->record.key : found.workload->record.key);
+        return;
+    }
+    if (named) {
+        TRACE(planner, "%s is service %s", ip_text(&destination->ip).text, named->record.key);
+        planner->plan->service = service_ref(named);
+        const struct gateway *waypoint = draw_waypoint(planner, named);
+        /* The waypoint itself must be able to reach an endpoint that has the service's address. */
+        if (waypoint &&
+            (service || !gateway_includes(planner->mesh, waypoint, source, &query->source_ip))) {
+            add_service_waypoints(planner, named, waypoint);
             return;
         }
     }
 
-    struct addressee found =
-        addressee_at(planner->mesh, source->network, &destination->ip, namespace);
     if (found.workload || (found.service && found.service->balancing.mode != BALANCE_PASSTHROUGH)) {
         if (found.workload)
             TRACE(planner, "%s is workload %s", ip_text(&destination->ip).text,
                   found.workload->record.key);
-        else if (!service) /* it shares the address with a workload, or is on another NETWORK */
-            planner->plan->service = service_ref(found.service);
-        struct upstreams upstreams =
-            find_upstreams(planner, found, *destination, ip_is_v4(&destination->ip), false);
-        for (size_t i = 0; i < upstreams.count; i++)
-            add_upstream(planner, &upstreams.list[i]);
+        if (!add_addressee(planner, found) && sharer.workload && !sharer.workload->is_stand_in)
+            add_addressee(planner, sharer);
     } else if (service && service->balancing.mode != BALANCE_PASSTHROUGH) {
         error_set(planner->error,
                   "no healthy upstream: service %s has no address on network \"%s\"",
@@ -363,12 +421,26 @@ enum reason route_outbound(const struct mesh *mesh, const struct outbound_query 
     plan->count = 0;
     plan->service = NULL;
     plan->wanted[0] = '\0';
-    struct planner planner = {mesh, query, plan, error, query->dice, false};
-    if (ip_is_loopback(&query->destination.ip) && route_port_is_illegal(query->destination.port))
-        error_set(error, "attempted recursive call to ourselves");
-    else
-        make_plan(&planner);
+    make_plan(&(struct planner){
+        .mesh = mesh, .query = query, .plan = plan, .error = error, .dice = query->dice});
     return plan->count > 0 ? REASON_NONE : REASON_NO_ROUTE;
+}
+
+void route_visit_all(const struct mesh *mesh, const struct outbound_query *query,
+                     void (*visit)(void *context, const struct route *route), void *context)
+{
+    struct outbound_query untraced = *query;
+    untraced.trace = NULL;
+    struct route_plan plan = {0};
+    struct error ignored;
+    make_plan(&(struct planner){.mesh = mesh,
+                                .query = &untraced,
+                                .plan = &plan,
+                                .error = &ignored,
+                                .dice = query->dice,
+                                .visit = visit,
+                                .visit_context = context});
+    route_plan_release(&plan);
 }
 
 void route_plan_release(struct route_plan *plan)

@@ -22,6 +22,7 @@ struct record *service_new(struct record_label label, const struct service *draf
     service->families = draft->families;
     service->canonical = draft->canonical;
     service->namespace_only = draft->namespace_only;
+    service->is_stand_in = draft->is_stand_in;
     service->waypoint = pack_gateways(&packer, draft->waypoint, 1);
     service->weighted_waypoint_count = draft->weighted_waypoint_count;
     service->weighted_waypoints =

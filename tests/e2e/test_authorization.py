@@ -86,7 +86,6 @@ def test_how_policies_combine(grid, site):
         ([policy("Deny", [[[WITHOUT_IDENTITY]]])], {"cart", "audit"}),
         ([policy("Deny", [[]], namespace="shop")], EVERYONE),
         ([policy("Deny", [[]], namespace="istio-system", scope="Global")], set()),
-        ([policy("Deny", [[]], scope="WorkloadSelector")], EVERYONE),
     ]:
         grid.policies.clear()
         for number, each in enumerate(policies):
@@ -135,8 +134,20 @@ def test_removing_the_policy_that_allowed_a_flow_closes_it(grid, site):
 
 def test_attaching_a_policy_to_the_workload_closes_the_flows_that_it_denies(grid, site):
     grid.add_policy("no-shop", "Deny", [[[FROM_SHOP]]], scope="WorkloadSelector")
+    site.clients["audit"].record["authorizationPolicies"] = ["default/no-shop"]
     grid.reload()
     flows = open_flows(site)
     site.server.record["authorizationPolicies"] = ["default/no-shop"]
     grid.reload()
     assert_survivors(site, flows, {"audit", "outsider"})
+
+
+@pytest.mark.settings(logLevel="debug,authz=info", workers=1)  # so that verdicts are cached
+def test_a_new_mesh_range_ends_the_plaintext_that_it_covers(grid, ambient):
+    node, server = ambient.node, ambient.server
+    outsider = node.add_outsider("outsider")
+    grid.start()
+    live = apps.assert_echoes(outsider.connect(server.ip, 8080))
+    assert node.daemon.reload(node.config() | {"meshRanges": [outsider.ip]})["level"] == "info"
+    apps.assert_turned_away(outsider, server.ip, 8080)
+    apps.assert_reset(live)

@@ -91,6 +91,8 @@ def fullest(schema, key=None):
         "destination": "10.7.0.3",
         "authorizationPolicies": "text/text",
     }
+    if key in ("principals", "notPrincipals"):
+        return [{"Exact": "cluster.local/ns/text/sa/text"}]
     if "$ref" in schema:
         name = schema["$ref"].split("/")[-1]
         plain = {"cidr": "10.7.0.0/16", "ports": {"80": 8080}}

@@ -1,19 +1,12 @@
 """`hboned explain`, held against what real connections do."""
 
 import json
+import re
 
 import pytest
 from testbed import apps
-from testbed.command import complaint, hboned
-from testbed.netns import host_port
-
-
-def explain(node, source, ip, port, *options):
-    words = ("explain", "--json", "--from", source, "--to", host_port(ip, port), *options)
-    result = hboned(node, *words)
-    answer = json.loads(result.stdout)
-    assert result.returncode == (answer["verdict"] in ("denied", "no route"))
-    return answer
+from testbed.command import complaint, explain, hboned
+from testbed.hosts import DATABASE, EXEMPT, SSH, UNLISTED, add_chain
 
 
 @pytest.fixture
@@ -122,3 +115,72 @@ def test_a_question_that_makes_no_sense_is_refused(grid, ambient):
         result = hboned(ambient.node, "explain", "--from", source, "--to", target)
         assert message in complaint(result)
     assert complaint(hboned(ambient.node, "explain", "--from", "server")).startswith("usage:")
+
+
+def test_under_strict_no_plaintext_is_called_allowed(grid, istio, ambient):
+    node, server = ambient.node, ambient.server
+    listed, unlisted = node.add_peer("listed", protocol="TCP"), node.add_outsider("unlisted")
+    service = grid.add_service("web", [server])
+    node_port = f"tcp dport 30080 dnat ip to {server.ip}:8080"
+    add_chain(node, "type nat hook prerouting priority -100", node_port)
+    strict = [[[{"notPrincipals": [{"Presence": []}]}]]]
+    istio.start()
+    assert explain(node, "client", node.ip, 30080)["verdict"] == "allowed"
+    apps.assert_echoes(ambient.client.connect(node.ip, 30080))
+
+    grid.add_policy("istio_converted_static_strict", "Deny", strict, "WorkloadSelector")
+    server.record["authorizationPolicies"] = ["default/istio_converted_static_strict"]
+    istio.push()
+    answer = explain(node, "client", node.ip, 30080)
+    assert answer["verdict"] == "unknown"
+    assert re.search("NodePort.*default/istio_converted_static_strict", answer["reason"])
+    apps.assert_turned_away(ambient.client, node.ip, 30080)
+    for pod, source in [(listed, "listed"), (unlisted, unlisted.ip)]:
+        assert explain(node, source, server.ip, 8080)["verdict"] == "denied"
+        assert explain(node, source, service.ip, 80)["verdict"] == "denied"
+        apps.assert_turned_away(pod, server.ip, 8080)
+
+
+def test_an_endpoint_that_was_not_drawn_counts(grid, ambient, offline):
+    service = grid.add_service("web", [ambient.server])
+    for number in range(200):
+        own = {"uid": f"w{number}", "name": f"w{number}", "workloadIps": [f"10.9.0.{number}"]}
+        grid.workloads.append(ambient.server.record | own | {"capacity": 1_000_000})
+    assert offline(service.ip, 80)["verdict"] == "allowed"
+    grid.add_policy("one", "Deny", [[[{"destinationIps": [ambient.server.ip]}]]])
+    answer = offline(service.ip, 80)
+    assert answer["verdict"] == "unknown"
+    assert f"denied: at {ambient.server.uid}" in answer["reason"]
+
+
+def test_a_host_s_capture_counts(grid, hosts):
+    app, db, outsider = hosts.app, hosts.db, hosts.outsider
+    grid.add_policy("nobody", "Allow", [])
+    hosts.start()
+    path = grid.folder / "db.json"
+    path.write_text(json.dumps(hosts.config(db)))
+    for source, port, verdict in [
+        (outsider, SSH, "allowed"),
+        (outsider, EXEMPT, "allowed"),
+        (outsider, UNLISTED, "allowed"),
+        (outsider, DATABASE, "denied"),
+        (app, UNLISTED, "denied"),
+        (db, DATABASE, "allowed"),
+    ]:
+        for options in [(), ("--config", path)]:
+            assert explain(db, source.ip, db.ip, port, *options)["verdict"] == verdict
+        if verdict == "allowed":
+            apps.assert_echoes(source.connect(db.ip, port))
+        else:
+            apps.assert_turned_away(source, db.ip, port)
+
+    # Neither file says whether the other end is a host too.
+    for port in (SSH, EXEMPT):
+        apps.assert_echoes(app.connect(db.ip, port))
+        answer = explain(app, app.name, db.ip, port)
+        assert [candidate["protocol"] for candidate in answer["candidates"]] == ["TCP"]
+        assert answer["verdict"] == "unknown"
+        assert "gets in if the destination is a host" in answer["reason"]
+        answer = explain(db, app.name, db.ip, port)
+        assert answer["verdict"] == "unknown"
+        assert answer["reason"].startswith("if the source is a host, allowed: ")

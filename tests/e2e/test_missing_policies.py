@@ -124,9 +124,10 @@ def test_a_peer_authentication_that_never_comes_refuses_plaintext(istio, ambient
     told = re.compile(f"{CONVERTED} has not arrived, so plaintext is refused.*{CURE}")
     node.daemon.wait_for("a listed policy is overdue", workload=server.uid, error=told)
     node.daemon.wait_for(scope="access", error=told)
-    for source, verdict in [("client", "allowed")]:
+    for source, verdict in [(outsider.ip, "denied"), ("client", "allowed")]:
         result = hboned(node, "explain", "--from", source, "--to", f"{server.ip}:8080")
         assert f"Verdict: {verdict}" in result.stdout
+        assert bool(told.search(result.stdout)) == (verdict == "denied")
     findings = json.loads(hboned(node, "doctor", "--json").stdout)
     (finding,) = (row for row in findings if row["check"] == "policies")
     assert finding["result"] == "FAIL"

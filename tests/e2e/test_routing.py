@@ -170,3 +170,17 @@ def test_a_blocked_hbone_port_is_named_in_the_log(grid, site):
     grid.start()
     apps.assert_turned_away(site.client, site.a.ip, 8080)
     site.node.daemon.wait_for(scope="access", error=re.compile("15008"))
+
+
+def test_a_service_at_a_workload_s_address_leaves_it_what_it_cannot_serve(grid, ambient):
+    client, server = ambient.client, ambient.server
+    server.serve(80, apps.saying("its own"))
+    server.serve(9090, apps.saying("another"))
+    grid.add_service("entry", [server], vips=[f"/{server.ip}"])
+    grid.add_policy("tunnelled", "Allow", [[[{"principals": [{"Presence": []}]}]]])
+    grid.start()
+    apps.assert_echoes(client.connect(server.ip, 80))
+    assert apps.ask(client, server.ip, 9090) == "another"
+    server.record["status"] = "Unhealthy"
+    grid.reload()
+    assert apps.ask(client, server.ip, 80) == "its own"

@@ -180,3 +180,15 @@ def test_a_waypoint_whose_service_passes_traffic_through_is_found(grid, site):
     grid.start()
     for service in (by_name, by_vip):
         assert apps.ask(site.client, service.ip, 80) == f"waypoint {service.ip}:80"
+
+
+@pytest.mark.parametrize("case", ["the endpoint's address", "records with a network"])
+def test_no_way_of_finding_a_service_bypasses_its_waypoint(grid, site, case):
+    waypoint = add_waypoint(site.node, "waypoint")
+    network = "east" if case == "records with a network" else ""
+    service = grid.add_service("a", [site.web], waypoint=gateway(f"{network}/{waypoint.ip}"))
+    service["vips"] = [f"{network}/{service.ip if network else site.web.ip}"]
+    for pod in grid.pods:
+        pod.record["network"] = network
+    grid.start()
+    assert apps.ask(site.client, service.ip, 80) == f"waypoint {service.ip}:80"

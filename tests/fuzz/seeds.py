@@ -111,7 +111,7 @@ def mesh():
         },
     }
     match = {
-        "principals": [{"Prefix": "td/"}],
+        "principals": [{"Suffix": "/sa/web"}],
         "notNamespaces": [{"Exact": "a"}],
         "sourceIps": ["10.0.0.0/8"],
         "destinationPorts": [80],

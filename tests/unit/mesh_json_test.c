@@ -139,7 +139,6 @@ static void a_fault_is_named_by_its_path_and_changes_nothing(void **state UNUSED
         {MATCH("{'principals': [{'exact': 'a'}]}"), "did you mean \"Exact\"?"},
         {MATCH("{'principals': [{'Prefix': null}]}"), "missing key \"Prefix\""},
         {MATCH("{'principals': [{'Presence': false}]}"), "Presence: expected a list"},
-        {MATCH("{'principals': [{'Exact': 'spiffe://a'}]}"), "without \"spiffe://\""},
         {MATCH("{'sourceIps': ['ten']}"), "is not a CIDR"},
         {MATCH("{'destinationPorts': [65616]}"), "65616 is not between"},
         {MATCH("{'serviceAccounts': [{'namespace': 'n'}]}"), "missing key \"serviceAccount\""},

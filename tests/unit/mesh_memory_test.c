@@ -5,6 +5,8 @@
 #include "test_wire.h"
 #include "unit.h"
 
+#include <errno.h>
+
 #include <stdlib.h>
 
 static long allocations_left = -1; /* until the one that fails; below 0 none does */
@@ -15,7 +17,10 @@ static long allocations_left = -1; /* until the one that fails; below 0 none doe
     void *__wrap_##name parameters;                                                                \
     void *__wrap_##name parameters                                                                 \
     {                                                                                              \
-        return allocations_left-- == 0 ? NULL : __real_##name arguments;                           \
+        if (allocations_left-- != 0) \
+            return __real_##name arguments; \
+        errno = ENOMEM; \
+        return NULL; \
     }
 WRAP(malloc, (size_t size), (size))
 WRAP(calloc, (size_t count, size_t size), (count, size))
@@ -63,7 +68,9 @@ static bool push_workload(long failing, struct error *error)
         MESSAGE(1, TEXT(20, "u"), TEXT(2, "m"), wire_ip(3, "10.0.0.7"), TEXT(16, "m/p"),
                 MESSAGE(22, TEXT(1, "n/h"), MESSAGE(2, MESSAGE(1, NUMBER(1, 80), NUMBER(2, 8)))));
     allocations_left = failing;
-    return xds_resources_apply(XDS_ADDRESS, "u", "1", wire.bytes, wire.length, error);
+    bool applied = xds_resources_apply(XDS_ADDRESS, "u", "1", wire.bytes, wire.length, error);
+    xds_resources_commit(error);
+    return applied;
 }
 
 static bool push_policy(long failing, struct error *error)
@@ -71,8 +78,8 @@ static bool push_policy(long failing, struct error *error)
     struct wire wire =
         FIELDS(TEXT(1, "q"), MESSAGE(5, MESSAGE(1, MESSAGE(2, MESSAGE(1, TEXT(1, "m"))))));
     allocations_left = failing;
-    return xds_resources_apply(XDS_AUTHORIZATION, "n/q", "", wire.bytes, wire.length, error) &&
-           xds_resources_commit(error);
+    bool applied = xds_resources_apply(XDS_AUTHORIZATION, "n/q", "", wire.bytes, wire.length, error);
+    return xds_resources_commit(error) && applied;
 }
 
 static void check_all_or_nothing(bool (*update)(long failing, struct error *error))

@@ -181,6 +181,10 @@ static void a_bad_resource_keeps_its_previous_version(void **state UNUSED)
     static uint8_t huge[XDS_RESOURCE_MOST_BYTES + 1];
     assert_false(xds_resources_apply(XDS_ADDRESS, "a", "", huge, sizeof huge, &error));
     assert_text_has(error.text, "larger than");
+    assert_true(xds_resources_commit(&error));
+    test_assert_dump(RECORD_POLICY,
+                     test_json("[{'name': 'p', 'namespace': 'n', 'scope': 'Namespace', "
+                               "'action': 'Deny', 'dryRun': false, 'rules': [[]]}]"));
 }
 
 static struct authz_verdict verdict_at(int64_t now_ms)

@@ -1,8 +1,10 @@
 """hboned as a command that ends by itself."""
 
+import json
 import os
 
 from .daemon import BINARY, INHERITED, SANITIZER_REPORT
+from .netns import host_port
 
 
 def hboned(namespace, *arguments, env=None, **options):
@@ -21,3 +23,11 @@ def complaint(result):
     assert result.stderr.startswith("hboned: "), result
     assert result.stderr.count("\n") == 1, result
     return result.stderr.removeprefix("hboned: ").removesuffix("\n")
+
+
+def explain(node, source, ip, port, *options):
+    words = ("explain", "--json", "--from", source, "--to", host_port(ip, port), *options)
+    result = hboned(node, *words)
+    answer = json.loads(result.stdout)
+    assert result.returncode == (answer["verdict"] in ("denied", "no route"))
+    return answer
