@@ -6,10 +6,12 @@
 #include "base/log.h"
 #include "base/reserve.h"
 #include "base/settings_load.h"
+#include "capture/keeper.h"
 #include "cli/cli.h"
 #include "control/config_source.h"
 #include "control/crl_file.h"
 #include "control/istio.h"
+#include "control/keeper_link.h"
 #include "control/local_yaml.h"
 #include "control/readiness.h"
 #include "handover/handover.h"
@@ -113,7 +115,8 @@ static bool check_capabilities(struct error *error)
 static bool start(const char *config_path, struct error *error)
 {
     from_file = config_path != NULL;
-    if (!(from_file ? config_source_load(config_path, error)
+    if (!(from_file ? keeper_start(config_path, handover_is_alone, error) &&
+                          config_source_load(config_path, error)
                     : settings_load_environment(&settings, error)) ||
         !confinement_drop_privileges(from_file, error) || !tls_start(error) ||
         !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
@@ -155,6 +158,8 @@ static bool serve(const char *config_path, bool replace, struct error *error)
         ev_run(worker_loop(), 0);
         refused_calls_log();
         LOG(LOG_INFO, LOG_APP, "stopped");
+    } else {
+        keeper_link_fall_back(error);
     }
     log_stop();
     return started;

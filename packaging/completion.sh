@@ -20,7 +20,7 @@ _hboned() {
     *:explain) offers='--from --to --config --json --pid' ;;
     *:capture)
         offers='--config --netns --host --dns --no-dns --no-inbound --no-probes --virtual-interface'
-        ((cword > 2)) || offers+=' install print remove'
+        ((cword > 2)) || offers+=' guard install print remove'
         ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$offers" -- "$cur")

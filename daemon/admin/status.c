@@ -4,10 +4,12 @@
 #include "admin/metrics.h"
 #include "admin/missing_policies.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/json_text.h"
 #include "base/name.h"
 #include "base/settings.h"
 #include "control/config_source.h"
+#include "control/keeper_link.h"
 #include "control/zds.h"
 #include "io/confinement.h"
 #include "pod/pod_store.h"
@@ -15,6 +17,7 @@
 #include "proxy/site.h"
 #include "tls/credential_audit.h"
 
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -180,6 +183,18 @@ static json_t *process_json(void)
                      (json_int_t)limit.rlim_cur, "bufferedBytes", (json_int_t)queue_total_bytes());
 }
 
+static json_t *file_json(void)
+{
+    const struct config_file *file = config_source_file();
+    if (!file)
+        return json_null();
+    char *path = file_absolute(file->path);
+    json_t *json = json_pack("{so ss so}", "path", json_text(path ?: file->path), "digest",
+                             file->digest, "captureFault", optional_text(keeper_link_complaint()));
+    free(path);
+    return json;
+}
+
 json_t *status_json(const char *pod, size_t limit)
 {
     limit = MIN(limit, STATUS_MOST_LISTED);
@@ -193,11 +208,11 @@ json_t *status_json(const char *pod, size_t limit)
     certificates.failed |= !cert_store_list(clock_wall_ms(), add_certificate, &certificates);
     workers_call(list_tunnels, &tunnels);
     proxy_visit_flows(add_flow, &flows);
-    json_t *status =
-        json_pack("{ss sb ss so so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
-                  "readiness", (const char *)readiness.data, "process", process_json(), "pods",
-                  pods.rows, "certificates", certificates.rows, "tunnelCount", tunnels.count,
-                  "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
+    json_t *status = json_pack(
+        "{ss sb ss so so so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
+        "readiness", (const char *)readiness.data, "file", file_json(), "process", process_json(),
+        "pods", pods.rows, "certificates", certificates.rows, "tunnelCount", tunnels.count,
+        "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
     buffer_free(&readiness);
     if (!pods.failed && !certificates.failed && !tunnels.failed && !flows.failed)
         return status;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -59,6 +60,17 @@ bool file_read(const char *path, size_t most_bytes, struct buffer *out, struct e
         error_set(error, "%s: %s", path, strerror(cause));
     errno = cause;
     return false;
+}
+
+char *file_absolute(const char *path)
+{
+    if (path[0] == '/')
+        return strdup(path);
+    char *folder = getcwd(NULL, 0);
+    char *joined = NULL;
+    bool good = folder && asprintf(&joined, "%s/%s", folder, path) >= 0;
+    free(folder);
+    return good ? joined : NULL;
 }
 
 char *file_beside(const char *file, const char *path)

@@ -3,5 +3,5 @@
 
 #include "base/error.h"
 
-/* `argv` begins with "capture". The process is left in the last pod's namespace. */
+/* `argv` begins with "capture". */
 bool capture_command(int argc, char **argv, struct error *error);

@@ -27,6 +27,8 @@ static const char usage[] =
     "      --no-probes               do not exempt the address of Kubernetes' probes\n"
     "      --virtual-interface NAME  treat TCP that arrives on NAME as outbound; repeatable\n"
     "  hboned capture remove --host  remove the rules of the host itself, with no file\n"
+    "  hboned capture guard --config FILE\n"
+    "                              put the host's rules back whenever they are flushed\n"
     "  hboned status [--pod POD] [--limit N]\n"
     "                              show the daemon's pods, certificates, tunnels and flows\n"
     "  hboned doctor [--config FILE]\n"

@@ -100,6 +100,8 @@ static void check_certificate(struct findings *findings, const json_t *row)
 
 static const char *readiness_cure(const char *readiness)
 {
+    if (strstr(readiness, "capture rules"))
+        return "Traffic may be in plaintext. Remove the cause, and reload the daemon";
     if (strstr(readiness, "state manager"))
         return "istiod has not sent the mesh. Check XDS_ADDRESS, and the log's target xds";
     if (strstr(readiness, "proxy manager"))
@@ -112,8 +114,10 @@ static void check_daemon(struct findings *findings, const json_t *status, pid_t 
     const json_t *process = json_object_get(status, "process");
     const json_t *pods = json_object_get(status, "pods");
     const char *readiness = member_text(status, "readiness");
+    const char *fault = member_text(json_object_get(status, "file"), "captureFault");
     doctor_find(findings, grade_unless(json_is_true(json_object_get(status, "ready")), GRADE_FAIL),
-                "sockets", readiness_cure(readiness), "the daemon answers: %s", readiness);
+                "sockets", readiness_cure(readiness), "the daemon answers: %s%s%s", readiness,
+                *fault ? ": " : "", fault);
     bool enters_namespaces = false;
     for (size_t i = 0; i < json_array_size(pods); i++)
         enters_namespaces |= !strcmp(member_text(json_array_get(pods, i), "place"), "namespace");
@@ -183,9 +187,25 @@ static bool check_file(struct findings *findings, const char *path, bool in_dept
         if (in_depth)
             check_local_workload(findings, &config.workloads[i]);
     }
+    if (good && config.host)
+        doctor_check_host(findings, &config);
     mesh_change_discard(&mesh);
     config_file_free(&config);
     return names_a_namespace;
+}
+
+/* The daemon may have other variables than we do, so a file that it has taken is not judged. */
+static void check_served_file(struct findings *findings, const json_t *file, bool is_checked)
+{
+    const char *path = member_text(file, "path");
+    struct config_file config = {0};
+    config_file_read(path, &config, &(struct error){0});
+    bool same = strcmp(config.digest, member_text(file, "digest")) == 0;
+    config_file_free(&config);
+    doctor_find(findings, grade_unless(same, GRADE_WARN), "file", "Reload the daemon",
+                "the daemon has %s of %s", same ? "the present version" : "an older version", path);
+    if (!same && !is_checked)
+        check_file(findings, path, false);
 }
 
 static void examine(struct findings *findings, const char *config_path, pid_t pid)
@@ -198,6 +218,9 @@ static void examine(struct findings *findings, const char *config_path, pid_t pi
     doctor_check_clock(findings);
     bool enters_namespaces = !config_path || check_file(findings, config_path, none_runs);
     if (status) {
+        const json_t *file = json_object_get(status, "file");
+        if (json_is_object(file))
+            check_served_file(findings, file, config_path != NULL);
         check_daemon(findings, status, pid);
         json_decref(status);
     } else if (none_runs) {

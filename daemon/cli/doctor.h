@@ -1,7 +1,7 @@
 /* What the files of `hboned doctor` share. */
 #pragma once
 
-#include "base/error.h"
+#include "control/config_file.h"
 
 #include <jansson.h>
 #include <stdint.h>
@@ -32,6 +32,9 @@ void doctor_check_capabilities(struct findings *findings, uint64_t held, bool en
 void doctor_check_descriptors(struct findings *findings, int64_t open, int64_t limit);
 void doctor_check_kernel(struct findings *findings);
 void doctor_check_clock(struct findings *findings);
+
+/* doctor_host.c: for a file that has a host, and whose mesh is the present one. */
+void doctor_check_host(struct findings *findings, struct config_file *config);
 
 /* doctor_pods.c */
 struct examined_pod {

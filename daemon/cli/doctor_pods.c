@@ -1,5 +1,5 @@
 /* The checks of one pod or one certificate. */
-#include "cli/capture_survey.h"
+#include "capture/survey.h"
 #include "cli/doctor.h"
 #include "cli/print.h"
 #include "io/netns.h"

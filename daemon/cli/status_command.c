@@ -61,6 +61,9 @@ static void print_section(const char *title, const struct column *columns, const
 static void print_status(const json_t *status)
 {
     print_line("hboned %s: %s", member_text(status, "version"), member_text(status, "readiness"));
+    const char *fault = member_text(json_object_get(status, "file"), "captureFault");
+    if (*fault)
+        print_line("Capture: %s", fault);
     print_section("Pods", pod_columns, json_object_get(status, "pods"), 0);
     print_section("Certificates", certificate_columns, json_object_get(status, "certificates"), 0);
     print_section("Tunnels", tunnel_columns, json_object_get(status, "tunnels"),

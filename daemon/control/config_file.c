@@ -9,15 +9,19 @@
 #include "mesh/policy_check.h"
 #include "tls/credential_audit.h"
 
+#include <openssl/base64.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static json_t *parse_file(const char *path, struct error *error)
+static json_t *parse_file(const char *path, char *digest, struct error *error)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     struct buffer text = {0};
     if (!file_read(path, CONFIG_MOST_BYTES, &text, error))
         return NULL;
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    EVP_EncodeBlock((uint8_t *)digest, SHA256(text.data, text.length, hash), sizeof hash);
     if (strncmp((const char *)text.data, byte_order_mark, strlen(byte_order_mark)) == 0)
         buffer_drop(&text, strlen(byte_order_mark));
     json_error_t fault;
@@ -111,7 +115,7 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
 bool config_file_read(const char *path, struct config_file *out, struct error *error)
 {
     out->path = path;
-    out->tree = parse_file(path, error);
+    out->tree = parse_file(path, out->digest, error);
     if (!out->tree)
         return false;
     struct json_reader reader;

@@ -11,6 +11,7 @@ enum {
     CONFIG_MOST_BYTES = 64 * MIB,
     CONFIG_MOST_LOCAL_WORKLOADS = 4096,
     CONFIG_MOST_ROOT_FILES = 64,
+    CONFIG_DIGEST_SIZE = 45, /* SHA-256 in base 64, and a NUL */
 };
 
 /* Paths are as seen from the working folder. */
@@ -31,7 +32,8 @@ struct local_workload {
 struct config_file {
     const char *path; /* the caller's */
     json_t *tree;
-    struct settings settings; /* with the variables applied */
+    char digest[CONFIG_DIGEST_SIZE]; /* of the file's bytes, as text */
+    struct settings settings;        /* with the variables applied */
     char *root_paths[CONFIG_MOST_ROOT_FILES];
     size_t root_count;
     struct local_workload *workloads;

@@ -6,6 +6,7 @@
 #include "base/settings_load.h"
 #include "control/config_file.h"
 #include "control/crl_file.h"
+#include "control/keeper_link.h"
 #include "io/file_watch.h"
 #include "io/netns.h"
 #include "pod/pod_store.h"
@@ -242,12 +243,22 @@ static bool commit(struct staging *staging, struct error *error)
     return true;
 }
 
+/* The rules go first. What they newly capture meanwhile is treated as it was without them. */
+static bool commit_with_rules(struct staging *staging, struct error *error)
+{
+    bool at_start = staging == &first;
+    bool committed =
+        keeper_link_apply(staging->config.digest, at_start, error) && commit(staging, error);
+    keeper_link_settle(committed, at_start);
+    return committed;
+}
+
 static bool apply(struct staging *staging, struct error *error)
 {
     return config_file_read_mesh(&staging->config, &staging->change, error) &&
            stage_watch(staging, error) && config_file_read_credentials(&staging->config, error) &&
            open_namespaces(staging, false, error) && open_pods(staging, error) &&
-           commit(staging, error);
+           commit_with_rules(staging, error);
 }
 
 bool config_source_load(const char *path, struct error *error)
@@ -360,4 +371,9 @@ const struct host_capture *config_source_own_capture(void)
 const struct host_capture *config_source_host_capture(const struct workload *workload)
 {
     return serving.host && is_record_of(serving.host, workload) ? &serving.capture : NULL;
+}
+
+const struct config_file *config_source_file(void)
+{
+    return serving.path ? &serving : NULL;
 }

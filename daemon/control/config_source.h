@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "control/host_capture.h"
+#include "control/config_file.h"
 
 /* Before any thread begins: reads the file and sets `settings`. `path` must last. */
 bool config_source_load(const char *path, struct error *error);
@@ -28,3 +28,5 @@ const struct host_capture *config_source_host_capture(const struct workload *wor
 const struct host_capture *config_source_own_capture(void);
 /* Whether `workload` is one of the file's localWorkloads. */
 bool config_source_serves(const struct workload *workload);
+/* Likewise, the file as it is served. NULL under Istio. */
+const struct config_file *config_source_file(void);

@@ -105,6 +105,7 @@ static bool add_policy(struct planner *planner, const struct policy *policy, str
 {
     if (!is_enforced_on(policy, planner->host))
         return true;
+    planner->capture->has_policies = true;
     bool admits_nobody = !policy->deny && policy->terms->span == 1;
     planner->wants_every_port |= admits_nobody && !planner->place->lists_inbound;
     POLICY_CHILDREN (rule, policy->terms) {
@@ -114,21 +115,25 @@ static bool add_policy(struct planner *planner, const struct policy *policy, str
     return true;
 }
 
-static bool is_port_of(const char *listener, unsigned port)
+static bool is_port_of(const char *listener, uint16_t port)
 {
     char host[sizeof(struct address_text)];
     uint16_t own;
     return address_split(listener, host, sizeof host, &own) && own == port;
 }
 
+bool host_port_is_daemons(const struct settings *options, uint16_t port)
+{
+    return port == PORT_OUTBOUND || port == PORT_PLAINTEXT || port == PORT_HBONE ||
+           is_port_of(options->stats_address, port) || is_port_of(options->readiness_address, port);
+}
+
 /* The daemon's HTTP endpoints are captured only by name, so that they answer when it is unwell. */
 static void add_every_port(const struct settings *options, struct host_capture *capture)
 {
-    for (unsigned port = 1; port <= UINT16_MAX; port++) {
-        if (!port_set_has(&capture->exempt, (uint16_t)port) &&
-            !is_port_of(options->stats_address, port) &&
-            !is_port_of(options->readiness_address, port))
-            port_set_put(&capture->inbound, (uint16_t)port, true);
+    for (uint16_t port = 1; port != 0; port++) {
+        if (!port_set_has(&capture->exempt, port) && !host_port_is_daemons(options, port))
+            port_set_put(&capture->inbound, port, true);
     }
 }
 

@@ -12,6 +12,7 @@ struct host_capture {
     size_t destination_count;
     struct port_set inbound; /* where arriving plaintext goes to the policies */
     struct port_set exempt;
+    bool has_policies; /* that are enforced on the host */
 };
 
 /* For the workload `host`, one of the records of `mesh`. Fails if a policy that applies to it
@@ -20,6 +21,9 @@ bool host_capture_plan(const struct host_place *place, const struct workload *ho
                        const struct mesh_change *mesh, const struct settings *options,
                        struct host_capture *out, struct error *error);
 void host_capture_free(struct host_capture *capture);
+
+/* Whether the daemon itself listens there, for other machines. */
+bool host_port_is_daemons(const struct settings *options, uint16_t port);
 
 /* Whether a connection that the host opens goes to the proxy. One to an address of the host itself
  * never does, which is the caller's to check. */

@@ -1,6 +1,7 @@
 #include "control/readiness.h"
 
 static const char *const names[BLOCKER_COUNT] = {
+    [BLOCKER_CAPTURE] = "capture rules",
     [BLOCKER_CERTIFICATES] = "certificates",
     [BLOCKER_MESH] = "state manager",
     [BLOCKER_PODS] = "workload proxy manager",

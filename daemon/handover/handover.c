@@ -54,6 +54,11 @@ bool handover_start(bool from_file, void (*drain)(int64_t deadline_ms), struct e
     return true;
 }
 
+bool handover_is_alone(void)
+{
+    return !successor_is_following() && !predecessor_is_yielding();
+}
+
 void handover_stop(void)
 {
     successor_withdraw();

@@ -410,6 +410,11 @@ void handover_conclude(void)
         finish_move();
 }
 
+bool predecessor_is_yielding(void)
+{
+    return stopping || successor_count > 0;
+}
+
 void predecessor_stop(void)
 {
     if (stopping)

@@ -303,6 +303,11 @@ bool successor_start(struct error *error)
     return true;
 }
 
+bool successor_is_following(void)
+{
+    return worker_watched(&link_watcher);
+}
+
 bool successor_is_receiving(void)
 {
     return worker_watched(&link_watcher) && released;

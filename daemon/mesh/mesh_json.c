@@ -403,8 +403,10 @@ static void read_ranges(struct json_node list, struct mesh_change *change)
         json_read_fail(list, "out of memory");
         return;
     }
-    JSON_READ_ELEMENTS (range, &list)
-        change->ranges[change->range_count++] = json_read_cidr(range);
+    JSON_READ_ELEMENTS (range, &list) {
+        change->ranges[change->range_count] = json_read_cidr(range);
+        change->range_count += !list.reader->failed;
+    }
 }
 
 static void read_each(struct loader *loader, struct json_node list,
@@ -425,12 +427,13 @@ void mesh_json_read(const struct json_node *object, enum mesh_dialect dialect,
     };
     bool scalars_were_text = object->reader->scalars_are_text;
     object->reader->scalars_are_text = !loader.ours;
+    if (loader.ours) /* first, so that capture has them whatever else is wrong */
+        read_ranges(json_read_member(object, "meshRanges"), change);
     /* Workloads come last, as they refer to the others. */
     read_each(&loader, json_read_member(object, "policies"), read_policy);
     read_each(&loader, json_read_member(object, "services"), read_service);
     read_each(&loader, json_read_member(object, "workloads"), read_workload);
     if (loader.ours) {
-        read_ranges(json_read_member(object, "meshRanges"), change);
         struct json_node listed = {.reader = object->reader, .value = loader.listed_endpoints};
         JSON_READ_MEMBERS (endpoint, &listed) {
             if (!json_object_get(loader.keys[RECORD_WORKLOAD], endpoint.key))

@@ -5,6 +5,9 @@ set -e
 systemd-sysusers hboned.conf
 [ -d /run/systemd/system ] || exit 0
 systemctl daemon-reload
+if systemctl --quiet is-active hboned-capture.service; then
+    systemctl restart hboned-guard.service
+fi
 if systemctl --quiet is-active hboned.service; then
     # A reload hands every connection to the new program.
     deb-systemd-invoke reload hboned.service ||

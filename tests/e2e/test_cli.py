@@ -145,6 +145,10 @@ def test_a_config_gives_the_namespaces_the_mark_and_dns(node, tmp_path):
 
     config["localWorkloads"][1]["networkNamespace"] = "missing"
     assert "missing: No such file" in complaint(capture("install"))
+    assert "0x00000123" in state(pods[0])[0], "the last good rules"
+    pods[0].capture("remove")
+    path.with_suffix(".json.last-good").unlink()
+    assert "missing: No such file" in complaint(capture("install"))
     assert state(pods[0]) == bare
 
 

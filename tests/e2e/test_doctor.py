@@ -55,12 +55,12 @@ def test_a_healthy_node_under_istio_passes_every_check(ambient, istio):
     ]
 
 
-def test_missing_rules_and_routes_are_found_for_each_pod_and_family(grid, ambient):
+def test_missing_rules_and_routes_are_found_for_each_pod_and_family(istio, ambient):
     gateway = ambient.node.add_pod("gateway", families=(4,))
     gateway.capture("install", "--no-inbound")
     ambient.client.run("nft", "flush", "chain", "inet", "hboned", "capture_leaving")
     ambient.server.run("ip", "-6", "route", "flush", "table", "100")
-    grid.start()
+    istio.start()
     findings = doctor(ambient.node)
     assert_fails(
         findings,
@@ -76,10 +76,10 @@ def test_missing_rules_and_routes_are_found_for_each_pod_and_family(grid, ambien
 
 
 @pytest.mark.parametrize("backend", ["nft", "legacy"])
-def test_the_rules_of_both_iptables_backends_are_read(grid, ambient, backend):
+def test_the_rules_of_both_iptables_backends_are_read(istio, ambient, backend):
     pod = ambient.client
     pod.run("nft", "delete", "table", "inet", "hboned")
-    grid.start()
+    istio.start()
     virtual = "-w -t nat -A PREROUTING -i virt0 -p tcp -j REDIRECT --to-ports 15001"
     pod.run(f"ip6tables-{backend}", *virtual.split(), check=False)
     for program, left in [("iptables", ["IPv6"]), ("ip6tables", [])]:
@@ -134,17 +134,39 @@ def test_before_a_start_it_finds_what_would_stop_one(grid, ambient):
     assert_fails(powerless, "no daemon runs", "NET_ADMIN", "SYS_ADMIN")
 
 
-def test_the_rules_of_the_host_itself_are_read(grid):
-    (node,) = grid.add_nodes(1)
-    machine = node.add_peer("machine")
-    config = node.config() | {"meshRanges": ["10.9.0.0/16"]}
-    local = machine.local_workload() | {"host": {"inboundPorts": [5432]}}
-    del local["networkNamespace"]
-    config["localWorkloads"].append(local)
-    daemon = node.launch(config).wait_ready()
-    assert_fails(doctor(node), "no rule redirects IPv4", "no rule redirects IPv6")
-    hboned(node, "capture", "install", "--config", daemon.config_path)
-    assert len(found(doctor(node), "ok", "capture")) == 2
+def test_a_hosts_rules_are_held_against_its_file(grid, hosts):
+    def examine():
+        return doctor(hosts.db, "--config", saved(grid, hosts.config(hosts.db)), wrapper=())
+
+    assert_fails(examine(), "no rule redirects IPv4", "no rule redirects IPv6")
+    hosts.capture(hosts.db)
+    findings = examine()
+    assert_fails(findings)
+    assert (len(found(findings, "ok", "capture")), found(findings, "warn", "capture")) == (2, [])
+    hosts.place["inboundPorts"].append(9)
+    assert_fails(examine(), "the rules are not those of the file")
+
+    hosts.ranges = []
+    grid.workloads[1]["workloadIps"] = [hosts.db.ip]
+    grid.add_policy("nobody", "Allow", [])
+    hosts.db.serve(7, ip="127.0.0.1")
+    assert found(examine(), "warn", "capture") == [
+        "default/n2: its address fd00:0:2::2 is not listed, so peers reach it in plaintext",
+        "default/n2: plaintext passes its policies on the listening ports: 8080",
+    ]
+
+
+def test_it_finds_the_daemons_file_broken_and_its_rules_removed(hosts):
+    hosts.start(hosts.db)
+    assert_fails(doctor(hosts.db))
+    path = hosts.db.daemon.config_path
+    path.write_text(path.read_text()[:-1] + ",}")
+    findings = doctor(hosts.db)
+    assert_fails(findings, f"{path}: line ")
+    assert found(findings, "warn", "file") == [f"the daemon has an older version of {path}"]
+    hboned(hosts.db, "capture", "remove", "--host")
+    hosts.db.daemon.wait_for("capture rules are not in place")
+    assert_fails(doctor(hosts.db), ": line ", "the rules were removed", "IPv4", "IPv6")
 
 
 def test_descriptors_that_run_short_are_found(inbound):

@@ -137,19 +137,11 @@ def test_the_socket_is_reclaimed_from_a_successor_that_could_not_follow(grid, si
     site.node.settings["nodeName"] = "elsewhere"
     site.node.launch(site.node.config()).wait_exit(1)  # its pods are on another node
     site.node.daemon.wait_for(re.compile("cannot follow"), error=re.compile('serves node "n1"'))
-    wait_until(lambda: listens_at(site), "the old daemon to listen again")
+    wait_until(lambda: upgrades.listener_pid(site.node), "the old daemon to listen again")
     del site.node.settings["nodeName"]
     site.node.daemon = old
     assert upgrade(site.node) == [2]
     apps.assert_echoes(connection)
-
-
-def listens_at(site):
-    """The process that listens on the hand-over socket, or None."""
-    with site.node.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
-        if probe.connect_ex(str(site.path)) != 0:
-            return None
-        return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 
 def test_another_user_is_refused(grid, site):
@@ -191,30 +183,13 @@ def test_a_socket_that_cannot_be_made_is_a_warning(grid, site):
     assert endpoints.Metrics(site.node).total(AVAILABLE) == 1
 
 
-class Replacement:
-    """The daemon that `--replace` leaves behind, which is no child of the test."""
-
-    def __init__(self, site):
-        self.command = site.node.launch(site.node.config(), arguments=["--replace"])
-        self.command.wait_exit()
-        self._pidfd = os.pidfd_open(listens_at(site))
-
-    def has_exited(self, patience_s=PATIENCE_S):
-        return bool(select.select([self._pidfd], [], [], patience_s)[0])
-
-    def close(self):
-        if not self.has_exited(0):
-            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
-        os.close(self._pidfd)
-
-
 def test_replace_takes_over_and_then_returns(grid, site):
     grid.start()
     old, busy = site.node.daemon, upgrades.Busy(site.connect())
-    first = site.node.own(Replacement(site))
+    first = site.node.own(upgrades.Replacement(site.node, site.node.config()))
     old.wait_exit()
     assert old.wait_for("handed over")["flows"] == 2
-    second = site.node.own(Replacement(site))
+    second = site.node.own(upgrades.Replacement(site.node, site.node.config()))
     assert first.has_exited()
     assert not second.has_exited(0)
     site.connect()
@@ -242,7 +217,7 @@ def test_replace_gives_up_after_three_moves_that_break_off(site):
         handover.play_predecessor(site.node, listener).close()
     command.wait_exit(1)
     wait_until(lambda: command.find("stopped"), "the successor to stop")
-    assert listens_at(site) == os.getpid()
+    assert upgrades.listener_pid(site.node) == os.getpid()
 
 
 def ask_to_replace(site):

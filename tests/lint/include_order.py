@@ -8,6 +8,7 @@ from pathlib import Path
 # From the top, as in docs/architecture.md. Files beside the folders (main.c) stand above all.
 LAYERS = [
     "cli",
+    "capture",
     "handover",
     "admin",
     "control",

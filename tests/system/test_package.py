@@ -7,7 +7,7 @@ import pytest
 from commands import assert_carries_traffic, run
 from testbed.daemon import REPOSITORY
 
-UNITS = ["hboned.service", "hboned-capture.service"]
+UNITS = ["hboned.service", "hboned-capture.service", "hboned-guard.service"]
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,7 @@ class Hosts:
 
     def command(self, node, *words, config=None):
         path = self.grid.folder / "host.json"
-        path.write_text(json.dumps(config or self.config(node)))
+        path.write_text(json.dumps(config or self.config(node), default=str))
         return hboned(node, *words, path)
 
     def capture(self, node, action="install"):

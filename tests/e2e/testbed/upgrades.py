@@ -1,12 +1,15 @@
 """Upgrades, and traffic that checks every byte across them."""
 
 import itertools
+import os
 import random
+import select
 import signal
 import socket
+import struct
 import threading
 
-from . import apps
+from . import apps, handover
 from .waiting import PATIENCE_S
 
 # Its length is prime, so that no lost or repeated block of a usual size goes unseen.
@@ -56,6 +59,31 @@ def upgrade(*nodes, launch=from_file, workers=1):
         old.wait_exit()
         node.daemon.wait_for("took over")
     return [old.wait_for("handed over")["flows"] for old in olds]
+
+
+def listener_pid(node):
+    """The process that listens on the hand-over socket, or None."""
+    with node.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
+        if probe.connect_ex(str(node.settings["handoverSocket"])) != 0:
+            return None
+        return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+class Replacement:
+    """The daemon that `--replace` leaves behind, which is no child of the test."""
+
+    def __init__(self, node, config):
+        self.command = node.launch(config, arguments=["--replace"])
+        self.command.wait_exit()
+        self._pidfd = os.pidfd_open(listener_pid(node))
+
+    def has_exited(self, patience_s=PATIENCE_S):
+        return bool(select.select([self._pidfd], [], [], patience_s)[0])
+
+    def close(self):
+        if not self.has_exited(0):
+            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+        os.close(self._pidfd)
 
 
 class Repeating:

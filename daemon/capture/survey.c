@@ -1,7 +1,6 @@
-#include "cli/capture_survey.h"
+#include "capture/survey.h"
 
 #include "base/buffer.h"
-#include "cli/capture_rules.h"
 #include "mesh/route.h"
 
 #include <errno.h>
@@ -80,6 +79,17 @@ static bool tests_input_interface(struct bytes name, struct bytes data)
            ntohl(*(const uint32_t *)key.data) == NFT_META_IIFNAME;
 }
 
+static void note_own_rule(struct capture_survey *found, struct bytes comment)
+{
+    size_t length = sizeof found->stamp - 1;
+    const uint8_t *stamp = comment.data ? memmem(comment.data, comment.length, CAPTURE_STAMP_PREFIX,
+                                                 strlen(CAPTURE_STAMP_PREFIX))
+                                        : NULL;
+    found->has_table = true;
+    if (stamp && stamp + length <= comment.data + comment.length)
+        memcpy(found->stamp, stamp, length);
+}
+
 static void on_rule(const struct surveyor *surveyor, struct bytes message)
 {
     if (message.length < sizeof(struct nfgenmsg))
@@ -89,6 +99,8 @@ static void on_rule(const struct surveyor *surveyor, struct bytes message)
         return;
     struct bytes rule = {message.data + sizeof(struct nfgenmsg),
                          message.length - sizeof(struct nfgenmsg)};
+    if (family == NFPROTO_INET && is_text(attribute(rule, NFTA_RULE_TABLE), "hboned"))
+        note_own_rule(surveyor->found, attribute(rule, NFTA_RULE_USERDATA));
     struct bytes expressions = attribute(rule, NFTA_RULE_EXPRESSIONS);
     struct bytes loaded = {0}; /* the constant that a redirect takes its port from */
     for (struct bytes item; (item = next_attribute(&expressions, NFTA_LIST_ELEM)).data;) {
@@ -246,5 +258,7 @@ bool capture_survey_take(bool v4, struct capture_survey *out, struct error *erro
         cause = survey_legacy_iptables(&surveyor);
     if (cause == 0)
         cause = survey_route(&surveyor);
-    return cause == 0 || error_set(error, "cannot read the rules: %s", strerror(cause));
+    return cause == 0 ||
+           error_set(error, "cannot read the rules: %s%s", strerror(cause),
+                     cause == EPERM ? ". Run as root, or grant the NET_ADMIN capability" : "");
 }

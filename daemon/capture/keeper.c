@@ -1,0 +1,159 @@
+#include "capture/keeper.h"
+
+#include "capture/keeping.h"
+#include "capture/last_good.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+enum {
+    RETRY_MS = 1000
+};
+
+struct keeper {
+    const char *config_path;
+    int link_fd;
+    struct keeping keeping;
+    enum rules_state reported;
+};
+
+static void report(struct keeper *keeper, uint32_t number, const struct error *fault)
+{
+    struct keeper_report report = {.number = number};
+    keeper->reported = report.state = keeping_state(&keeper->keeping, &report.cause);
+    if (fault)
+        error_set(&report.fault, "%s", fault->text);
+    send(keeper->link_fd, &report, sizeof report, MSG_NOSIGNAL);
+}
+
+/* False once the daemon has gone. */
+static bool receive(const struct keeper *keeper, struct keeper_request *out)
+{
+    return TEMP_FAILURE_RETRY(recv(keeper->link_fd, out, sizeof *out, 0)) == sizeof *out;
+}
+
+static bool read_rules(const char *path, const char *digest, struct rule_set *out,
+                       struct error *error)
+{
+    struct config_file config = {0};
+    bool good = config_file_read(path, &config, error) &&
+                (memcmp(config.digest, digest, sizeof config.digest) == 0 ||
+                 error_set(error, "%s: it changed while it was being read", path)) &&
+                (config.workload_count == 0 || !config.settings.proxy_enabled ||
+                 rule_set_make(&config, &(struct capture_options){0}, out, error));
+    config_file_free(&config);
+    return good;
+}
+
+static void review_all(struct keeper *keeper)
+{
+    for (size_t i = 0; i < keeper->keeping.places.count; i++)
+        keeping_review(&keeper->keeping, i);
+}
+
+/* A successor that did not take over has saved its own rules, so ours are saved again. */
+static void renew(struct keeper *keeper)
+{
+    review_all(keeper);
+    keeping_renew(&keeper->keeping, RULES_CHANGED);
+    if (keeper->keeping.kept)
+        last_good_save(keeper->config_path, &keeper->keeping.rules, &(struct error){0});
+}
+
+static void apply(struct keeper *keeper, const struct keeper_request *request)
+{
+    struct keeping next = {0};
+    struct error error;
+    bool good = read_rules(keeper->config_path, request->digest, &next.rules, &error) &&
+                (keeping_begin(&next, &error) || error_prefix(&error, "capture rules"));
+    report(keeper, request->number, good ? NULL : &error);
+    struct keeper_request verdict = {0};
+    if (!receive(keeper, &verdict))
+        _exit(EXIT_SUCCESS); /* with the daemon dead, the new rules fail closed */
+    if (good && verdict.order == KEEPER_CONFIRM) {
+        keeping_free(&keeper->keeping);
+        keeper->keeping = next;
+        good = last_good_save(keeper->config_path, &next.rules, &error);
+    } else {
+        keeping_undo(&next);
+        keeping_free(&next);
+        renew(keeper);
+    }
+    malloc_trim(0); /* a parsed file is many times the size of its rules */
+    report(keeper, verdict.number, good ? NULL : &error);
+}
+
+static void obey(struct keeper *keeper, const struct keeper_request *request)
+{
+    struct error note = {""};
+    if (request->order == KEEPER_APPLY) {
+        apply(keeper, request);
+        return;
+    }
+    if (request->order == KEEPER_RENEW)
+        renew(keeper);
+    else if (request->order == KEEPER_FALL_BACK)
+        last_good_fall_back(keeper->config_path, NULL, &note);
+    report(keeper, request->number, &note);
+}
+
+/* The daemon hears of a loss before the repair, which may be slow or fail. */
+static void repair(struct keeper *keeper)
+{
+    struct error cause;
+    if (keeping_state(&keeper->keeping, &cause) != keeper->reported)
+        report(keeper, 0, NULL);
+    if (keeper->reported != RULES_LOST)
+        return;
+    keeping_renew(&keeper->keeping, RULES_LOST);
+    report(keeper, 0, NULL);
+}
+
+static _Noreturn void keep(struct keeper *keeper)
+{
+    static struct pollfd waits[1 + CONFIG_MOST_LOCAL_WORKLOADS];
+    for (;;) {
+        size_t count = keeper->keeping.places.count;
+        for (size_t i = 0; i < count; i++)
+            waits[i] =
+                (struct pollfd){.fd = keeping_watch_fd(&keeper->keeping, i), .events = POLLIN};
+        waits[count] = (struct pollfd){.fd = keeper->link_fd, .events = POLLIN};
+        poll(waits, count + 1, keeper->reported == RULES_LOST ? RETRY_MS : -1);
+        struct keeper_request request;
+        if (waits[count].revents && !receive(keeper, &request))
+            _exit(EXIT_SUCCESS);
+        for (size_t i = 0; i < count; i++) {
+            if (waits[i].revents)
+                keeping_review(&keeper->keeping, i);
+        }
+        if (waits[count].revents)
+            obey(keeper, &request);
+        repair(keeper);
+    }
+}
+
+bool keeper_start(const char *config_path, bool (*is_alone)(void), struct error *error)
+{
+    int ends[2];
+    pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    if (child < 0)
+        return error_set(error, "cannot start the keeper of the rules: %s", strerror(errno));
+    close(ends[child == 0 ? 0 : 1]);
+    if (child > 0) {
+        keeper_link_open(ends[0], is_alone);
+        return true;
+    }
+    /* Signals that are sent to the daemon's name, group or unit must not end it early. */
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL); /* if ignored, a child's status would be lost */
+    prctl(PR_SET_NAME, "hboned-rules");
+    prctl(PR_SET_DUMPABLE, 0L);
+    keep(&(struct keeper){.config_path = config_path, .link_fd = ends[1]});
+}

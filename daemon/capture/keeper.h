@@ -1,0 +1,10 @@
+/* The keeper: a child of a daemon that runs from a file. It holds the capture rules in line with
+ * that file, which the daemon's filter forbids it to do itself. It reads no key and no byte from
+ * the network, and ends with the daemon. */
+#pragma once
+
+#include "base/error.h"
+
+/* Call before any thread starts, and before privileges are dropped. Opens control/keeper_link.h,
+ * which says what `is_alone` is for. */
+bool keeper_start(const char *config_path, bool (*is_alone)(void), struct error *error);
