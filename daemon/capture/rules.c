@@ -84,7 +84,7 @@ bool capture_stamp_fits(const char *stamp, const char *script)
 
 static bool keep_text(const struct buffer *script, char **out, struct error *error)
 {
-    *out = script->failed ? NULL : strdup((const char *)script->data);
+    *out = script->failed || !script->data ? NULL : strdup((const char *)script->data);
     return *out || error_set(error, "out of memory");
 }
 

@@ -18,11 +18,22 @@ struct addressee addressee_at(const struct mesh *mesh, const char *network, cons
     return (struct addressee){workload ? NULL : service, workload};
 }
 
+/* A service's range may hold the address of a gateway that is none of its business. */
+static struct addressee gateway_at(const struct mesh *mesh, const struct gateway *gateway,
+                                   const char *namespace)
+{
+    struct addressee found = addressee_at(mesh, gateway->scope, &gateway->ip, namespace);
+    if (!found.service || port_map_find(&found.service->ports, gateway->port))
+        return found;
+    const struct workload *workload = mesh_find_workload(mesh, gateway->scope, &gateway->ip);
+    return workload ? (struct addressee){.workload = workload} : found;
+}
+
 struct addressee gateway_resolve(const struct mesh *mesh, const struct gateway *gateway,
                                  const char *namespace)
 {
     if (!*gateway->hostname)
-        return addressee_at(mesh, gateway->scope, &gateway->ip, namespace);
+        return gateway_at(mesh, gateway, namespace);
     char key[GATEWAY_TEXT_SIZE];
     gateway_text(gateway, key);
     struct addressee found = {.service = mesh_find_service_by_key(mesh, key)};

@@ -85,6 +85,7 @@ struct inbound_query {
     struct ip local_ip;         /* at which the tunnel arrived */
     const char *authority;      /* as the peer sent it */
     const char *forwarded_host; /* the service that the client says it addressed, or NULL */
+    const char *client_identity;
 };
 
 struct inbound_route {

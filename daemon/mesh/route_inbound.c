@@ -1,6 +1,8 @@
 #include "base/settings.h"
 #include "mesh/gateway.h"
+#include "mesh/identity.h"
 
+#include <stdio.h>
 #include <strings.h>
 
 bool route_port_is_illegal(uint16_t port)
@@ -49,20 +51,32 @@ static bool is_us(const struct mesh *mesh, const struct inbound_query *query,
     return waypoint && gateway_includes(mesh, waypoint, query->local, &query->local_ip);
 }
 
-/* A sandwiched waypoint sits behind this proxy, and is sent the addresses that it guards. */
-static bool is_waypoint_for(const struct mesh *mesh, const struct inbound_query *query,
-                            const struct ip *ip)
+static bool is_waypoint_on(const struct mesh *mesh, const struct inbound_query *query,
+                           const char *network, const char *namespace, const struct ip *ip)
 {
-    const struct workload *workload = mesh_find_workload(mesh, settings.network, ip);
-    if (workload)
-        return is_us(mesh, query, workload->traits->waypoint);
-    const struct service *service =
-        mesh_find_service(mesh, settings.network, ip, query->local->labels.namespace);
+    const struct workload *workload = mesh_find_workload(mesh, network, ip);
+    if (workload && is_us(mesh, query, workload->traits->waypoint))
+        return true;
+    const struct service *service = mesh_find_service(mesh, network, ip, namespace);
     for (size_t i = 0; service && i < service->weighted_waypoint_count; i++) {
         if (is_us(mesh, query, &service->weighted_waypoints[i]))
             return true;
     }
     return service && is_us(mesh, query, service->waypoint);
+}
+
+/* A sandwiched waypoint sits behind this proxy, and is sent the addresses that it guards. They
+ * are looked up as the client's proxy did: from its namespace, and on the pod's network too. */
+static bool is_waypoint_for(const struct mesh *mesh, const struct inbound_query *query,
+                            const struct ip *ip)
+{
+    struct identity_parts client;
+    if (!identity_parse(query->client_identity, strlen(query->client_identity), &client))
+        return false;
+    char namespace[IDENTITY_MOST_BYTES];
+    snprintf(namespace, sizeof namespace, "%.*s", (int)client.namespace_length, client.namespace);
+    return is_waypoint_on(mesh, query, settings.network, namespace, ip) ||
+           is_waypoint_on(mesh, query, query->local->network, namespace, ip);
 }
 
 /* Prefers this network, and there IPv4. With no VIP, the pod's own address has to do. */

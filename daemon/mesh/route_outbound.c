@@ -391,8 +391,8 @@ static void make_plan(struct planner *planner)
         planner->plan->service = service_ref(named);
         const struct gateway *waypoint = draw_waypoint(planner, named);
         /* The waypoint itself must be able to reach an endpoint that has the service's address. */
-        if (waypoint &&
-            (service || !gateway_includes(planner->mesh, waypoint, source, &query->source_ip))) {
+        if (waypoint && (!sharer.workload ||
+                         !gateway_includes(planner->mesh, waypoint, source, &query->source_ip))) {
             add_service_waypoints(planner, named, waypoint);
             return;
         }

@@ -143,7 +143,8 @@ static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, 
         return REASON_NONE;
     }
     struct inbound_query query = {local, flow->facts.actual.ip, inbound->authority,
-                                  inbound->forwarded_host[0] ? inbound->forwarded_host : NULL};
+                                  inbound->forwarded_host[0] ? inbound->forwarded_host : NULL,
+                                  flow->facts.peer_identity};
     return route_inbound(mesh, &query, &inbound->route, error);
 }
 

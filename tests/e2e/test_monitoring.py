@@ -84,9 +84,8 @@ def test_after_ten_thousand_workloads_the_page_and_the_memory_are_as_before(grid
 
     def wave(number):
         ips = [f"10.50.{4 * number + i // 250}.{1 + i % 250}" for i in range(1000)]
-        grid.workloads = [
-            {"name": ip, "workloadName": ip, "namespace": "jobs", "workloadIps": [ip]} for ip in ips
-        ]
+        job = {"namespace": "jobs", "protocol": "TCP"}
+        grid.workloads = [job | {"name": ip, "workloadName": ip, "workloadIps": [ip]} for ip in ips]
         grid.reload()
         for start in range(0, len(ips), 100):
             connections = [client.connect(ip, 8080) for ip in ips[start : start + 100]]

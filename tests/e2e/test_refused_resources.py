@@ -42,7 +42,9 @@ def test_a_refused_policy_denies_its_scope_until_it_can_be_read(
     else:
         apps.assert_turned_away(client, other.ip, 8080)
 
-    assert send(istio, AUTHORIZATION, policy_resource(grid.add_policy("new", "Allow", [[]]))) is None
+    assert (
+        send(istio, AUTHORIZATION, policy_resource(grid.add_policy("new", "Allow", [[]]))) is None
+    )
     apps.assert_echoes(client.connect(server.ip, 8080))
     assert send(istio, AUTHORIZATION, Resource(AUTHORIZATION, "default/new", payload))
     apps.assert_echoes(client.connect(server.ip, 8080))

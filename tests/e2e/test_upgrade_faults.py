@@ -81,7 +81,9 @@ def upgrade_with_fault(site, who, step, fate):
 
     def stops_before(daemon, message):
         def outcome():
-            return "stopped" if has_stopped(victim) else daemon.find(message)
+            # Not `find`, which awaits the end of a turn that may itself await the victim.
+            has_logged = any(line["message"] == message for line in daemon.log)
+            return "stopped" if has_stopped(victim) else has_logged
 
         return wait_until(outcome, f"step {step} or {message!r}") == "stopped"
 

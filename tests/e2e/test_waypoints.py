@@ -110,6 +110,22 @@ def test_a_sandwiched_waypoint_takes_only_what_it_is_the_waypoint_of(grid, inbou
     assert len(inbound.app.peers) == 3
 
 
+def test_a_sandwiched_waypoint_serves_a_service_that_only_its_client_can_see(grid, site):
+    waypoint = site.node.add_pod("waypoint", namespace="gateways")
+    waypoint.serve(80, apps.saying("sandwiched"))
+    service = grid.add_service("own", visibility="Namespace", waypoint=gateway(f"/{waypoint.ip}"))
+    grid.start()
+    assert apps.ask(site.client, service.ip, 80) == "sandwiched"
+
+
+def test_a_range_that_holds_a_waypoint_does_not_hide_it(grid, site):
+    waypoint = add_waypoint(site.node, "waypoint")
+    grid.add_service("wide", cidrVips=[{"network": "", "cidr": f"{waypoint.ip}/24"}])
+    service = grid.add_service("web", [site.web], waypoint=gateway(f"/{waypoint.ip}"))
+    grid.start()
+    assert apps.ask(site.client, service.ip, 80) == f"waypoint {service.ip}:80"
+
+
 def read_proxy_header(connection):
     """Returns the family byte, and the rest of a PROXY v2 header."""
     assert apps.read_exactly(connection, 13) == PROXY_SIGNATURE + b"\x21"
@@ -183,12 +199,18 @@ def test_a_waypoint_whose_service_passes_traffic_through_is_found(grid, site):
 
 
 @pytest.mark.parametrize("case", ["the endpoint's address", "records with a network"])
-def test_no_way_of_finding_a_service_bypasses_its_waypoint(grid, site, case):
-    waypoint = add_waypoint(site.node, "waypoint")
+@pytest.mark.parametrize("is_sandwiched", [False, True])
+def test_no_way_of_finding_a_service_bypasses_its_waypoint(grid, site, case, is_sandwiched):
+    if is_sandwiched:
+        waypoint = site.node.add_pod("waypoint")
+        waypoint.serve(80, apps.saying("sandwiched"))
+    else:
+        waypoint = add_waypoint(site.node, "waypoint")
     network = "east" if case == "records with a network" else ""
     service = grid.add_service("a", [site.web], waypoint=gateway(f"{network}/{waypoint.ip}"))
     service["vips"] = [f"{network}/{service.ip if network else site.web.ip}"]
     for pod in grid.pods:
         pod.record["network"] = network
     grid.start()
-    assert apps.ask(site.client, service.ip, 80) == f"waypoint {service.ip}:80"
+    expected = "sandwiched" if is_sandwiched else f"waypoint {service.ip}:80"
+    assert apps.ask(site.client, service.ip, 80) == expected

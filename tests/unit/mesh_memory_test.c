@@ -17,10 +17,10 @@ static long allocations_left = -1; /* until the one that fails; below 0 none doe
     void *__wrap_##name parameters;                                                                \
     void *__wrap_##name parameters                                                                 \
     {                                                                                              \
-        if (allocations_left-- != 0) \
-            return __real_##name arguments; \
-        errno = ENOMEM; \
-        return NULL; \
+        if (allocations_left-- != 0)                                                               \
+            return __real_##name arguments;                                                        \
+        errno = ENOMEM;                                                                            \
+        return NULL;                                                                               \
     }
 WRAP(malloc, (size_t size), (size))
 WRAP(calloc, (size_t count, size_t size), (count, size))
@@ -78,7 +78,8 @@ static bool push_policy(long failing, struct error *error)
     struct wire wire =
         FIELDS(TEXT(1, "q"), MESSAGE(5, MESSAGE(1, MESSAGE(2, MESSAGE(1, TEXT(1, "m"))))));
     allocations_left = failing;
-    bool applied = xds_resources_apply(XDS_AUTHORIZATION, "n/q", "", wire.bytes, wire.length, error);
+    bool applied =
+        xds_resources_apply(XDS_AUTHORIZATION, "n/q", "", wire.bytes, wire.length, error);
     return xds_resources_commit(error) && applied;
 }
 

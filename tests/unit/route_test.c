@@ -520,7 +520,7 @@ static const char *inbound(const char *authority, const char *forwarded_host)
 {
     static struct error text;
     struct inbound_query query = {test_workload("a"), test_ip("10.0.0.2"), authority,
-                                  forwarded_host};
+                                  forwarded_host, test_workload("a")->labels.identity};
     struct inbound_route route;
     enum reason reason = route_inbound(test_mesh(), &query, &route, &text);
     if (reason != REASON_NONE)

@@ -9,7 +9,7 @@ import socket
 import struct
 import threading
 
-from . import apps, handover
+from . import apps
 from .waiting import PATIENCE_S
 
 # Its length is prime, so that no lost or repeated block of a usual size goes unseen.
