@@ -10,7 +10,7 @@ install: optimised
 	install -D -t "$(ROOT)/bin" $(BUILD)/hboned
 	install -D -t "$(ROOT)/share/hboned" certs/make-certs.sh
 	install -D -m 644 -t "$(ROOT)/share/hboned" config/schema.json systemd/namespaces.conf
-	install -D -m 644 -t "$(ROOT)/share/doc/hboned" docs/*.md
+	install -D -m 644 -t "$(ROOT)/share/doc/hboned" docs/*.md CHANGELOG.md
 	install -D -m 644 -t "$(ROOT)/share/doc/hboned/examples" config/examples/*
 	install -D -m 644 -t "$(ROOT)/share/hboned/monitoring" config/monitoring/*
 	install -D -m 644 -t "$(ROOT)/share/man/man8" packaging/hboned.8
