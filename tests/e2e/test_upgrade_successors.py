@@ -2,11 +2,8 @@
 
 import os
 import re
-import select
 import signal
-import socket
 import stat
-import struct
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +12,7 @@ import pytest
 from testbed import apps, endpoints, handover, upgrades
 from testbed.command import hboned
 from testbed.upgrades import follow, upgrade
-from testbed.waiting import PATIENCE_S, wait_until
+from testbed.waiting import wait_until
 
 AVAILABLE = "hboned_handover_available"
 NOBODY = 65534
