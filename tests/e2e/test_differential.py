@@ -1,4 +1,4 @@
-"""Random input goes to hboned and to ztunnel. A difference is a row of docs/ztunnel.md, or fails."""
+"""Random input goes to hboned and to ztunnel. A difference needs a row of docs/ztunnel.md."""
 
 import pytest
 from testbed.daemon import REPOSITORY

@@ -143,13 +143,26 @@ def test_a_reload_renews_the_rules(hosts):
     edit_config(hosts.app, lambda config: config["meshRanges"].append(hosts.outsider.ip))
     hosts.app.run("systemctl reload hboned")
     apps.assert_turned_away(hosts.app.node, hosts.outsider.ip, 8080)
-    assert "is no known workload" in hosts.app.journal()
+    wait_until(lambda: "is no known workload" in hosts.app.journal(), "the refusal's log line")
 
 
 @pytest.mark.parametrize("verb", ["reload", "restart"])
 def test_the_rules_come_back_after_the_firewall_flushes_them(hosts, verb):
     hosts.app.run(f"systemctl start nftables; systemctl {verb} nftables")
     wait_until(lambda: hosts.app.succeeds(f"nft list table inet hboned; {QUERY}"), "the rules")
+
+
+def test_with_a_broken_file_and_no_daemon_the_rules_come_back(hosts):
+    app = hosts.app
+    app.run(f"systemctl stop hboned-capture; cp {CONFIG} good.json; sed -i '$s/}}$/,}}/' {CONFIG}")
+    assert not app.succeeds("nft list table inet hboned")
+    assert not app.succeeds("systemctl start hboned")
+    assert "The last good rules are back" in app.journal()
+    apps.assert_turned_away(app.node, hosts.db.node.ip, 5432)
+    app.run("nft flush ruleset")
+    wait_until(lambda: "were lost, and are back" in app.journal(), "the guard")
+    apps.assert_turned_away(app.node, hosts.db.node.ip, 5432)
+    app.run(f"cat good.json >{CONFIG}; systemctl start hboned; {QUERY}")
 
 
 def test_a_frozen_daemon_is_replaced(hosts):
