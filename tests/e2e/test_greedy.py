@@ -195,8 +195,8 @@ def test_flows_that_stall_after_running_fast_stay_under_the_budget(grid, pair):
         time.sleep(0.005)
     print(f"\n{(peak - before) / MIB:.1f} MiB at the peak, {budget_resets(pair.n2):.0f} resets")
     assert 8 * MIB < peak - before < 16 * MIB
-    for writer in writers:
-        apps.abort(writer)
+    for end in writers + readers:  # a reader that stayed would still be owed its bytes
+        apps.abort(end)
     wait_until(lambda: daemon.resident_bytes() - before < 2 * MIB, "the memory to return")
 
 
@@ -296,6 +296,7 @@ def test_churn_from_one_client_exhausts_no_ports(grid, closer, lasting):
     listener = server.listen(8080)
     # So few that even a slow machine would run out.
     server.sysctl({"net.ipv4.ip_local_port_range": "40000 40099"})
+    client.sysctl({"net.ipv4.tcp_tw_reuse": 1})  # or a fast machine runs out of the client's own
     grid.start(logLevel="warn,app=info")
     count, end = 0, time.monotonic() + 65
     with client.entered():
