@@ -37,7 +37,7 @@ endif
 WARNINGS := -Wall -Wextra$(if $(filter 1,$(WERROR)), -Werror) -Wshadow -Wformat=2 -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes
 ifdef SANITIZE
-MODE := -O1 -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+MODE := -O1 -DSANITIZED -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 else
 MODE := -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
 # The result is the same wherever the source lies.
@@ -51,9 +51,9 @@ LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS
 LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
 	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lz -lm
 
-SCHEMAS := $(wildcard daemon/*/*.proto)
+SCHEMAS := $(wildcard daemon/*/*.proto daemon/*/*/*.proto)
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
-SOURCES := $(wildcard daemon/*/*.c)
+SOURCES := $(wildcard daemon/*/*.c daemon/*/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 
 .PHONY: all clean
@@ -106,6 +106,6 @@ clean:
 	$(RM) -r build
 
 include packaging/packaging.mk tests/system/system.mk tests/tests.mk tests/fuzz/fuzz.mk tests/lint/lint.mk
--include $(wildcard $(BUILD)/daemon/*.d $(BUILD)/daemon/*/*.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)
+-include $(OBJECTS:.o=.d) $(wildcard $(BUILD)/daemon/main.d $(BUILD)/tests/*/*.d $(BUILD)/tests/*/*/*.d)
 
 endif

@@ -1,61 +1,30 @@
 /* Wires the parts together, and turns signals into reloads and drains. */
 #include "admin/admin.h"
 #include "admin/http_server.h"
-#include "base/budget.h"
-#include "base/crash.h"
-#include "base/log.h"
 #include "base/reserve.h"
-#include "base/settings_load.h"
 #include "capture/keeper.h"
 #include "cli/cli.h"
-#include "control/config_source.h"
-#include "control/crl_file.h"
-#include "control/istio.h"
-#include "control/keeper_link.h"
-#include "control/local_yaml.h"
-#include "control/readiness.h"
 #include "handover/handover.h"
-#include "io/confinement.h"
-#include "io/refused_calls.h"
-#include "io/service_manager.h"
-#include "io/signals.h"
-#include "io/watchdog.h"
+#include "log/log.h"
+#include "process/budget.h"
+#include "process/confinement.h"
+#include "process/crash.h"
+#include "process/lifecycle.h"
+#include "process/readiness.h"
+#include "process/refused_calls.h"
+#include "process/service_manager.h"
+#include "process/signals.h"
+#include "process/watchdog.h"
 #include "proxy/proxy.h"
-#include "tls/tls_context.h"
+#include "settings/settings_load.h"
+#include "source/file/config_source.h"
+#include "source/file/keeper_link.h"
+#include "source/sources.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-static bool from_file;
-static bool stopping;
-static bool draining;
-
-static void on_drained(void)
-{
-    handover_conclude();
-    ev_break(worker_loop(), EVBREAK_ALL);
-}
-
-static void drain(int64_t deadline_ms)
-{
-    if (draining)
-        return;
-    stopping = draining = true;
-    LOG_FIELDS(LOG_INFO, LOG_APP, "draining", LOG_NUMBER("deadline_ms", deadline_ms));
-    service_notify("STOPPING=1");
-    admin_set_draining();
-    if (!from_file)
-        istio_stop();
-    proxy_drain(deadline_ms, on_drained);
-}
-
-static void stop(void)
-{
-    stopping = true;
-    handover_stop();
-}
 
 static void reload(void)
 {
@@ -64,16 +33,16 @@ static void reload(void)
     service_notify("READY=1");
 }
 
-static void on_signal(int number)
+static void on_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
 {
-    if (number == SIGHUP && from_file && !stopping)
+    bool is_stopping = lifecycle_stage() > LIFECYCLE_SERVING;
+    if (watcher->signum != SIGHUP)
+        lifecycle_enter(watcher->signum == SIGINT && is_stopping ? LIFECYCLE_ENDED
+                                                                 : LIFECYCLE_STOPPING);
+    else if (sources.has_file && !is_stopping)
         reload();
-    else if (number == SIGHUP)
-        LOG(LOG_WARN, LOG_APP, "no reload %s", stopping ? "during a drain" : "without --config");
-    else if (number == SIGINT && stopping)
-        ev_break(worker_loop(), EVBREAK_ALL);
     else
-        stop();
+        LOG(LOG_WARN, LOG_APP, "no reload %s", is_stopping ? "during a drain" : "without --config");
 }
 
 static void announce_if_ready(struct ev_loop *loop, ev_prepare *watcher, int events UNUSED)
@@ -108,19 +77,17 @@ static void fill_standard_descriptors(void)
 /* With a file, namespaces are checked when a workload names one. */
 static bool check_capabilities(struct error *error)
 {
-    return settings.dedicated ||
-           (socket_prepare_namespaces(error) && (from_file || socket_may_enter_namespaces(error)));
+    return sources.pods == PODS_OWN ||
+           (socket_prepare_namespaces(error) &&
+            (sources.pods == PODS_FROM_FILE || socket_may_enter_namespaces(error)));
 }
 
 static bool start(const char *config_path, struct error *error)
 {
-    from_file = config_path != NULL;
-    if (!(from_file ? keeper_start(config_path, handover_is_alone, error) &&
-                          config_source_load(config_path, error)
-                    : settings_load_environment(&settings, error)) ||
-        !confinement_drop_privileges(from_file, error) || !tls_start(error) ||
-        !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
-        !shares_start(error) || !reserve_start(settings.memory_reserve_bytes, error))
+    if ((config_path && !keeper_start(config_path, error)) || !sources_load(config_path, error) ||
+        !confinement_drop_privileges(sources.has_file, error) || !check_capabilities(error) ||
+        !log_start(settings.log_filter, settings.log_json, error) || !shares_start(error) ||
+        !reserve_start(settings.memory_reserve_bytes, error))
         return false;
     size_t budget_bytes = budget_start();
     if (!workers_start(settings.workers, error))
@@ -130,10 +97,8 @@ static bool start(const char *config_path, struct error *error)
     settings_log_warnings(&settings);
     proxy_start();
     /* On a host, a successor runs in the same network namespace. */
-    http_server_share_ports(from_file && handover_is_enabled(from_file));
-    return handover_start(from_file, drain, error) && admin_start(stop, error) &&
-           crl_file_start(error) &&
-           (from_file ? config_source_start(error) : local_yaml_load(error) && istio_start(error));
+    http_server_share_ports(sources.has_file && handover_is_enabled());
+    return handover_start(error) && admin_start(error) && sources_start(handover_borrow, error);
 }
 
 static bool confine(struct error *error)

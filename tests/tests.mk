@@ -12,7 +12,8 @@ $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/lib
 $(BUILD)/tests/unit/mesh_memory_test: private LIBRARIES += -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
 
 $(BUILD)/hboned-probed: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/probe.o $(BUILD)/libhboned.a
-	$(LINK) -o $@ $^ $(LIBRARIES) -Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=poll,--wrap=cipher_seal
+	$(LINK) -o $@ $^ $(LIBRARIES) \
+		-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=poll,--wrap=cipher_seal,--wrap=link_open,--wrap=link_close
 
 $(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_wire.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES)

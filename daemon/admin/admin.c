@@ -5,10 +5,11 @@
 #include "admin/http_server.h"
 #include "admin/metrics.h"
 #include "admin/tools_socket.h"
-#include "base/log.h"
-#include "base/settings.h"
-#include "control/readiness.h"
 #include "io/worker.h"
+#include "log/log.h"
+#include "process/lifecycle.h"
+#include "process/readiness.h"
+#include "settings/settings.h"
 #include "telemetry/series.h"
 
 struct endpoint {
@@ -18,11 +19,10 @@ struct endpoint {
     const char *summary; /* for the index */
 };
 
-static void (*quit)(void);
-static bool draining;
-
 bool admin_describe_readiness(struct buffer *out)
 {
+    /* All endpoints stay up, so that a drain can be watched. */
+    bool draining = lifecycle_stage() >= LIFECYCLE_DRAINING;
     bool ready = !draining && readiness_is_ready();
     buffer_append_text(out, ready      ? "ready"
                             : draining ? "not ready, draining"
@@ -93,6 +93,11 @@ static void serve_logging(const struct http_request *request, struct http_respon
         http_response_printf(response, HTTP_STATUS_OK, "current log level is %s\n", filter);
     }
     buffer_free(&level);
+}
+
+static void quit(void)
+{
+    lifecycle_enter(LIFECYCLE_STOPPING);
 }
 
 static void serve_quit(const struct http_request *request, struct http_response *response)
@@ -170,16 +175,10 @@ static bool serve(const char *setting, const char *address, http_handler *handle
            error_prefix(error, "%s", setting);
 }
 
-bool admin_start(void (*on_quit)(void), struct error *error)
+bool admin_start(struct error *error)
 {
-    quit = on_quit;
     return series_start(error) && tools_socket_start(error) &&
            serve("readinessAddress", settings.readiness_address, on_readiness_request, error) &&
            serve("statsAddress", settings.stats_address, on_stats_request, error) &&
            serve("adminAddress", settings.admin_address, on_admin_request, error);
-}
-
-void admin_set_draining(void)
-{
-    draining = true;
 }

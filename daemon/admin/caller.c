@@ -1,7 +1,7 @@
 #include "admin/caller.h"
 
-#include "base/settings.h"
 #include "io/far_socket.h"
+#include "settings/settings.h"
 
 #include <dirent.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 /* A mesh can hold 700,000 workloads, so records become JSON only as the client takes them. */
 #include "admin/config_dump.h"
 
+#include "admin/mesh_dump.h"
 #include "admin/state_json.h"
-#include "base/json_text.h"
-#include "base/settings.h"
-#include "mesh/mesh_dump.h"
+#include "settings/settings.h"
+#include "json/json_text.h"
 
 #include <stdlib.h>
 

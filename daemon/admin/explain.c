@@ -3,11 +3,11 @@
 
 #include "admin/explanation.h"
 #include "base/dice.h"
-#include "base/json_text.h"
 #include "base/name.h"
-#include "base/settings.h"
-#include "control/config_source.h"
 #include "mesh/endpoints.h"
+#include "settings/settings.h"
+#include "source/file/config_source.h"
+#include "json/json_text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -180,7 +180,7 @@ static void survey_captured(struct survey *survey)
     for (size_t i = 0; i < plan.count; i++)
         add_candidate(survey, &plan.candidates[i]);
     route_visit_all(survey->explanation.mesh, &query, add_undrawn, survey);
-    if (*plan.wanted && mesh_is_on_demand()) {
+    if (*plan.wanted && mesh_is_on_demand(survey->explanation.mesh)) {
         error_set(&no_route, "the control plane, which a real connection asks first, may know %s",
                   plan.wanted);
         doubt(survey, no_route.text);

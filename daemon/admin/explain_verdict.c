@@ -1,12 +1,12 @@
 /* What becomes of a connection that takes one route. */
 #include "admin/explanation.h"
 #include "base/clock.h"
-#include "base/settings.h"
-#include "control/config_source.h"
-#include "mesh/authz.h"
-#include "mesh/missing_policy.h"
-#include "mesh/policy.h"
+#include "mesh/authz/authz.h"
+#include "mesh/authz/missing_policy.h"
+#include "mesh/authz/policy.h"
 #include "pod/pod_store.h"
+#include "settings/settings.h"
+#include "source/file/config_source.h"
 
 bool explanation_serves(const struct mesh *mesh, const struct workload *workload)
 {
@@ -41,9 +41,9 @@ static enum verdict judge(struct explanation *explanation, const struct workload
         explanation_say(explanation, "enforcing the dry-run policies would deny it");
     bool allowed = verdict.result == AUTHZ_ALLOW;
     if (verdict.missing)
-        missing_policy_describe(verdict.missing, reason);
+        missing_policy_describe(explanation->mesh, verdict.missing, reason);
     else if (verdict.range)
-        authz_describe(&verdict, reason);
+        authz_describe(explanation->mesh, &verdict, reason);
     else if (verdict.policy)
         error_set(reason, "rules[%zu] of the %s policy %s matches", verdict.rule,
                   allowed ? "ALLOW" : "DENY", verdict.policy);
@@ -100,7 +100,7 @@ static enum verdict follow_plaintext(struct explanation *explanation, const stru
     }
     bool has_proxy = workload->hbone || explanation_serves(mesh, workload);
     const struct host_capture *host = config_source_host_capture(workload);
-    if (has_proxy && route_port_is_illegal(port)) {
+    if (has_proxy && route_port_is_illegal(port, settings.socks5_enabled)) {
         error_set(reason, "port %u is the proxy's own", port);
         return VERDICT_NO_ROUTE;
     }

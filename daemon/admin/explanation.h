@@ -1,7 +1,7 @@
 /* What the files behind `explain` share. */
 #pragma once
 
-#include "mesh/route.h"
+#include "mesh/route/route.h"
 
 #include <jansson.h>
 

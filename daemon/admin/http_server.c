@@ -1,9 +1,10 @@
 #include "admin/http_server.h"
 
-#include "base/settings.h"
 #include "io/acceptor.h"
+#include "io/descriptors.h"
 #include "io/socket.h"
 #include "io/worker.h"
+#include "settings/settings.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -116,17 +117,9 @@ static ssize_t send_piece(struct connection *connection)
     int *descriptor = &connection->response.descriptor;
     if (*descriptor == 0)
         return socket_send(connection->socket.fd, wire->data, wire->length);
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *descriptor)] = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){wire->data, wire->length},
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = sizeof control};
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof *descriptor),
-                               .cmsg_level = SOL_SOCKET,
-                               .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), descriptor, sizeof *descriptor);
-    ssize_t sent = sendmsg(connection->socket.fd, &message, MSG_NOSIGNAL); /* it has room still */
+    struct msghdr packet = {.msg_iov = &(struct iovec){wire->data, wire->length}, .msg_iovlen = 1};
+    /* The first piece always finds room. */
+    ssize_t sent = descriptors_send(connection->socket.fd, packet, descriptor, 1);
     close(*descriptor);
     *descriptor = 0;
     return sent;
@@ -190,9 +183,9 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
         connection_free(connection);
 }
 
-static void on_connection(void *context, int fd)
+static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct address *client)
 {
-    struct server *server = context;
+    struct server *server = CONTAINER_OF(acceptor, struct server, acceptor);
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         close(fd);
@@ -219,32 +212,32 @@ void http_server_share_ports(bool share)
     listen_flags = share ? SOCKET_REUSE_PORT : 0;
 }
 
-static void on_local_connection(void *server, int fd)
+static void on_local_connection(struct acceptor *acceptor, int fd, const struct address *client)
 {
     struct ucred peer;
     socklen_t length = sizeof peer;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
         (peer.uid == 0 || peer.uid == geteuid()))
-        on_connection(server, fd);
+        on_connection(acceptor, fd, client);
     else
         close(fd);
 }
 
-static bool server_start(int listener, void (*on_accepted)(void *server, int fd),
-                         http_handler *handle)
+static bool server_start(int listener, bool is_local, http_handler *handle)
 {
     struct server *server = calloc(1, sizeof *server);
     if (!server)
         return false;
     server->handle = handle;
     TAILQ_INIT(&server->connections);
-    acceptor_start(&server->acceptor, listener, on_accepted, server);
+    server->acceptor.on_accepted = is_local ? on_local_connection : on_connection;
+    acceptor_start(&server->acceptor, listener);
     return true;
 }
 
 bool http_server_start_local(int listener, http_handler *handle)
 {
-    return server_start(listener, on_local_connection, handle);
+    return server_start(listener, true, handle);
 }
 
 static bool listen_on(struct address address, http_handler *handle, struct error *error)
@@ -258,7 +251,7 @@ static bool listen_on(struct address address, http_handler *handle, struct error
         errno = cause;
         return false;
     }
-    if (server_start(fd, on_connection, handle))
+    if (server_start(fd, false, handle))
         return true;
     close(fd);
     return error_set(error, "out of memory");

@@ -1,17 +1,18 @@
 #include "admin/metrics.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/reserve.h"
-#include "base/settings.h"
-#include "control/xds.h"
-#include "control/zds.h"
-#include "io/refused_calls.h"
+#include "identity/cert_store.h"
+#include "log/check.h"
+#include "log/log.h"
 #include "pod/pod_store.h"
+#include "process/refused_calls.h"
+#include "settings/settings.h"
+#include "source/xds/xds.h"
+#include "source/zds/zds.h"
 #include "telemetry/counters.h"
 #include "telemetry/scrape.h"
 #include "telemetry/series.h"
-#include "tls/cert_store.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -178,6 +179,8 @@ static void write_daemon(struct page *page)
     page_single(page, "hboned_refused_system_calls_total", METRIC_COUNTER,
                 "System calls that failed because the filter does not list them.",
                 refused_calls_total());
+    page_single(page, "hboned_failed_checks_total", METRIC_COUNTER,
+                "Faults that the daemon found in its own logic.", check_failures);
     page_single(page, "hboned_metrics_series", METRIC_GAUGE,
                 "Sets of workload labels that are being counted.", series_count());
 }

@@ -1,12 +1,12 @@
 #include "admin/state_json.h"
 
 #include "base/clock.h"
-#include "base/json_text.h"
 #include "base/name.h"
-#include "control/zds.h"
+#include "identity/cert_store.h"
 #include "pod/pod_store.h"
 #include "proxy/proxy.h"
-#include "tls/cert_store.h"
+#include "source/zds/zds.h"
+#include "json/json_text.h"
 
 #include <openssl/base64.h>
 #include <stdlib.h>

@@ -5,17 +5,18 @@
 #include "admin/missing_policies.h"
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/json_text.h"
 #include "base/name.h"
-#include "base/settings.h"
-#include "control/config_source.h"
-#include "control/keeper_link.h"
-#include "control/zds.h"
-#include "io/confinement.h"
+#include "identity/credential_audit.h"
 #include "pod/pod_store.h"
+#include "process/confinement.h"
 #include "proxy/proxy.h"
 #include "proxy/site.h"
-#include "tls/credential_audit.h"
+#include "settings/settings.h"
+#include "source/file/config_source.h"
+#include "source/file/keeper_link.h"
+#include "source/sources.h"
+#include "source/zds/zds.h"
+#include "json/json_text.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -67,9 +68,9 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
         listing->failed |=
             json_array_append_new(addresses, json_string(ip_text(&record->ips[i]).text)) != 0;
     const char *state = !served ? "pending" : record ? "served" : "no record";
-    const char *place = !served || served->place.namespace_fd >= 0 ? "namespace"
-                        : served->is_self || settings.dedicated    ? "own pod"
-                                                                   : "host";
+    const char *place = !served || served->place.namespace_fd >= 0    ? "namespace"
+                        : served->is_self || sources.pods == PODS_OWN ? "own pod"
+                                                                      : "host";
     add(listing,
         json_pack("{so so ss ss so so sb so}", "pod", pod_title(pod->namespace, pod->name), "uid",
                   json_text(pod->uid), "state", state, "place", place, "addresses", addresses,
@@ -129,28 +130,31 @@ static const char *direction(bool inbound)
     return inbound ? "inbound" : "outbound";
 }
 
+static void add_tunnel(struct listing *listing, const struct pod *pod, const struct tunnel *tunnel)
+{
+    struct tunnel_view view = tunnel_view(tunnel);
+    struct h2_view session = h2_view(tunnel_h2(tunnel));
+    struct h2_windows windows = h2_windows(tunnel_h2(tunnel));
+    const char *state = view.is_retired ? "retired" : view.tls ? "open" : "connecting";
+    add(listing,
+        json_pack("{sI so ss ss sb ss so so sI sI sI sI sI sI}", "id", (json_int_t)view.id, "pod",
+                  pod_title(pod->namespace, pod->name), "direction", direction(view.is_server),
+                  "state", state, "inner", view.is_inner, "peer", address_text(&view.peer).text,
+                  "identity", optional_text(view.tls ? tls_peer_identity(view.tls) : NULL),
+                  "cipher", optional_text(view.tls ? tls_cipher_name(view.tls) : NULL), "streams",
+                  (json_int_t)session.stream_count, "blockedStreams",
+                  (json_int_t)windows.blocked_streams, "roundTripMicroseconds",
+                  (json_int_t)session.round_trip_us, "sendWindow", (json_int_t)session.send_window,
+                  "receiveWindow", (json_int_t)windows.receive, "largestStreamWindow",
+                  (json_int_t)windows.largest_stream));
+}
+
 static void list_tunnels(void *listing)
 {
-    for (const struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));) {
-        struct tunnel_view view = tunnel_view(tunnel);
-        const struct pod *pod = CONTAINER_OF(view.group, struct site, pool)->pod;
-        if (!wants(listing, pod->namespace, pod->name))
-            continue;
-        struct tunnel_windows windows = tunnel_windows(tunnel);
-        const char *state = view.is_retired ? "retired" : view.tls ? "open" : "connecting";
-        add(listing,
-            json_pack("{sI so ss ss sb ss so so sI sI sI sI sI sI}", "id", (json_int_t)view.id,
-                      "pod", pod_title(pod->namespace, pod->name), "direction",
-                      direction(view.is_server), "state", state, "inner", view.is_inner, "peer",
-                      address_text(&view.peer).text, "identity",
-                      optional_text(view.tls ? tls_peer_identity(view.tls) : NULL), "cipher",
-                      optional_text(view.tls ? tls_cipher_name(view.tls) : NULL), "streams",
-                      (json_int_t)view.stream_count, "blockedStreams",
-                      (json_int_t)windows.blocked_streams, "roundTripMicroseconds",
-                      (json_int_t)view.round_trip_us, "sendWindow", (json_int_t)view.send_window,
-                      "receiveWindow", (json_int_t)windows.receive, "largestStreamWindow",
-                      (json_int_t)windows.largest_stream));
-    }
+    for (const struct site *site = NULL; (site = site_next(site));)
+        for (const struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
+            if (wants(listing, site->pod->namespace, site->pod->name))
+                add_tunnel(listing, site->pod, tunnel);
 }
 
 static void add_flow(void *listing, const struct pod *pod, const struct flow_facts *facts,

@@ -4,8 +4,8 @@
 #include "admin/http_server.h"
 #include "admin/status.h"
 #include "base/clock.h"
-#include "base/json_text.h"
 #include "pod/pod_store.h"
+#include "json/json_text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,6 +7,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
+enum {
+    HOSTNAME_SIZE = 256
+};
+
 struct ip {
     uint8_t bytes[16];
 };

@@ -2,6 +2,9 @@
 
 #include "base/reserve.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct arena_block {
@@ -12,9 +15,10 @@ struct arena_block {
 
 void *arena_allocate(struct arena *arena, size_t count, size_t size)
 {
-    struct arena_block *block = size == 0 || count < SIZE_MAX / 2 / size
-                                    ? reserve_calloc(1, sizeof *block + count * size)
-                                    : NULL;
+    struct arena_block *block =
+        size == 0 || count < SIZE_MAX / 2 / size
+            ? (arena->is_scratch ? calloc : reserve_calloc)(1, sizeof *block + count * size)
+            : NULL;
     if (!block) {
         arena->failed = true;
         return NULL;
@@ -23,6 +27,21 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size)
     block->size = count * size;
     arena->last = block;
     return block->bytes;
+}
+
+const char *arena_printf(struct arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = arena_allocate(arena, size, 1);
+    if (!text)
+        return "";
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 void *arena_message(struct arena *arena, const ProtobufCMessageDescriptor *descriptor)
@@ -67,10 +86,8 @@ static void *allocate(void *arena, size_t size)
     return arena_allocate(arena, 1, size);
 }
 
-static void keep(void *arena, void *pointer)
+static void keep(UNUSED void *arena, UNUSED void *pointer)
 {
-    (void)arena;
-    (void)pointer;
 }
 
 void *arena_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
@@ -85,7 +102,8 @@ void arena_free(struct arena *arena)
     while (arena->last) {
         struct arena_block *block = arena->last;
         arena->last = block->previous;
-        explicit_bzero(block->bytes, block->size);
+        if (!arena->is_scratch)
+            explicit_bzero(block->bytes, block->size);
         reserve_free(block);
     }
     arena->failed = false;

@@ -12,9 +12,14 @@ static inline int64_t clock_read_us(clockid_t clock)
 }
 
 /* For durations and deadlines. All processes of a machine share it. */
+static inline int64_t clock_monotonic_us(void)
+{
+    return clock_read_us(CLOCK_MONOTONIC);
+}
+
 static inline int64_t clock_monotonic_ms(void)
 {
-    return clock_read_us(CLOCK_MONOTONIC) / 1000;
+    return clock_monotonic_us() / 1000;
 }
 
 /* For certificates and logs. It can jump. */

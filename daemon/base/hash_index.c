@@ -8,12 +8,8 @@ enum {
     FIRST_CAPACITY = 4
 };
 
-#ifndef __has_feature /* by which clang tells of a sanitizer */
-#define __has_feature(feature) 0
-#endif
-
 /* LeakSanitizer follows aligned pointers only, and would take items in packed slots for leaks. */
-#if defined __SANITIZE_ADDRESS__ || __has_feature(address_sanitizer)
+#ifdef SANITIZED
 #define SLOT_LAYOUT
 #else
 #define SLOT_LAYOUT __attribute__((packed, aligned(4)))
@@ -164,5 +160,30 @@ void *hash_index_each(const struct hash_index *index, size_t *position)
         }
         at = 0;
     }
+    return NULL;
+}
+
+void *hash_index_find_text(const struct hash_index *index, const char *key, size_t offset)
+{
+    uint32_t hash = hash_text(key);
+    char *item = NULL;
+    for (size_t at = 0;
+         (item = hash_index_find(index, hash, &at)) && strcmp(item + offset, key) != 0;)
+        continue;
+    return item;
+}
+
+void *hash_index_intern(struct hash_index *index, const char *key, size_t offset)
+{
+    char *item = hash_index_find_text(index, key, offset);
+    if (item)
+        return item;
+    /* With the padding that may follow the offset, so that the item is a whole struct. */
+    item = calloc(1, offset + strlen(key) + sizeof(max_align_t));
+    if (item && hash_index_add(index, hash_text(key), item)) {
+        memcpy(item + offset, key, strlen(key) + 1);
+        return item;
+    }
+    free(item);
     return NULL;
 }

@@ -30,3 +30,8 @@ void hash_index_clear(struct hash_index *index);
 /* Both return NULL at the end. `*position` starts at 0, and any change to the index spoils it. */
 void *hash_index_find(const struct hash_index *index, uint32_t hash, size_t *position);
 void *hash_index_each(const struct hash_index *index, size_t *position);
+
+/* For items that end in their key, as an array of text at `offset`. Interning allocates one that
+ * is missing, zeroed but for the key, and gives NULL when out of memory. */
+void *hash_index_find_text(const struct hash_index *index, const char *key, size_t offset);
+void *hash_index_intern(struct hash_index *index, const char *key, size_t offset);

@@ -1,6 +1,7 @@
 /* Small macros that C lacks. Lists come from <sys/queue.h>. */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 #include <sys/param.h> /* MIN, MAX */
 #include <sys/queue.h>

@@ -137,7 +137,7 @@ static _Noreturn void keep(struct keeper *keeper)
     }
 }
 
-bool keeper_start(const char *config_path, bool (*is_alone)(void), struct error *error)
+bool keeper_start(const char *config_path, struct error *error)
 {
     int ends[2];
     pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
@@ -145,7 +145,7 @@ bool keeper_start(const char *config_path, bool (*is_alone)(void), struct error 
         return error_set(error, "cannot start the keeper of the rules: %s", strerror(errno));
     close(ends[child == 0 ? 0 : 1]);
     if (child > 0) {
-        keeper_link_open(ends[0], is_alone);
+        keeper_link_open(ends[0]);
         return true;
     }
     /* Signals that are sent to the daemon's name, group or unit must not end it early. */

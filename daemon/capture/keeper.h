@@ -5,6 +5,6 @@
 
 #include "base/error.h"
 
-/* Call before any thread starts, and before privileges are dropped. Opens control/keeper_link.h,
- * which says what `is_alone` is for. */
-bool keeper_start(const char *config_path, bool (*is_alone)(void), struct error *error);
+/* Call before any thread starts, and before privileges are dropped. Opens
+ * source/file/keeper_link.h. */
+bool keeper_start(const char *config_path, struct error *error);

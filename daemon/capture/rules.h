@@ -1,7 +1,7 @@
 /* config/capture.nft and config/capture-host.nft, made into scripts for `nft -f`. */
 #pragma once
 
-#include "control/config_file.h"
+#include "source/file/config_file.h"
 
 /* A script that follows from the file alone ends in a rule whose comment is this and a digest. */
 #define CAPTURE_STAMP_PREFIX "hboned rules "

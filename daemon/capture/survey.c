@@ -1,7 +1,7 @@
 #include "capture/survey.h"
 
 #include "base/buffer.h"
-#include "mesh/route.h"
+#include "mesh/route/route.h"
 
 #include <errno.h>
 #include <net/if.h>

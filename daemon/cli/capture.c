@@ -1,11 +1,11 @@
 #include "cli/capture.h"
 
-#include "base/settings_load.h"
 #include "capture/guard.h"
 #include "capture/last_good.h"
 #include "capture/places.h"
 #include "cli/options.h"
 #include "cli/print.h"
+#include "settings/settings_load.h"
 
 #include <stdio.h>
 

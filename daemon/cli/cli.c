@@ -1,13 +1,14 @@
 #include "cli/cli.h"
 
-#include "base/settings_load.h"
-#include "base/settings_table.h"
 #include "cli/capture.h"
 #include "cli/options.h"
 #include "cli/print.h"
 #include "cli/tools.h"
 #include "cli/version.h"
-#include "control/config_source.h"
+#include "settings/settings_load.h"
+#include "settings/settings_table.h"
+#include "source/file/config_source.h"
+#include "source/sources.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,7 +67,7 @@ static bool check(int argc, char **argv, struct error *error)
 {
     if (argc != 2)
         return error_set(error, "usage: hboned check FILE");
-    if (!config_source_check(argv[1], true, error))
+    if (!sources_load(argv[1], error) || !config_source_check(true, error))
         return false;
     printf("%s: ok\n", argv[1]);
     return true;

@@ -1,15 +1,14 @@
 #include "cli/daemon_client.h"
 
 #include "admin/tools_socket.h"
-#include "base/buffer.h"
 #include "cli/options.h"
+#include "io/descriptors.h"
 
 #include <errno.h>
 #include <http_parser.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -110,21 +109,14 @@ static bool send_request(int fd, const struct daemon_request *request)
     return sent;
 }
 
-static bool receive_answer(int fd, struct buffer *answer, int *descriptor)
+static bool receive_answer(int fd, struct buffer *answer, struct descriptors *passed)
 {
     while (answer->length < MOST_ANSWER_BYTES && !answer->failed) {
         char bytes[16 * KIB];
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-        struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof bytes},
-                                 .msg_iovlen = 1,
-                                 .msg_control = control,
-                                 .msg_controllen = descriptor ? sizeof control : 0};
-        ssize_t length = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+        struct msghdr packet = {.msg_iov = &(struct iovec){bytes, sizeof bytes}, .msg_iovlen = 1};
+        ssize_t length = descriptors_receive(fd, &packet, passed);
         if (length <= 0)
             return length == 0;
-        const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-        if (descriptor && header && header->cmsg_type == SCM_RIGHTS)
-            memcpy(descriptor, CMSG_DATA(header), sizeof *descriptor);
         buffer_append(answer, bytes, (size_t)length);
     }
     errno = ENOMEM;
@@ -155,12 +147,16 @@ json_t *daemon_client_ask(const struct daemon_request *request, int *descriptor,
     if (fd < 0)
         return NULL;
     struct buffer answer = {0};
+    struct descriptors passed = {0};
     json_t *json = NULL;
-    if ((send_request(fd, request) && receive_answer(fd, &answer, descriptor)) || errno == EPIPE ||
+    if ((send_request(fd, request) && receive_answer(fd, &answer, &passed)) || errno == EPIPE ||
         errno == ECONNRESET)
         json = parse_answer(&answer, error);
     else
         error_set(error, "the daemon does not answer: %s", strerror(errno));
+    if (descriptor)
+        *descriptor = descriptors_take(&passed, 1);
+    descriptors_close(&passed);
     buffer_free(&answer);
     close(fd);
     errno = EIO;

@@ -3,7 +3,8 @@
 #include "cli/options.h"
 #include "cli/print.h"
 #include "cli/tools.h"
-#include "control/config_source.h"
+#include "source/file/config_source.h"
+#include "source/sources.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -65,7 +66,7 @@ bool explain_command(int argc, char **argv, struct error *error)
     if (!config_path)
         explanation = daemon_client_ask(
             &(struct daemon_request){pid, "/explain", {{"from", from}, {"to", to}}}, NULL, error);
-    else if (config_source_load_mesh(config_path, error))
+    else if (sources_load(config_path, error) && config_source_load_mesh(error))
         explanation = explain_json(from, to, error);
     if (!explanation)
         return false;

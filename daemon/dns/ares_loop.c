@@ -1,8 +1,8 @@
 #include "dns/ares_loop.h"
 
-#include "base/settings.h"
 #include "io/socket.h"
 #include "io/worker.h"
+#include "settings/settings.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/dice.h"
-#include "base/log.h"
-#include "base/settings.h"
 #include "dns/dns_upstream.h"
 #include "dns/resolv_conf.h"
-#include "mesh/dns_names.h"
+#include "log/log.h"
+#include "mesh/route/dns_names.h"
+#include "settings/settings.h"
 #include "telemetry/dns_metrics.h"
 
 #include <stdlib.h>

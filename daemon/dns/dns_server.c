@@ -187,9 +187,9 @@ static void on_connection_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNU
     connection_free(CONTAINER_OF(timer, struct connection, idle));
 }
 
-static void on_connection(void *context, int fd)
+static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct address *peer)
 {
-    struct dns_server *server = context;
+    struct dns_server *server = acceptor->context;
     struct connection *connection =
         share_take(server->pod->place.share, fd) ? calloc(1, sizeof *connection) : NULL;
     if (!connection) {
@@ -222,8 +222,8 @@ struct dns_server *dns_server_start(struct pod *pod)
         server->receivers[i].data = server;
         if (udp >= 0)
             worker_watch(&server->receivers[i], EV_READ);
-        if (tcp >= 0)
-            acceptor_start(&server->acceptors[i], tcp, on_connection, server);
+        server->acceptors[i] = (struct acceptor){.on_accepted = on_connection, .context = server};
+        acceptor_start(&server->acceptors[i], tcp);
     }
     return server;
 }

@@ -2,11 +2,11 @@
  * from anyone but the server. A c-ares channel would keep one port, and cost 70 KB for each pod. */
 #include "dns/dns_upstream.h"
 
-#include "base/log.h"
-#include "base/settings.h"
 #include "dns/dns_stream.h"
 #include "dns/resolv_conf.h"
 #include "io/worker.h"
+#include "log/log.h"
+#include "settings/settings.h"
 
 #include <errno.h>
 #include <openssl/rand.h>

@@ -1,8 +1,8 @@
 #include "dns/host_cache.h"
 
 #include "base/hash_index.h"
-#include "base/settings.h"
 #include "dns/ares_loop.h"
+#include "settings/settings.h"
 
 #include <stdlib.h>
 

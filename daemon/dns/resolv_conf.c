@@ -1,6 +1,6 @@
 #include "dns/resolv_conf.h"
 
-#include "base/settings.h"
+#include "settings/settings.h"
 
 #include <arpa/nameser.h>
 #include <pthread.h>

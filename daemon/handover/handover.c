@@ -1,6 +1,8 @@
-#include "base/log.h"
-#include "base/settings.h"
 #include "handover/internal.h"
+#include "log/log.h"
+#include "proxy/proxy.h"
+#include "settings/settings.h"
+#include "source/sources.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -8,19 +10,18 @@
 
 #define HOST_FOLDER "/run/hboned"
 
-void (*handover_drain)(int64_t deadline_ms);
 char *handover_path;
 
-bool handover_is_enabled(bool from_file)
+bool handover_is_enabled(void)
 {
     return settings.handover_enabled &&
            (settings.handover_socket[0] ||
-            (from_file ? access(HOST_FOLDER, F_OK) == 0 : !settings.dedicated));
+            (sources.has_file ? access(HOST_FOLDER, F_OK) == 0 : sources.pods == PODS_FROM_ZDS));
 }
 
-static char *choose_path(bool from_file)
+static char *choose_path(void)
 {
-    if (settings.handover_socket[0] || from_file)
+    if (settings.handover_socket[0] || sources.has_file)
         return strdup(settings.handover_socket[0] ? settings.handover_socket
                                                   : HOST_FOLDER "/handover.sock");
     /* Istio's chart mounts the folder of the ZDS socket from the node. */
@@ -32,35 +33,34 @@ static char *choose_path(bool from_file)
                : path;
 }
 
-bool handover_start(bool from_file, void (*drain)(int64_t deadline_ms), struct error *error)
+static void on_stage(enum lifecycle_stage stage)
 {
-    handover_drain = drain;
-    if (!handover_is_enabled(from_file))
+    if (stage == LIFECYCLE_STOPPING)
+        successor_withdraw();
+    if (stage == LIFECYCLE_STOPPING || stage == LIFECYCLE_DRAINED)
+        predecessor_move_on();
+}
+
+bool handover_start(struct error *error)
+{
+    static struct lifecycle_observer observer = {.on_stage = on_stage};
+    lifecycle_observe(&observer);
+    if (!handover_is_enabled())
         return !replacement_is_pending() ||
                error_set(error,
                          "--replace needs hand-over: set handoverSocket, or make " HOST_FOLDER);
-    handover_path = choose_path(from_file);
+    handover_path = choose_path();
     if (!handover_path)
         return error_set(error, "out of memory");
     if (successor_start(error))
         return true;
     if (replacement_is_pending())
-        return error_prefix(error, link_found_nobody() ? "there is no daemon to replace"
-                                                       : "cannot replace the running daemon");
-    if (!link_found_nobody())
+        return error_prefix(error, meeting_found_nobody() ? "there is no daemon to replace"
+                                                          : "cannot replace the running daemon");
+    if (!meeting_found_nobody())
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "cannot follow the running daemon; its flows will drain",
                    LOG_TEXT("error", error->text));
+    proxy_set_accepting(true);
     predecessor_listen();
     return true;
-}
-
-bool handover_is_alone(void)
-{
-    return !successor_is_following() && !predecessor_is_yielding();
-}
-
-void handover_stop(void)
-{
-    successor_withdraw();
-    predecessor_stop();
 }

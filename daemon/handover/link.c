@@ -1,267 +1,218 @@
 #include "handover/link.h"
 
-#include "base/settings.h"
-#include "io/socket.h"
-#include "tls/revocation.h"
-
 #include <errno.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <sys/un.h>
+#include <poll.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
-    SHORTAGE_MOST_TRIES = 100,
-    SHORTAGE_PAUSE_US = 5000,
     PACKET_MOST_BYTES = 64 * 1024,
-    PACKET_MOST_DESCRIPTORS = 250,
     MESSAGE_MOST_BYTES = 1024 * 1024 * 1024,
     MESSAGE_MOST_DESCRIPTORS = 128 * 1024,
-    BACKLOG = 4,
 };
 
-union rights {
-    struct cmsghdr aligned;
-    char bytes[CMSG_SPACE(PACKET_MOST_DESCRIPTORS * sizeof(int))];
-};
-
-static int fail(int fd, struct error *error, const char *action, const char *path)
+/* The first cause wins. Returns false. */
+static bool fail(struct link *link, const char *cause)
 {
-    int cause = errno;
-    error_set(error, "cannot %s %s: %s", action, path, strerror(cause));
-    if (fd >= 0)
-        close(fd);
-    errno = cause;
-    return -1;
+    if (!link->has_failed)
+        error_set(&link->failure, "%s%s",
+                  link->incoming.bytes_done > 0 ? "a message is truncated: " : "", cause);
+    link->has_failed = true;
+    return false;
 }
 
-static int open_for(const char *path, const char *suffix, struct sockaddr_un *name)
+/* After a system call that failed. The kernel's want of memory passes. Returns false. */
+static bool check_errno(struct link *link)
 {
-    name->sun_family = AF_UNIX;
-    if (snprintf(name->sun_path, sizeof name->sun_path, "%s%s", path, suffix) <
-        (int)sizeof name->sun_path)
-        return socket_open(&PLACE_OWN, AF_UNIX, SOCK_SEQPACKET);
-    errno = ENAMETOOLONG;
-    return -1;
+    return errno != EAGAIN && errno != EINTR && errno != ENOMEM && errno != ENOBUFS &&
+           fail(link, strerror(errno));
 }
 
-int link_listen(const char *path, struct error *error)
+static void drop_first(struct link *link)
 {
-    /* Made aside and then renamed, so that the path never lacks a listener or its mode. */
-    struct sockaddr_un name = {0};
-    int fd = open_for(path, "~", &name);
-    if (fd >= 0)
-        unlink(name.sun_path);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&name, sizeof name) != 0 ||
-        chmod(name.sun_path, S_IRUSR | S_IWUSR) != 0 || listen(fd, BACKLOG) != 0 ||
-        rename(name.sun_path, path) != 0)
-        return fail(fd, error, "listen on", path);
-    return fd;
+    struct letter *letter = STAILQ_FIRST(&link->outgoing);
+    struct arena arena = letter->arena; /* which holds the letter itself */
+    STAILQ_REMOVE_HEAD(&link->outgoing, queued);
+    arena_free(&arena);
 }
 
-static int check_user(int fd, pid_t *pid, struct error *error)
-{
-    struct ucred peer = {.uid = (uid_t)-1};
-    socklen_t length = sizeof peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid()) {
-        *pid = peer.pid;
-        return fd;
-    }
-    error_set(error, "the other end of the hand-over socket is user %u, not %u", peer.uid,
-              geteuid());
-    close(fd);
-    errno = EACCES;
-    return -1;
-}
+/* These two return whether they moved a packet. */
 
-int link_accept(int listener, pid_t *peer, struct error *error)
+static bool send_packet(struct link *link)
 {
-    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    return fd < 0 ? fail(fd, error, "accept", "a successor") : check_user(fd, peer, error);
-}
-
-int link_connect(const char *path, struct error *error)
-{
-    struct sockaddr_un name = {0};
-    pid_t peer = 0;
-    int fd = open_for(path, "", &name);
-    if (fd < 0 || connect(fd, (struct sockaddr *)&name, sizeof name) != 0)
-        return fail(fd, error, "connect to", path);
-    return check_user(fd, &peer, error);
-}
-
-bool link_found_nobody(void)
-{
-    return errno == ENOENT || errno == ECONNREFUSED;
-}
-
-/* Waits if the last call would have blocked, or found the kernel short of memory. False if it
- * failed otherwise, or the wait ran out. `tries` counts from 0. */
-static bool may_retry(int link, short events, int tries, struct error *error)
-{
-    if ((errno == ENOMEM || errno == ENOBUFS) && tries < SHORTAGE_MOST_TRIES) {
-        usleep(SHORTAGE_PAUSE_US);
-        return true;
-    }
-    if (errno != EAGAIN && errno != EINTR)
-        return error_set(error, "%s", strerror(errno));
-    return poll(&(struct pollfd){link, events, 0}, 1, LINK_PATIENCE_MS) != 0 ||
-           error_set(error, "the other process did not answer in %d ms", LINK_PATIENCE_MS);
-}
-
-static bool send_packet(int link, struct iovec vectors[2], const int *fds, size_t fd_count,
-                        struct error *error)
-{
-    union rights rights = {0};
-    struct msghdr packet = {.msg_iov = vectors, .msg_iovlen = 2};
-    if (fd_count > 0) {
-        packet.msg_control = rights.bytes;
-        packet.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-        rights.aligned = (struct cmsghdr){.cmsg_len = CMSG_LEN(fd_count * sizeof(int)),
-                                          .cmsg_level = SOL_SOCKET,
-                                          .cmsg_type = SCM_RIGHTS};
-        memcpy(rights.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
-    }
-    for (int tries = 0; sendmsg(link, &packet, MSG_NOSIGNAL) < 0; tries++)
-        if (!may_retry(link, POLLOUT, tries, error))
-            return false;
+    struct letter *letter = STAILQ_FIRST(&link->outgoing);
+    if (!letter || link->has_failed)
+        return false;
+    size_t total = descriptors_count(&letter->descriptors);
+    size_t length = MIN(letter->bytes.len - letter->bytes_done, PACKET_MOST_BYTES);
+    size_t count = MIN(letter->descriptors_left, DESCRIPTORS_PER_PACKET);
+    uint32_t sizes[] = {htobe32((uint32_t)letter->bytes.len), htobe32((uint32_t)total)};
+    struct iovec vectors[] = {letter->bytes_done == 0 ? (struct iovec){sizes, sizeof sizes}
+                                                      : (struct iovec){"", 1},
+                              {letter->bytes.data + letter->bytes_done, length}};
+    const int *fds =
+        count ? (const int *)letter->descriptors.fds.data + total - letter->descriptors_left : NULL;
+    if (descriptors_send(link->socket.fd, (struct msghdr){.msg_iov = vectors, .msg_iovlen = 2}, fds,
+                         count) < 0)
+        return check_errno(link);
+    letter->bytes_done += length;
+    letter->descriptors_left -= count;
+    if (letter->bytes_done == letter->bytes.len && letter->descriptors_left == 0)
+        drop_first(link);
     return true;
 }
 
-bool link_send(int link, const HandoverMessage *message, const struct descriptors *descriptors,
-               struct error *error)
+static bool begin_letter(struct link *link)
 {
-    struct arena arena = {0};
-    ProtobufCBinaryData bytes = arena_pack(&arena, &message->base);
-    size_t fd_count = descriptors ? descriptors_count(descriptors) : 0;
-    const int *fds = fd_count ? (const int *)descriptors->fds.data : NULL;
-    uint32_t sizes[] = {htobe32((uint32_t)bytes.len), htobe32((uint32_t)fd_count)};
-    struct iovec prefix = {sizes, sizeof sizes};
-    bool sent = (bytes.len > 0 && bytes.len <= MESSAGE_MOST_BYTES) ||
-                error_set(error, "the state is too large, or memory ran out");
-    for (size_t bytes_done = 0, fds_done = 0;
-         sent && (bytes_done < bytes.len || fds_done < fd_count);) {
-        size_t length = MIN(bytes.len - bytes_done, PACKET_MOST_BYTES);
-        size_t count = MIN(fd_count - fds_done, PACKET_MOST_DESCRIPTORS);
-        sent = send_packet(link, (struct iovec[]){prefix, {bytes.data + bytes_done, length}},
-                           count ? fds + fds_done : NULL, count, error);
-        prefix = (struct iovec){"", 1};
-        bytes_done += length;
-        fds_done += count;
-    }
-    arena_free(&arena);
-    return sent;
-}
-
-/* Returns the packet's length without its prefix, or -1. */
-static ssize_t receive_packet(int link, struct iovec vectors[2], struct descriptors *descriptors,
-                              struct error *error)
-{
-    union rights rights;
-    struct msghdr packet = {.msg_iov = vectors,
-                            .msg_iovlen = 2,
-                            .msg_control = rights.bytes,
-                            .msg_controllen = sizeof rights.bytes};
-    ssize_t length = 0;
-    for (int tries = 0; (length = recvmsg(link, &packet, MSG_CMSG_CLOEXEC)) < 0; tries++)
-        if (!may_retry(link, POLLIN, tries, error))
-            return -1;
-    const struct cmsghdr *header = CMSG_FIRSTHDR(&packet);
-    for (size_t i = 0; header && header->cmsg_type == SCM_RIGHTS &&
-                       CMSG_LEN((i + 1) * sizeof(int)) <= header->cmsg_len;
-         i++) {
-        int fd = -1;
-        memcpy(&fd, rights.bytes + CMSG_LEN(i * sizeof fd), sizeof fd);
-        if (descriptors_add(descriptors, fd) == 0)
-            close(fd);
-    }
-    if (length == 0)
-        error_set(error, "the other process hung up");
-    else if (packet.msg_flags & MSG_CTRUNC || descriptors->fds.failed)
-        error_set(error, "there is no room for more descriptors");
-    else if (packet.msg_flags & MSG_TRUNC || (size_t)length < vectors[0].iov_len)
-        error_set(error, "a packet has the wrong size");
-    else
-        return length - (ssize_t)vectors[0].iov_len;
-    return -1;
-}
-
-bool link_receive(int link, struct received *out, struct error *error)
-{
-    *out = (struct received){0};
+    struct letter *letter = &link->incoming;
     uint32_t sizes[2] = {0};
-    for (int tries = 0; recv(link, sizes, sizeof sizes, MSG_PEEK) < 0; tries++)
-        if (!may_retry(link, POLLIN, tries, error))
-            return false;
-    size_t length = be32toh(sizes[0]);
-    size_t fd_count = be32toh(sizes[1]);
-    if (length > MESSAGE_MOST_BYTES || fd_count > MESSAGE_MOST_DESCRIPTORS)
-        return error_set(error, "a message is above the size limit");
-    uint8_t *bytes = arena_allocate(&out->arena, length, 1);
-    if (!bytes)
-        return error_set(error, "out of memory");
-    struct iovec prefix = {sizes, sizeof sizes};
-    size_t done = 0;
-    do {
-        size_t fds_before = descriptors_count(&out->descriptors);
-        ssize_t part = receive_packet(link, (struct iovec[]){prefix, {bytes + done, length - done}},
-                                      &out->descriptors, error);
-        if (part < 0)
-            return done > 0 ? error_prefix(error, "a message is truncated") : false;
-        if (part == 0 && descriptors_count(&out->descriptors) == fds_before)
-            return error_set(error, "a packet is empty");
-        prefix.iov_len = 1;
-        done += (size_t)part;
-    } while (done < length || descriptors_count(&out->descriptors) < fd_count);
-    out->message = arena_unpack(&out->arena, &handover_message__descriptor,
-                                (ProtobufCBinaryData){length, bytes});
-    return out->message || error_set(error, "a message cannot be decoded");
+    if (recv(link->socket.fd, sizes, sizeof sizes, MSG_PEEK) < 0)
+        return check_errno(link);
+    letter->bytes.len = be32toh(sizes[0]);
+    letter->descriptors_left = be32toh(sizes[1]);
+    if (letter->bytes.len > MESSAGE_MOST_BYTES ||
+        letter->descriptors_left > MESSAGE_MOST_DESCRIPTORS)
+        return fail(link, "a message is above the size limit");
+    letter->bytes.data = arena_allocate(&letter->arena, letter->bytes.len, 1);
+    return letter->bytes.data || fail(link, "out of memory");
 }
 
-void link_release(struct received *received)
+static bool receive_packet(struct link *link)
 {
-    descriptors_close(&received->descriptors);
-    arena_free(&received->arena);
-    received->message = NULL;
+    struct letter *letter = &link->incoming;
+    if (letter->message || link->has_failed || (!letter->bytes.data && !begin_letter(link)))
+        return false;
+    size_t count_before = descriptors_count(&letter->descriptors);
+    uint32_t sizes[2];
+    size_t prefix = letter->bytes_done + count_before == 0 ? sizeof sizes : 1;
+    struct iovec vectors[] = {
+        {sizes, prefix},
+        {letter->bytes.data + letter->bytes_done, letter->bytes.len - letter->bytes_done}};
+    struct msghdr packet = {.msg_iov = vectors, .msg_iovlen = 2};
+    ssize_t length = descriptors_receive(link->socket.fd, &packet, &letter->descriptors);
+    size_t count = descriptors_count(&letter->descriptors) - count_before;
+    if (length <= 0)
+        return length < 0 ? check_errno(link) : fail(link, "the other process hung up");
+    if (packet.msg_flags & MSG_CTRUNC)
+        return fail(link, "there is no room for more descriptors");
+    if (packet.msg_flags & MSG_TRUNC || (size_t)length < prefix)
+        return fail(link, "a packet has the wrong size");
+    if ((size_t)length == prefix && count == 0)
+        return fail(link, "a packet is empty");
+    letter->bytes_done += (size_t)length - prefix;
+    letter->descriptors_left -= MIN(count, letter->descriptors_left);
+    if (letter->bytes_done < letter->bytes.len || letter->descriptors_left > 0)
+        return true;
+    letter->bytes_done = 0;
+    letter->message = arena_unpack(&letter->arena, &handover_message__descriptor, letter->bytes);
+    return letter->message || fail(link, "a message cannot be decoded");
 }
 
-static uint64_t own_namespace(void)
+static void clear_incoming(struct link *link)
 {
-    struct stat status;
-    return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
+    descriptors_close(&link->incoming.descriptors);
+    arena_free(&link->incoming.arena);
+    link->incoming = (struct letter){0};
 }
 
-bool link_send_hello(int link, struct error *error)
+static void watch(struct link *link, bool has_moved)
 {
-    HandoverHello hello = HANDOVER_HELLO__INIT;
-    hello.least_format = FORMAT_LEAST;
-    hello.most_format = FORMAT_MOST;
-    hello.version = HBONED_VERSION;
-    hello.node_name = (char *)settings.node_name;
-    hello.network_namespace = own_namespace();
-    HandoverMessage message = MESSAGE_OF(HELLO);
-    message.hello = &hello;
-    struct arena arena = {0};
-    bool sent = revocation_save(&arena, &hello.revocation_files, &hello.n_revocation_files)
-                    ? link_send(link, &message, NULL, error)
-                    : error_set(error, "out of memory");
-    arena_free(&arena);
-    return sent;
+    bool is_sending = !STAILQ_EMPTY(&link->outgoing);
+    worker_watch(&link->socket, EV_READ | (is_sending ? EV_WRITE : 0));
+    if (!is_sending && !link->awaits_answer && !link->incoming.bytes.data) {
+        ev_timer_stop(worker_loop(), &link->patience);
+    } else if (has_moved || !ev_is_active(&link->patience)) {
+        ev_now_update(worker_loop()); /* a long turn of ours is not the other's delay */
+        worker_start_timer(&link->patience, LINK_PATIENCE_MS);
+    }
 }
 
-bool link_agree(const HandoverMessage *message, struct agreement *out, struct error *error)
+/* Even when overdue it looks first: this process may be the one that was frozen. */
+static void serve(struct link *link, bool is_overdue)
 {
-    const HandoverHello *hello = message->hello;
-    if (message->kind != HANDOVER_MESSAGE__KIND__HELLO || !hello)
-        return error_set(error, "the other process did not begin with a greeting");
-    if (strcmp(hello->node_name, settings.node_name) != 0)
-        return error_set(error, "the other process serves node \"%s\", not \"%s\"",
-                         hello->node_name, settings.node_name);
-    out->format = MIN(hello->most_format, FORMAT_MOST);
-    out->same_namespace =
-        hello->network_namespace != 0 && hello->network_namespace == own_namespace();
-    return out->format >= MAX(hello->least_format, FORMAT_LEAST) ||
-           error_set(
-               error, "release %s needs a state format from %u to %u, and this one has %d to %d",
-               hello->version, hello->least_format, hello->most_format, FORMAT_LEAST, FORMAT_MOST);
+    bool has_moved = false;
+    while (send_packet(link) || receive_packet(link))
+        has_moved = true;
+    if (is_overdue && !has_moved) {
+        struct error cause;
+        error_set(&cause, "the other process did not answer in %d ms", LINK_PATIENCE_MS);
+        fail(link, cause.text);
+    }
+    if (link->incoming.message) {
+        bool goes_on = link->on_message(link, &link->incoming);
+        link->has_failed |= !goes_on;
+        clear_incoming(link);
+    }
+    if (link->has_failed)
+        link->on_lost(link);
+    else
+        watch(link, has_moved);
+}
+
+static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+{
+    if (!worker_rewatch(watcher, events))
+        serve(CONTAINER_OF(watcher, struct link, socket), false);
+}
+
+static void on_patience(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    serve(CONTAINER_OF(timer, struct link, patience), true);
+}
+
+void link_wait(struct link *link)
+{
+    struct pollfd socket = {link->socket.fd,
+                            STAILQ_EMPTY(&link->outgoing) ? POLLIN : POLLIN | POLLOUT, 0};
+    serve(link, !link->has_failed && poll(&socket, 1, LINK_PATIENCE_MS) == 0);
+}
+
+void link_send(struct link *link, const HandoverMessage *message,
+               const struct descriptors *descriptors)
+{
+    struct letter made = {0};
+    struct letter *letter = arena_allocate(&made.arena, 1, sizeof *letter);
+    made.bytes = arena_pack(&made.arena, &message->base);
+    if (descriptors) {
+        made.descriptors_left = descriptors_count(descriptors);
+        made.descriptors.fds.length = descriptors->fds.length;
+        made.descriptors.fds.data =
+            arena_copy(&made.arena, descriptors->fds.data, descriptors->fds.length).data;
+    }
+    if (made.arena.failed || made.bytes.len > MESSAGE_MOST_BYTES) {
+        arena_free(&made.arena);
+        link->has_dropped = true;
+        fail(link, "the state is too large, or memory ran out");
+    } else {
+        *letter = made;
+        STAILQ_INSERT_TAIL(&link->outgoing, letter, queued);
+    }
+    while (send_packet(link))
+        continue;
+    watch(link, false);
+    if (link->has_failed)
+        ev_feed_event(worker_loop(), &link->socket, EV_READ);
+}
+
+bool link_is_flushed(const struct link *link)
+{
+    return STAILQ_EMPTY(&link->outgoing) && !link->has_dropped;
+}
+
+void link_open(struct link *link, int fd)
+{
+    STAILQ_INIT(&link->outgoing);
+    ev_io_init(&link->socket, on_socket, fd, 0);
+    ev_init(&link->patience, on_patience);
+    watch(link, false);
+}
+
+void link_close(struct link *link)
+{
+    ev_io_stop(worker_loop(), &link->socket);
+    ev_timer_stop(worker_loop(), &link->patience);
+    close(link->socket.fd);
+    clear_incoming(link);
+    while (!STAILQ_EMPTY(&link->outgoing))
+        drop_first(link);
 }

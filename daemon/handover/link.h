@@ -1,54 +1,60 @@
-/* Messages with descriptors, between two daemons of the same user, over a Unix packet socket.
+/* Messages with descriptors, between two daemons of the same user, over a Unix packet socket. It is
+ * driven by the loop, and gives up after LINK_PATIENCE_MS in which something due makes no progress.
  *
  * A message is cut into packets. The first begins with the message's length and its number of
- * descriptors, 32 bits each and big-endian; the others begin with a zero byte. Calls block, for
- * LINK_PATIENCE_MS at most without progress. A short message is one packet, so it is sent whole or
- * not at all. */
+ * descriptors, 32 bits each and big-endian; the others begin with a zero byte. A short message is
+ * one packet, so it is sent whole or not at all. */
 #pragma once
 
 #include "base/arena.h"
-#include "base/error.h"
 #include "handover/exchange.pb-c.h"
 #include "io/descriptors.h"
-
-#include <sys/types.h>
+#include "io/worker.h"
 
 enum {
-    /* The formats of saved state that this release reads and writes. */
-    FORMAT_LEAST = 1,
-    FORMAT_MOST = 1,
-    LINK_PATIENCE_MS = 2000,
+    LINK_PATIENCE_MS = 2000
 };
 
 #define MESSAGE_OF(name)                                                                           \
     ((HandoverMessage){.base = PROTOBUF_C_MESSAGE_INIT(&handover_message__descriptor),             \
                        .kind = HANDOVER_MESSAGE__KIND__##name})
 
-struct received {
-    const HandoverMessage *message;
+/* A message on its way in or out. */
+struct letter {
+    const HandoverMessage *message; /* once it has come in whole */
     struct descriptors descriptors;
     struct arena arena;
+    ProtobufCBinaryData bytes;
+    size_t bytes_done;
+    size_t descriptors_left;
+    STAILQ_ENTRY(letter) queued;
 };
 
-/* What two daemons have agreed on. */
-struct agreement {
-    uint32_t format;
-    bool same_namespace;
+/* Zero it, and set the two callbacks. They run from the loop, or inside link_wait. */
+struct link {
+    /* May take the letter's descriptors. False ends the link, with `failure` as the cause. */
+    bool (*on_message)(struct link *link, struct letter *letter);
+    /* Must call link_close. */
+    void (*on_lost)(struct link *link);
+    bool awaits_answer; /* the owner's to set before it sends, and to clear in on_message */
+    struct error failure;
+
+    bool has_failed;
+    bool has_dropped; /* a message that did not fit in memory */
+    ev_io socket;
+    ev_timer patience;
+    struct letter incoming;
+    STAILQ_HEAD(, letter) outgoing;
 };
 
-/* These give -1 and a cause on failure. link_listen replaces whatever is at `path`. */
-int link_listen(const char *path, struct error *error);
-int link_accept(int listener, pid_t *peer, struct error *error);
-int link_connect(const char *path, struct error *error);
-/* Whether the link_connect that has just failed found nobody listening. */
-bool link_found_nobody(void);
-
-/* `descriptors` may be NULL. After a failure of either, the link is of no more use. */
-bool link_send(int link, const HandoverMessage *message, const struct descriptors *descriptors,
-               struct error *error);
-/* Release `out` whatever the result. */
-bool link_receive(int link, struct received *out, struct error *error);
-void link_release(struct received *received);
-
-bool link_send_hello(int link, struct error *error);
-bool link_agree(const HandoverMessage *message, struct agreement *out, struct error *error);
+/* Takes over `fd`. */
+void link_open(struct link *link, int fd);
+void link_close(struct link *link);
+/* Sends what it can at once. `descriptors` may be NULL, and must stay open until the link is
+ * flushed or closed. A failure leads to on_lost. */
+void link_send(struct link *link, const HandoverMessage *message,
+               const struct descriptors *descriptors);
+/* Whether every message has been sent whole. It can still be asked inside on_lost. */
+bool link_is_flushed(const struct link *link);
+/* Blocks until the link has moved on, in place of the loop. Only for a start or a reload. */
+void link_wait(struct link *link);

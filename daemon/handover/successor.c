@@ -1,14 +1,14 @@
 /* Shares a predecessor's listeners without accepting on them, and later takes its flows. */
 #include "base/clock.h"
-#include "base/log.h"
-#include "base/settings.h"
-#include "control/readiness.h"
-#include "control/zds.h"
 #include "handover/internal.h"
+#include "handover/parcel.h"
+#include "identity/revocation.h"
+#include "log/log.h"
 #include "pod/pod_store.h"
-#include "proxy/parcel.h"
+#include "process/readiness.h"
 #include "proxy/proxy.h"
-#include "tls/revocation.h"
+#include "settings/settings.h"
+#include "source/zds/zds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,160 +23,128 @@ enum {
     RESERVED_DESCRIPTORS = 65536,
 };
 
-static ev_io link_watcher; /* active while there is a predecessor */
+enum successor_state {
+    SUCCESSOR_ALONE,
+    SUCCESSOR_GREETING,  /* waiting for the predecessor's HELLO */
+    SUCCESSOR_FOLLOWING, /* borrowing listeners, on which only the predecessor accepts */
+    SUCCESSOR_RECEIVING, /* it accepts no more, and sends parcels */
+    SUCCESSOR_FINISHED,  /* it has sent its last */
+};
+
+static enum successor_state state;
+static struct link predecessor;
 static struct agreement agreement;
-static bool released; /* the predecessor accepts no more */
-static bool withdrawn;
-static bool finished;
 static unsigned broken_moves;
+static bool is_starting; /* inside successor_start, whose caller deals with a failure */
 static ev_timer ready_poll;
 static int64_t synced_ms;
 static ev_timer aftermath;
+static bool tries_again; /* in the aftermath */
+
+/* The request for listeners that is out. */
+static struct {
+    struct pod_spec *spec; /* or NULL */
+    void (*done)(void);
+} loan;
 
 /* A parcel that has been accepted. Only its commit brings it to life: never a hang-up or a timeout,
  * since the predecessor may have gone on with it. */
-static struct arrival {
+static struct {
     struct parcel *parcel;
-    struct pod *pod;
     struct worker *worker;
-    const SavedParcel *saved;
-    struct descriptors *descriptors;
-    struct error error;
 } arrival;
 
-static void open_arrival(void *pod)
+static void enter(enum successor_state next)
 {
-    /* After the commit it would be too late to find that the flows have no place. */
-    if (site_get(pod))
-        arrival.parcel = parcel_open(arrival.saved, arrival.descriptors, &arrival.error);
-    else
-        error_set(&arrival.error, "out of memory");
+    assert(next == SUCCESSOR_ALONE || next >= state);
+    lifecycle_count_peer((next != SUCCESSOR_ALONE) - (state != SUCCESSOR_ALONE));
+    state = next;
 }
 
-static void commit_arrival(UNUSED void *argument)
+/* Parcels. */
+
+struct opening {
+    const SavedParcel *saved;
+    struct pod *pod;
+    struct descriptors *descriptors;
+    struct error *error;
+};
+
+static void open_arrival(void *argument)
 {
-    parcel_commit(arrival.parcel, arrival.pod);
+    const struct opening *opening = argument;
+    arrival.parcel =
+        parcel_open(opening->saved, opening->pod, opening->descriptors, opening->error);
 }
 
-static void discard_arrival(UNUSED void *argument)
+static void settle_arrival(void (*outcome)(void *parcel))
 {
-    parcel_discard(arrival.parcel);
-}
-
-static void settle_arrival(void (*outcome)(void *argument))
-{
-    if (arrival.parcel) {
-        worker_call(arrival.worker, outcome, NULL);
-        pod_unref(arrival.pod);
-    }
+    if (arrival.parcel)
+        worker_call(arrival.worker, outcome, arrival.parcel);
     arrival.parcel = NULL;
 }
 
-static bool unpack_arrival(struct received *received)
+static bool unpack_arrival(struct letter *letter, struct error *error)
 {
     static unsigned turn;
-    const HandoverMessage *message = received->message;
+    const HandoverMessage *message = letter->message;
     if (message->format != agreement.format)
-        return error_set(&arrival.error, "the state is in format %u, not the agreed %u",
-                         message->format, agreement.format);
+        return error_set(error, "the state is in format %u, not the agreed %u", message->format,
+                         agreement.format);
     const SavedParcel *saved =
-        arena_unpack(&received->arena, &saved_parcel__descriptor, message->parcel);
+        arena_unpack(&letter->arena, &saved_parcel__descriptor, message->parcel);
     if (!saved)
-        return error_set(&arrival.error, "the state is truncated or malformed");
+        return error_set(error, "the state is truncated or malformed");
     struct pod *pod = pod_store_find(saved->pod_uid);
     if (!pod)
-        return error_set(&arrival.error, "pod %s is not served here", saved->pod_uid);
+        return error_set(error, "pod %s is not served here", saved->pod_uid);
     /* A pooled tunnel is of most use on the worker that accepts the pod's new flows. */
     bool pooled = saved->n_tunnels > 0 && !saved->tunnels[0]->is_server && saved->from_home;
     arrival.worker = pooled ? pod->home : worker_at(turn++ % workers_count());
-    arrival.saved = saved;
-    arrival.descriptors = &received->descriptors;
-    worker_call(arrival.worker, open_arrival, pod);
-    arrival.pod = arrival.parcel ? pod_ref(pod) : NULL;
+    worker_call(arrival.worker, open_arrival,
+                &(struct opening){saved, pod, &letter->descriptors, error});
     return arrival.parcel != NULL;
 }
 
-static bool on_parcel(struct received *received, struct error *error)
+static bool on_parcel(struct letter *letter)
 {
     if (arrival.parcel)
-        return error_set(error, "a parcel came before the last one's commit");
-    if (unpack_arrival(received))
-        return link_send(link_watcher.fd, &MESSAGE_OF(ACCEPT), NULL, error);
-    LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "refusing saved state",
-               LOG_TEXT("error", arrival.error.text));
-    HandoverMessage refusal = MESSAGE_OF(REFUSE);
-    refusal.cause = arrival.error.text;
-    return link_send(link_watcher.fd, &refusal, NULL, error);
-}
-
-static bool handle(struct received *received, struct error *error)
-{
-    HandoverMessage__Kind kind = received->message->kind;
-    if (kind == HANDOVER_MESSAGE__KIND__PARCEL)
-        return on_parcel(received, error);
-    if (kind == HANDOVER_MESSAGE__KIND__COMMIT) {
-        settle_arrival(commit_arrival);
-    } else if (kind == HANDOVER_MESSAGE__KIND__STOPPING) {
-        released = true;
-        pod_set_lender(NULL);
-        proxy_set_accepting(true);
-    } else if (kind == HANDOVER_MESSAGE__KIND__FINISHED) {
-        finished = true;
-        predecessor_listen();
-        return false;
+        return error_set(&predecessor.failure, "a parcel came before the last one's commit");
+    struct error error;
+    HandoverMessage answer = MESSAGE_OF(ACCEPT);
+    if (!unpack_arrival(letter, &error)) {
+        LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "refusing saved state", LOG_TEXT("error", error.text));
+        answer = MESSAGE_OF(REFUSE);
+        answer.cause = error.text;
     }
+    link_send(&predecessor, &answer, NULL);
     return true;
 }
 
-/* From the loop, since a hang-up may be noticed in the middle of a ZDS request. */
-static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+/* Listeners. */
+
+/* `letter` is the LEND, or NULL if none will come. */
+static void end_loan(struct letter *letter)
 {
-    /* Another daemon may have taken over, or the predecessor may have lost patience with us. */
-    struct error error;
-    broken_moves += released && !finished;
-    bool hopeless = broken_moves >= MOST_BROKEN_MOVES;
-    if (hopeless && replacement_is_pending())
-        handover_stop(); /* nobody has told the predecessor to stop, so it stays in charge */
-    if (withdrawn || (!finished && !hopeless && successor_start(&error)))
+    struct pod_spec *spec = loan.spec;
+    if (!spec)
         return;
-    proxy_set_accepting(true);
-    predecessor_listen();
-    zds_redial(); /* istio-cni's latest connection may have been the predecessor's */
-    replacement_report(true);
+    for (size_t i = 0; letter && i < MIN(letter->message->n_listener_numbers, LISTENER_COUNT);
+         i++) {
+        int fd = descriptors_take(&letter->descriptors, letter->message->listener_numbers[i]);
+        spec->listeners[i] = MAX(fd, 0);
+    }
+    loan.spec = NULL;
+    predecessor.awaits_answer = false;
+    if (loan.done)
+        loan.done();
 }
 
-static void hang_up(const char *cause)
+bool handover_borrow(struct pod_spec *spec, void (*done)(void))
 {
-    if (finished)
-        LOG(LOG_INFO, LOG_HANDOVER, "took over");
-    else if (cause)
-        LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "predecessor gone", LOG_TEXT("error", cause));
-    settle_arrival(discard_arrival);
-    pod_set_lender(NULL);
-    ev_io_stop(worker_loop(), &link_watcher);
-    close(link_watcher.fd);
-    ev_timer_stop(worker_loop(), &ready_poll);
-    readiness_set(BLOCKER_CERTIFICATES, false);
-    ev_init(&aftermath, on_aftermath);
-    worker_start_timer(&aftermath, 0);
-}
-
-static void on_message(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
-{
-    if (worker_rewatch(watcher, events))
-        return;
-    if (socket_poll(watcher->fd, POLLIN) == 0)
-        return; /* borrow has read it */
-    struct received received;
-    struct error error;
-    bool good = link_receive(watcher->fd, &received, &error) && handle(&received, &error);
-    link_release(&received);
-    if (!good)
-        hang_up(error.text);
-}
-
-static bool ask_for(const struct pod_spec *spec, struct error *error)
-{
+    assert(!loan.spec);
+    if (state != SUCCESSOR_FOLLOWING)
+        return false;
     struct descriptors descriptors = {0};
     HandoverPod pod = HANDOVER_POD__INIT;
     pod.uid = (char *)spec->uid;
@@ -188,28 +156,17 @@ static bool ask_for(const struct pod_spec *spec, struct error *error)
     pod.is_self = spec->is_self;
     HandoverMessage message = MESSAGE_OF(BORROW);
     message.pod = &pod;
-    bool sent = link_send(link_watcher.fd, &message, &descriptors, error);
+    loan.spec = spec;
+    loan.done = done;
+    predecessor.awaits_answer = true;
+    link_send(&predecessor, &message, &descriptors);
     descriptors_forget(&descriptors);
-    return sent;
+    while (!done && loan.spec)
+        link_wait(&predecessor);
+    return done != NULL;
 }
 
-static void borrow(const struct pod_spec *spec, int listeners[LISTENER_COUNT])
-{
-    struct error error;
-    bool good = ask_for(spec, &error);
-    for (bool answered = false; good && !answered && !released;) {
-        struct received received;
-        good = link_receive(link_watcher.fd, &received, &error) && handle(&received, &error);
-        answered = good && received.message->kind == HANDOVER_MESSAGE__KIND__LEND;
-        for (size_t i = 0;
-             answered && i < MIN(received.message->n_listener_numbers, LISTENER_COUNT); i++)
-            listeners[i] =
-                descriptors_take(&received.descriptors, received.message->listener_numbers[i]);
-        link_release(&received);
-    }
-    if (!good)
-        hang_up(error.text);
-}
+/* Readiness. */
 
 static bool lacks_certificate(const struct pod *pod)
 {
@@ -219,15 +176,13 @@ static bool lacks_certificate(const struct pod *pod)
     mesh_unlock();
     const struct credential *credential = NULL;
     struct error error;
-    enum cert_state state = CERT_AVAILABLE;
-    if (workload && !pod->is_self)
-        state =
-            cert_store_get(pod->certificate_key ? pod->certificate_key : workload->labels.identity,
-                           clock_wall_ms(), &credential, &error);
-    if (credential)
-        credential_unref(credential);
+    bool lacks =
+        workload && !pod->is_self &&
+        cert_store_get(pod->certificate_key ? pod->certificate_key : workload->labels.identity,
+                       clock_wall_ms(), &credential, &error) != CERT_AVAILABLE;
+    credential_unref(credential);
     workload_unref(workload);
-    return state != CERT_AVAILABLE;
+    return lacks;
 }
 
 /* The kubelet stops the predecessor as soon as we are ready, so that waits for the certificates. */
@@ -246,12 +201,12 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
         worker_start_timer(timer, READY_POLL_MS);
         return;
     }
-    struct error error;
     HandoverMessage message = MESSAGE_OF(READY);
     message.replace = replacement_is_pending();
-    if (!link_send(link_watcher.fd, &message, NULL, &error))
-        hang_up(error.text);
+    link_send(&predecessor, &message, NULL);
 }
+
+/* The link. */
 
 /* Each doubling of a threaded process's descriptor table stalls it for milliseconds, which would
  * fall within some parcel's pause. */
@@ -272,51 +227,121 @@ static bool inherit_revocations(const HandoverHello *hello, struct error *error)
            revocation_restore(hello->revocation_files, hello->n_revocation_files, error);
 }
 
-bool successor_start(struct error *error)
+static bool on_greeting(const HandoverMessage *message)
 {
-    int fd = link_connect(handover_path, error);
-    if (fd < 0)
+    if (!meeting_agree(&predecessor, message, &agreement) ||
+        !inherit_revocations(message->hello, &predecessor.failure))
         return false;
-    struct received received = {0};
-    bool agreed = link_send_hello(fd, error) && link_receive(fd, &received, error) &&
-                  link_agree(received.message, &agreement, error) &&
-                  inherit_revocations(received.message->hello, error);
-    if (agreed)
-        LOG_FIELDS(LOG_INFO, LOG_HANDOVER, "following the running daemon",
-                   LOG_TEXT("version", received.message->hello->version),
-                   LOG_NUMBER("format", agreement.format));
-    link_release(&received);
-    if (!agreed) {
-        close(fd);
-        errno = EPROTO;
-        return false;
-    }
-    grow_descriptor_table(fd);
-    released = false;
+    LOG_FIELDS(LOG_INFO, LOG_HANDOVER, "following the running daemon",
+               LOG_TEXT("version", message->hello->version),
+               LOG_NUMBER("format", agreement.format));
+    enter(SUCCESSOR_FOLLOWING);
+    predecessor.awaits_answer = false;
+    grow_descriptor_table(predecessor.socket.fd);
     synced_ms = 0;
-    pod_set_lender(borrow);
-    ev_io_init(&link_watcher, on_message, fd, EV_READ);
-    ev_io_start(worker_loop(), &link_watcher);
     readiness_set(BLOCKER_CERTIFICATES, true);
-    ev_init(&ready_poll, on_ready_poll);
     worker_start_timer(&ready_poll, 0);
     return true;
 }
 
-bool successor_is_following(void)
+static bool on_message(UNUSED struct link *link, struct letter *letter)
 {
-    return worker_watched(&link_watcher);
+    HandoverMessage__Kind kind = letter->message->kind;
+    if (state == SUCCESSOR_GREETING)
+        return on_greeting(letter->message);
+    if (kind == HANDOVER_MESSAGE__KIND__PARCEL)
+        return on_parcel(letter);
+    if (kind == HANDOVER_MESSAGE__KIND__LEND) {
+        end_loan(letter);
+    } else if (kind == HANDOVER_MESSAGE__KIND__COMMIT) {
+        settle_arrival(parcel_resume);
+    } else if (kind == HANDOVER_MESSAGE__KIND__STOPPING) {
+        enter(SUCCESSOR_RECEIVING);
+        proxy_set_accepting(true);
+        end_loan(NULL);
+    } else if (kind == HANDOVER_MESSAGE__KIND__FINISHED) {
+        enter(SUCCESSOR_FINISHED);
+        predecessor_listen();
+    }
+    return state != SUCCESSOR_FINISHED;
 }
 
-bool successor_is_receiving(void)
+static void hang_up(void)
 {
-    return worker_watched(&link_watcher) && released;
+    link_close(&predecessor);
+    enter(SUCCESSOR_ALONE);
+    settle_arrival(parcel_discard);
+    ev_timer_stop(worker_loop(), &ready_poll);
+    readiness_set(BLOCKER_CERTIFICATES, false);
+    end_loan(NULL);
+}
+
+static void on_lost(struct link *link)
+{
+    if (state == SUCCESSOR_FINISHED)
+        LOG(LOG_INFO, LOG_HANDOVER, "took over");
+    else if (state != SUCCESSOR_GREETING)
+        LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "predecessor gone",
+                   LOG_TEXT("error", link->failure.text));
+    /* Another daemon may have taken over, or the predecessor may have lost patience with us. */
+    broken_moves += state == SUCCESSOR_RECEIVING;
+    tries_again = state == SUCCESSOR_FOLLOWING || state == SUCCESSOR_RECEIVING;
+    hang_up();
+    if (!is_starting)
+        worker_start_timer(&aftermath, 0);
+}
+
+static bool dial(struct error *error)
+{
+    int fd = meeting_connect(handover_path, error);
+    if (fd < 0)
+        return false;
+    predecessor =
+        (struct link){.on_message = on_message, .on_lost = on_lost, .awaits_answer = true};
+    link_open(&predecessor, fd);
+    enter(SUCCESSOR_GREETING);
+    if (meeting_greet(&predecessor))
+        return true;
+    *error = predecessor.failure;
+    hang_up();
+    errno = ENOMEM;
+    return false;
+}
+
+/* From the loop, since a hang-up may be noticed in the middle of a reload. */
+static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+{
+    struct error ignored;
+    bool is_hopeless = broken_moves >= MOST_BROKEN_MOVES;
+    /* Nobody has told the predecessor to stop, so it stays in charge. */
+    if (is_hopeless && replacement_is_pending())
+        lifecycle_enter(LIFECYCLE_STOPPING);
+    if (lifecycle_stage() > LIFECYCLE_SERVING || (tries_again && !is_hopeless && dial(&ignored)))
+        return;
+    proxy_set_accepting(true);
+    predecessor_listen();
+    zds_redial(); /* istio-cni's latest connection may have been the predecessor's */
+    replacement_report(true);
+}
+
+bool successor_start(struct error *error)
+{
+    ev_init(&ready_poll, on_ready_poll);
+    ev_init(&aftermath, on_aftermath);
+    if (!dial(error))
+        return false;
+    /* Nothing is served yet, and no pod can be opened before the answer. */
+    for (is_starting = true; state == SUCCESSOR_GREETING;)
+        link_wait(&predecessor);
+    is_starting = false;
+    *error = predecessor.failure;
+    errno = EPROTO;
+    return state != SUCCESSOR_ALONE;
 }
 
 void successor_withdraw(void)
 {
-    withdrawn = true;
     replacement_report(false);
-    if (worker_watched(&link_watcher) && !released)
-        hang_up(NULL);
+    if (state == SUCCESSOR_GREETING || state == SUCCESSOR_FOLLOWING)
+        hang_up();
 }

@@ -1,6 +1,5 @@
 #include "io/acceptor.h"
 
-#include "io/socket.h"
 #include "io/worker.h"
 
 #include <errno.h>
@@ -9,18 +8,37 @@ enum {
     PAUSE_MS = 100
 };
 
+void acceptor_pause(struct acceptor *acceptor)
+{
+    worker_watch(&acceptor->listener, 0);
+    worker_start_timer(&acceptor->pause, PAUSE_MS);
+}
+
+void acceptor_take(struct acceptor *acceptor, unsigned most)
+{
+    for (unsigned i = 0; i < most && acceptor->listener.fd >= 0; i++) {
+        union socket_address name = {0};
+        int fd = accept4(acceptor->listener.fd, &name.any, &(socklen_t){sizeof name},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0) {
+            struct address peer = address_from_socket(&name);
+            acceptor->on_accepted(acceptor, fd, &peer);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED) {
+            if (acceptor->on_paused)
+                acceptor->on_paused(acceptor, errno);
+            acceptor_pause(acceptor);
+            return;
+        }
+    }
+}
+
 static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, listener);
-    int fd = socket_accept(watcher->fd, &(struct address){0});
-    if (fd >= 0) {
-        acceptor->on_accepted(acceptor->context, fd);
-    } else if (errno != EAGAIN && errno != ECONNABORTED) {
-        worker_watch(watcher, 0);
-        worker_start_timer(&acceptor->pause, PAUSE_MS);
-    }
+    if (!worker_rewatch(watcher, events))
+        acceptor_take(acceptor, 1 + acceptor->burst);
 }
 
 static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -28,14 +46,11 @@ static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
     worker_watch(&CONTAINER_OF(timer, struct acceptor, pause)->listener, EV_READ);
 }
 
-void acceptor_start(struct acceptor *acceptor, int listener,
-                    void (*on_accepted)(void *context, int fd), void *context)
+void acceptor_start(struct acceptor *acceptor, int listener)
 {
-    acceptor->on_accepted = on_accepted;
-    acceptor->context = context;
     ev_init(&acceptor->pause, on_pause_over);
     ev_io_init(&acceptor->listener, on_readable, listener, 0);
-    worker_watch(&acceptor->listener, EV_READ);
+    worker_watch(&acceptor->listener, listener >= 0 ? EV_READ : 0);
 }
 
 void acceptor_stop(struct acceptor *acceptor)

@@ -1,5 +1,6 @@
 #include "io/descriptors.h"
 
+#include <string.h>
 #include <unistd.h>
 
 uint32_t descriptors_add(struct descriptors *list, int fd)
@@ -37,4 +38,41 @@ void descriptors_close(struct descriptors *list)
             close(fd);
     }
     descriptors_forget(list);
+}
+
+union rights {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(DESCRIPTORS_PER_PACKET * sizeof(int))];
+};
+
+ssize_t descriptors_send(int socket, struct msghdr packet, const int *fds, size_t count)
+{
+    assert(count <= DESCRIPTORS_PER_PACKET);
+    union rights rights = {.bytes = {0}};
+    if (count > 0) {
+        rights.header = (struct cmsghdr){CMSG_LEN(count * sizeof *fds), SOL_SOCKET, SCM_RIGHTS};
+        memcpy(rights.bytes + CMSG_LEN(0), fds, count * sizeof *fds);
+        packet.msg_control = &rights;
+        packet.msg_controllen = CMSG_SPACE(count * sizeof *fds);
+    }
+    return sendmsg(socket, &packet, MSG_NOSIGNAL);
+}
+
+ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptors *list)
+{
+    union rights rights;
+    struct msghdr whole = {.msg_iov = packet->msg_iov,
+                           .msg_iovlen = packet->msg_iovlen,
+                           .msg_control = &rights,
+                           .msg_controllen = sizeof rights};
+    ssize_t length = recvmsg(socket, &whole, MSG_CMSG_CLOEXEC);
+    bool has_rights = length >= 0 && CMSG_FIRSTHDR(&whole) && rights.header.cmsg_type == SCM_RIGHTS;
+    for (size_t at = CMSG_LEN(0); has_rights && at < rights.header.cmsg_len; at += sizeof(int)) {
+        int fd = -1;
+        memcpy(&fd, rights.bytes + at, sizeof fd);
+        if (descriptors_add(list, fd) == 0)
+            close(fd);
+    }
+    packet->msg_flags = whole.msg_flags | (list->fds.failed ? MSG_CTRUNC : 0);
+    return length;
 }

@@ -4,6 +4,12 @@
 
 #include "base/buffer.h"
 
+#include <sys/socket.h>
+
+enum {
+    DESCRIPTORS_PER_PACKET = 250 /* just under the kernel's limit */
+};
+
 struct descriptors {
     struct buffer fds; /* of int */
 };
@@ -17,3 +23,8 @@ int descriptors_take(struct descriptors *list, uint32_t number);
 void descriptors_forget(struct descriptors *list);
 /* Frees a received list, and closes those that were not taken. */
 void descriptors_close(struct descriptors *list);
+
+/* As sendmsg(2) on a Unix socket, with up to DESCRIPTORS_PER_PACKET of them. */
+ssize_t descriptors_send(int socket, struct msghdr packet, const int *fds, size_t count);
+/* As recvmsg(2). Descriptors go to `list`; MSG_CTRUNC in the packet's flags tells of lost ones. */
+ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptors *list);

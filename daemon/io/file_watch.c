@@ -3,8 +3,8 @@
 #include "io/file_watch.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "io/worker.h"
+#include "log/log.h"
 
 #include <errno.h>
 #include <jansson.h>

@@ -1,6 +1,6 @@
 #include "io/share.h"
 
-#include "base/settings.h"
+#include "settings/settings.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

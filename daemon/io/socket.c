@@ -1,7 +1,7 @@
 #include "io/socket.h"
 
 #include "base/clock.h"
-#include "base/settings.h"
+#include "settings/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -177,16 +177,6 @@ bool socket_ignore_new_clients(int listener)
     };
     struct sock_fprog program = {ARRAY_LENGTH(drop_syn), drop_syn};
     return setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
-}
-
-int socket_accept(int listener, struct address *peer)
-{
-    union socket_address name = {0};
-    socklen_t length = sizeof name;
-    int fd = accept4(listener, &name.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0)
-        *peer = address_from_socket(&name);
-    return fd;
 }
 
 static bool bind_foreign_source(int fd, const struct address *source)

@@ -52,7 +52,6 @@ int socket_listen(const struct place *place, const struct address *address, int 
 /* Makes a TCP listener ignore new clients for good, in every process that has it. Those that it has
  * already answered can still be accepted. */
 bool socket_ignore_new_clients(int listener);
-int socket_accept(int listener, struct address *peer);
 /* Starts a TCP connection, from `source` (any host's address) if that is not NULL. When the socket
  * turns writable, socket_error tells the outcome. */
 int socket_dial(const struct place *place, const struct ip *source, const struct address *target,

@@ -24,11 +24,6 @@ enum {
     CACHE_LINE = 64,
 };
 
-struct task_list {
-    struct task *first;
-    struct task *last;
-};
-
 struct worker {
     /* The thread's own. */
     _Alignas(CACHE_LINE) struct ev_loop *loop;
@@ -36,7 +31,6 @@ struct worker {
     ev_prepare before_sleep;
     ev_timer trim;
     ev_timer rewatch; /* runs while epoll refuses descriptors */
-    struct task_list deferred;
     int64_t awake_since_us;
     int64_t period_start_us;
     int64_t period_awake_us;
@@ -58,43 +52,22 @@ static struct worker *workers;
 static unsigned worker_count;
 static _Thread_local struct worker *self;
 
-static void task_list_push(struct task_list *list, struct task *task)
-{
-    task->next = NULL;
-    *(list->last ? &list->last->next : &list->first) = task;
-    list->last = task;
-}
-
-static void run_tasks(struct task *task)
-{
-    while (task) {
-        struct task *next = task->next; /* running a task may free it */
-        task->run(task);
-        task = next;
-    }
-}
-
 static void on_doorbell(UNUSED struct ev_loop *loop, UNUSED ev_async *watcher, UNUSED int events)
 {
     pthread_mutex_lock(&self->mailbox_lock);
-    struct task *first = self->mailbox.first;
+    struct task_list mail = self->mailbox;
     self->mailbox = (struct task_list){0};
     pthread_mutex_unlock(&self->mailbox_lock);
-    run_tasks(first);
+    task_list_run(mail);
 }
 
-static void on_before_sleep(struct ev_loop *loop, UNUSED ev_prepare *watcher, UNUSED int events)
+static void on_before_sleep(UNUSED struct ev_loop *loop, UNUSED ev_prepare *watcher,
+                            UNUSED int events)
 {
-    while (self->deferred.first) {
-        struct task *first = self->deferred.first;
-        self->deferred = (struct task_list){0};
-        run_tasks(first);
-    }
+    tasks_run_deferred();
     /* Any work but the trim itself earns another trim, so an idle thread sleeps for good. */
-    if (!ev_is_active(&self->trim) && !self->just_trimmed) {
-        ev_timer_set(&self->trim, clock_seconds(TRIM_DELAY_MS), 0);
-        ev_timer_start(loop, &self->trim);
-    }
+    if (!ev_is_active(&self->trim) && !self->just_trimmed)
+        worker_start_timer(&self->trim, TRIM_DELAY_MS);
     self->just_trimmed = false;
 }
 
@@ -256,6 +229,7 @@ static void run_call(struct task *task)
 
 void worker_call(struct worker *worker, void (*function)(void *argument), void *argument)
 {
+    assert(worker_is_control() && worker != &control); /* anything else could deadlock */
     struct call call = {.task.run = run_call, .function = function, .argument = argument};
     sem_init(&call.done, 0, 0);
     worker_post(worker, &call.task);
@@ -268,11 +242,6 @@ void workers_call(void (*function)(void *argument), void *argument)
 {
     for (unsigned i = 0; i < worker_count; i++)
         worker_call(&workers[i], function, argument);
-}
-
-void worker_defer(struct task *task)
-{
-    task_list_push(&self->deferred, task);
 }
 
 void worker_start_timer(ev_timer *timer, int64_t delay_ms)

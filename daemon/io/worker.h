@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/task.h"
 
 #include <ev.h>
 #include <pthread.h>
@@ -13,12 +14,6 @@ enum {
 
 struct worker;
 
-/* Embed one in the object that it acts on. It must stay valid until `run` begins. */
-struct task {
-    void (*run)(struct task *task);
-    struct task *next;
-};
-
 /* Makes the calling thread the control thread, on libev's default loop, and starts `count` workers
  * with signals blocked. They run until the process exits. */
 bool workers_start(unsigned count, struct error *error);
@@ -29,6 +24,8 @@ struct worker *worker_control(void);
 
 /* The calling thread's. Modules keep their per-worker state in _Thread_local variables. */
 struct worker *worker_self(void);
+/* For assertions. */
+#define worker_is_control() (worker_self() == worker_control())
 struct ev_loop *worker_loop(void);
 /* The time at which this turn of the loop began, by the monotonic clock. */
 int64_t worker_now_ms(void);
@@ -38,8 +35,6 @@ void worker_post(struct worker *worker, struct task *task);
 /* From the control thread: runs `function` on one worker, or on each in turn, and waits for it. */
 void worker_call(struct worker *worker, void (*function)(void *argument), void *argument);
 void workers_call(void (*function)(void *argument), void *argument);
-/* Runs `task` on this thread once the present events are handled, before the loop sleeps. */
-void worker_defer(struct task *task);
 
 /* Starts or restarts a one-shot timer on this thread's loop. */
 void worker_start_timer(ev_timer *timer, int64_t delay_ms);

@@ -1,6 +1,7 @@
 /* How sources make records. A draft borrows plain text and arrays; its record copies them all. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "mesh/records.h"
 
@@ -8,18 +9,6 @@ enum {
     WORKLOAD_MOST_IPS = UINT8_MAX,
     WORKLOAD_MOST_POLICIES = UINT16_MAX,
 };
-
-/* Memory for the arrays and text of drafts, freed all together. Starts zeroed. */
-struct scratch {
-    struct scratch_block *blocks;
-    bool failed; /* memory ran out, so the draft is incomplete */
-};
-
-/* Zeroed. NULL when out of memory. */
-void *scratch_array(struct scratch *scratch, size_t count, size_t size);
-/* "" when out of memory. */
-const char *scratch_text(struct scratch *scratch, const char *format, ...) PRINTF_LIKE(2, 3);
-void scratch_free(struct scratch *scratch);
 
 /* Here and in the drafts, NULL text counts as "", unless it is in an array or a gateway. */
 struct record_label {

@@ -1,4 +1,3 @@
-#include "base/settings.h"
 #include "mesh/endpoints.h"
 #include "mesh/store.h"
 
@@ -32,14 +31,34 @@ struct mesh *store_for_writer(void)
     return &the_mesh;
 }
 
-bool mesh_demand(const char *resource)
+void mesh_configure(const struct mesh_options *options)
 {
-    return the_mesh.hooks.demand && the_mesh.hooks.demand(resource);
+    the_mesh.options = *options;
 }
 
-bool mesh_is_on_demand(void)
+const struct mesh_options *mesh_options(const struct mesh *mesh)
 {
-    return the_mesh.hooks.demand != NULL;
+    return &mesh->options;
+}
+
+void mesh_observe(struct mesh_observer *observer)
+{
+    SLIST_INSERT_HEAD(&the_mesh.observers, observer, listed);
+}
+
+bool mesh_demand(const char *resource)
+{
+    bool is_awaited = false;
+    EACH_OBSERVER (&the_mesh, on_demand)
+        is_awaited |= observer->on_demand(resource);
+    return is_awaited;
+}
+
+bool mesh_is_on_demand(const struct mesh *mesh)
+{
+    EACH_OBSERVER (mesh, on_demand)
+        return true;
+    return false;
 }
 
 uint64_t mesh_policy_generation(const struct mesh *mesh)
@@ -137,16 +156,6 @@ const struct workload *mesh_find_workload_named(const struct mesh *mesh, const c
             best = better_workload(best, workload);
     }
     return best;
-}
-
-bool mesh_node_has_identity(const struct mesh *mesh, const char *identity)
-{
-    const struct workload *workload;
-    for (size_t at = 0; (workload = mesh_next_local(mesh, &at));) {
-        if (same(workload->node, settings.node_name) && same(workload->labels.identity, identity))
-            return true;
-    }
-    return false;
 }
 
 /* Services that claim one address or hostname rank by these, in falling order of weight. */

@@ -2,6 +2,7 @@
  * A record returned by a lookup lasts until the mesh is unlocked, unless the caller refs it. */
 #pragma once
 
+#include "base/macros.h"
 #include "mesh/records.h"
 
 struct mesh;
@@ -11,8 +12,39 @@ struct mesh;
 const struct mesh *mesh_lock(void);
 void mesh_unlock(void);
 
-/* `on_change` runs on the writing thread after each batch of updates, with the mesh unlocked. */
-void mesh_observe(void (*on_change)(void));
+/* What decisions need to know of this node. The text stays the caller's. */
+struct mesh_options {
+    const char *network;
+    const char *node_name;
+    const char *cluster_domain;
+    const char *preferred_service_namespace;
+    bool ipv6_enabled;
+    bool socks5_enabled;
+    bool has_control_plane; /* without one, a policy that is missing will never come */
+    int64_t policy_wait_ms;
+};
+
+/* Before the first record is added. */
+void mesh_configure(const struct mesh_options *options);
+const struct mesh_options *mesh_options(const struct mesh *mesh);
+
+/* Any callback may be NULL. All run with the mesh unlocked and, but for on_demand, on the control
+ * thread. */
+struct mesh_observer {
+    /* After each batch of updates. */
+    void (*on_change)(void);
+    /* Once: the source has sent the whole mesh, so that pods can be served. */
+    void (*on_synced)(void);
+    /* A workload whose `node` is this node came (`before` is NULL), changed, or went. */
+    void (*on_node_workload)(const struct workload *before, const struct workload *after);
+    /* Stands behind mesh_demand. An observer that has it turns on-demand lookups on. */
+    bool (*on_demand)(const char *resource);
+    SLIST_ENTRY(mesh_observer) listed;
+};
+
+/* Before any pod is served. `observer` stays the caller's, for good. */
+void mesh_observe(struct mesh_observer *observer);
+
 /* Grows whenever a policy is added, replaced, removed or overdue, or mesh ranges are loaded. */
 uint64_t mesh_policy_generation(const struct mesh *mesh);
 
@@ -26,8 +58,6 @@ const struct workload *mesh_find_workload(const struct mesh *mesh, const char *n
 /* By the hostname that stands in for its address. */
 const struct workload *mesh_find_workload_named(const struct mesh *mesh, const char *namespace,
                                                 const char *hostname);
-/* Whether any workload whose `node` is this node's name has this identity. */
-bool mesh_node_has_identity(const struct mesh *mesh, const char *identity);
 
 /* The service that a client in `namespace` reaches at this VIP or, failing that, range. */
 const struct service *mesh_find_service(const struct mesh *mesh, const char *network,
@@ -59,4 +89,4 @@ const struct cidr *mesh_find_range(const struct mesh *mesh, const struct ip *ip)
  * the mesh unlocked. */
 bool mesh_demand(const char *resource);
 /* Whether on-demand xDS is in use. */
-bool mesh_is_on_demand(void);
+bool mesh_is_on_demand(const struct mesh *mesh);

@@ -1,30 +1,20 @@
 #include "base/clock.h"
-#include "base/settings.h"
+#include "mesh/authz/missing_policy.h"
 #include "mesh/endpoints.h"
-#include "mesh/missing_policy.h"
 #include "mesh/store.h"
 
 #include <stdlib.h>
 
-void mesh_observe(void (*on_change)(void))
-{
-    store_for_writer()->on_change = on_change;
-}
-
-void mesh_set_hooks(const struct mesh_hooks *hooks)
-{
-    struct mesh_hooks *present = &store_for_writer()->hooks;
-    if (hooks->demand)
-        present->demand = hooks->demand;
-    if (hooks->on_node_workload)
-        present->on_node_workload = hooks->on_node_workload;
-}
-
 void mesh_announce(void)
 {
-    const struct mesh *mesh = store_for_writer();
-    if (mesh->on_change)
-        mesh->on_change();
+    EACH_OBSERVER (store_for_writer(), on_change)
+        observer->on_change();
+}
+
+void mesh_announce_synced(void)
+{
+    EACH_OBSERVER (store_for_writer(), on_synced)
+        observer->on_synced();
 }
 
 void mesh_announce_overdue_policy(void)
@@ -229,29 +219,29 @@ static void reorder_endpoints(const struct mesh *mesh, const struct record_list 
     }
 }
 
-static const struct workload *if_on_this_node(const struct record *record)
+static const struct workload *if_on_this_node(const struct mesh *mesh, const struct record *record)
 {
     const struct workload *workload = (const struct workload *)record;
     bool here = record && record->kind == RECORD_WORKLOAD && *workload->node &&
-                strcmp(workload->node, settings.node_name) == 0;
+                strcmp(workload->node, mesh->options.node_name) == 0;
     return here ? workload : NULL;
 }
 
 static void report_node_workloads(const struct mesh *mesh, const struct mesh_change *change,
                                   const struct record_list *replaced)
 {
-    if (!mesh->hooks.on_node_workload)
-        return;
     for (size_t i = 0; i < replaced->count; i++) {
-        const struct workload *before = if_on_this_node(replaced->records[i]);
-        const struct workload *after = if_on_this_node(change->added.records[i]);
+        const struct workload *before = if_on_this_node(mesh, replaced->records[i]);
+        const struct workload *after = if_on_this_node(mesh, change->added.records[i]);
         if (before || after)
-            mesh->hooks.on_node_workload(before, after);
+            EACH_OBSERVER (mesh, on_node_workload)
+                observer->on_node_workload(before, after);
     }
     for (size_t i = 0; i < change->removed.count; i++) {
-        const struct workload *before = if_on_this_node(change->removed.records[i]);
+        const struct workload *before = if_on_this_node(mesh, change->removed.records[i]);
         if (before && !held_in_place_of(mesh, &before->record))
-            mesh->hooks.on_node_workload(before, NULL);
+            EACH_OBSERVER (mesh, on_node_workload)
+                observer->on_node_workload(before, NULL);
     }
 }
 

@@ -35,8 +35,9 @@ void mesh_change_discard(struct mesh_change *change);
 /* Applies all of `change` or, when out of memory, none, and discards it. Readers wait meanwhile, so
  * keep it short. The observer does not run until mesh_announce. */
 bool mesh_commit(struct mesh_change *change, struct error *error);
-/* Runs the observer. */
+/* These two tell the observers. */
 void mesh_announce(void);
+void mesh_announce_synced(void);
 /* The wait for a listed policy has ended, which changes verdicts as a new policy would. */
 void mesh_announce_overdue_policy(void);
 
@@ -50,13 +51,3 @@ bool mesh_replace_local(struct mesh_change *change, struct error *error);
 void mesh_mark(enum record_kind kind, enum record_origin origin);
 void mesh_unmark(enum record_kind kind, enum record_origin origin, const char *key);
 bool mesh_list_marked(enum record_kind kind, enum record_origin origin, struct record_list *out);
-
-/* What control/ fills in, before any worker starts. A NULL one is left as it was. */
-struct mesh_hooks {
-    /* Stands behind mesh_demand, so any thread calls it. Setting it turns on-demand lookups on. */
-    bool (*demand)(const char *resource);
-    /* A workload whose `node` is this node's name came (`before` is NULL), changed, or went
-     * (`after` is NULL). Runs after the commit, on the control thread, with the mesh unlocked. */
-    void (*on_node_workload)(const struct workload *before, const struct workload *after);
-};
-void mesh_set_hooks(const struct mesh_hooks *hooks);

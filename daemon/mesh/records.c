@@ -1,5 +1,5 @@
 #include "base/name.h"
-#include "mesh/policy.h"
+#include "mesh/authz/policy.h"
 #include "mesh/record_parts.h"
 
 #include <stdlib.h>

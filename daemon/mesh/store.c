@@ -1,6 +1,5 @@
 #include "mesh/store.h"
 
-#include "base/settings.h"
 #include "mesh/endpoints.h"
 
 #include <ctype.h>
@@ -89,9 +88,9 @@ static void enter_endpoint(struct pass *pass, const char *key, const struct work
     }
 }
 
-static bool may_be_local(const struct workload *workload)
+static bool may_be_local(const struct workload *workload, const char *node_name)
 {
-    return !*settings.node_name || strcmp(workload->node, settings.node_name) == 0 ||
+    return !*node_name || strcmp(workload->node, node_name) == 0 ||
            (!*workload->node && workload->record.origin == ORIGIN_LOCAL);
 }
 
@@ -105,7 +104,7 @@ static void enter_workload(struct pass *pass, const struct workload *workload)
     }
     if (*traits->hostname)
         enter(pass, &mesh->workloads_by_hostname, store_hash_hostname(traits->hostname));
-    if (may_be_local(workload))
+    if (may_be_local(workload, mesh->options.node_name))
         enter(pass, &mesh->local_workloads_by_name, hash_text(workload->labels.name));
     for (size_t i = 0; i < traits->membership_count; i++)
         enter_endpoint(pass, traits->memberships[i].service_key, workload);

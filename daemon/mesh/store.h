@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/hash_index.h"
+#include "mesh/authz/policy.h"
 #include "mesh/mesh_change.h"
-#include "mesh/policy.h"
 
 enum {
     PREFIX_LENGTH_COUNT = 129
@@ -24,9 +24,15 @@ struct mesh {
     size_t range_count;
     uint64_t policy_generation;
     uint64_t arrivals;
-    struct mesh_hooks hooks;
-    void (*on_change)(void);
+    struct mesh_options options;
+    SLIST_HEAD(, mesh_observer) observers;
 };
+
+/* Runs the statement that follows for each `observer` that has this callback. */
+#define EACH_OBSERVER(mesh, callback)                                                              \
+    for (const struct mesh_observer *observer = SLIST_FIRST(&(mesh)->observers); observer;         \
+         observer = SLIST_NEXT(observer, listed))                                                  \
+        if (observer->callback)
 
 /* For the control thread, which may read without the lock since no other thread writes. */
 struct mesh *store_for_writer(void);

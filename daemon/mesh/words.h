@@ -1,7 +1,7 @@
 /* How the mesh's JSON spells its enumerations, for the reader and the dump alike. */
 #pragma once
 
-#include "mesh/policy.h"
+#include "mesh/authz/policy.h"
 
 extern const char *const protocol_words[2];     /* by workload.hbone */
 extern const char *const status_words[2];       /* by workload.unhealthy */

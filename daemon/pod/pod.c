@@ -1,8 +1,8 @@
 #include "pod/pod.h"
 
 #include "base/name.h"
-#include "base/settings.h"
-#include "mesh/route.h"
+#include "mesh/route/route.h"
+#include "settings/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,34 +10,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void (*lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]);
-/* During pod_new: what the lender gave, and no listener has used yet. */
-static int borrowed[LISTENER_COUNT];
-
-void pod_set_lender(void (*new_lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]))
-{
-    lender = new_lender;
-}
-
-static bool use_borrowed(struct pod *pod, enum pod_listener which, const struct address *address)
+static bool is_bound_to(int fd, const struct address *address)
 {
     struct address bound;
     struct ip any = ip_wildcard(true); /* what a kernel without IPv6 gives for either wildcard */
-    if (borrowed[which] < 0 || !socket_local_address(borrowed[which], &bound) ||
-        bound.port != address->port ||
-        !(ip_equal(&bound.ip, &address->ip) || ip_equal(&bound.ip, &any)))
-        return false;
-    pod->listeners[which] = borrowed[which];
-    pod->is_borrowed = true;
-    borrowed[which] = -1;
-    return true;
+    return socket_local_address(fd, &bound) && bound.port == address->port &&
+           (ip_equal(&bound.ip, &address->ip) || ip_equal(&bound.ip, &any));
 }
 
-static bool listen_on(struct pod *pod, enum pod_listener which, struct address address, int type,
-                      unsigned flags, struct error *error)
+static bool listen_on(struct pod *pod, const struct pod_spec *spec, enum pod_listener which,
+                      struct address address, int type, unsigned flags, struct error *error)
 {
-    if (use_borrowed(pod, which, &address))
-        return true;
+    /* The lender's settings may differ from ours. */
+    bool borrows = spec->listeners[which] > 0 && is_bound_to(spec->listeners[which], &address);
+    pod->shares_listeners |= borrows;
     bool captured = pod->place.namespace_fd >= 0;
     /* Without a namespace of its own, the rules that surround the pod expect marks on dials only.
      */
@@ -45,7 +31,8 @@ static bool listen_on(struct pod *pod, enum pod_listener which, struct address a
     place.share = NULL; /* enrolment may use the reserve */
     if (captured && settings.port_reuse)
         flags |= SOCKET_REUSE_PORT;
-    pod->listeners[which] = socket_listen(&place, &address, type, flags);
+    pod->listeners[which] = borrows ? fcntl(spec->listeners[which], F_DUPFD_CLOEXEC, 0)
+                                    : socket_listen(&place, &address, type, flags);
     if (pod->listeners[which] >= 0)
         return true;
     int cause = errno;
@@ -57,54 +44,55 @@ static bool listen_on(struct pod *pod, enum pod_listener which, struct address a
     return false;
 }
 
-static bool open_proxy_listeners(struct pod *pod, struct error *error)
+static bool open_proxy_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error)
 {
     struct address any = {ip_wildcard(!settings.ipv6_enabled), PORT_HBONE};
     pod->keeps_source = !pod->is_self && settings.original_source != TRISTATE_OFF;
     unsigned flags = pod->keeps_source ? SOCKET_TRANSPARENT : 0;
-    if (!listen_on(pod, LISTENER_HBONE, any, SOCK_STREAM, flags, error)) {
+    if (!listen_on(pod, spec, LISTENER_HBONE, any, SOCK_STREAM, flags, error)) {
         if (errno != EPERM || settings.original_source != TRISTATE_AUTO)
             return false;
         pod->keeps_source = false;
         flags = 0;
-        if (!listen_on(pod, LISTENER_HBONE, any, SOCK_STREAM, flags, error))
+        if (!listen_on(pod, spec, LISTENER_HBONE, any, SOCK_STREAM, flags, error))
             return false;
     }
     if (pod->is_self)
         return true;
     flags |= SOCKET_APPLICATION;
-    return listen_on(pod, LISTENER_OUTBOUND, (struct address){any.ip, PORT_OUTBOUND}, SOCK_STREAM,
-                     flags | SOCKET_INSIDE_POD, error) &&
-           listen_on(pod, LISTENER_PLAINTEXT, (struct address){any.ip, PORT_PLAINTEXT}, SOCK_STREAM,
-                     flags, error) &&
+    return listen_on(pod, spec, LISTENER_OUTBOUND, (struct address){any.ip, PORT_OUTBOUND},
+                     SOCK_STREAM, flags | SOCKET_INSIDE_POD, error) &&
+           listen_on(pod, spec, LISTENER_PLAINTEXT, (struct address){any.ip, PORT_PLAINTEXT},
+                     SOCK_STREAM, flags, error) &&
            (!settings.socks5_enabled ||
-            listen_on(pod, LISTENER_SOCKS5, (struct address){ip_loopback(true), PORT_SOCKS5},
+            listen_on(pod, spec, LISTENER_SOCKS5, (struct address){ip_loopback(true), PORT_SOCKS5},
                       SOCK_STREAM, flags | SOCKET_INSIDE_POD, error));
 }
 
-static bool open_dns_pair(struct pod *pod, struct address address, struct error *error)
+static bool open_dns_pair(struct pod *pod, const struct pod_spec *spec, struct address address,
+                          struct error *error)
 {
     bool v4 = ip_is_v4(&address.ip);
-    return listen_on(pod, v4 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6, address, SOCK_DGRAM, 0,
-                     error) &&
-           listen_on(pod, v4 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6, address, SOCK_STREAM, 0,
-                     error);
+    return listen_on(pod, spec, v4 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6, address, SOCK_DGRAM,
+                     0, error) &&
+           listen_on(pod, spec, v4 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6, address,
+                     SOCK_STREAM, 0, error);
 }
 
-static bool open_dns_listeners(struct pod *pod, struct error *error)
+static bool open_dns_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error)
 {
     struct address address;
     if (address_parse(settings.dns_address, &address))
-        return open_dns_pair(pod, address, error);
+        return open_dns_pair(pod, spec, address, error);
     char host[sizeof "localhost"];
     if (!address_split(settings.dns_address, host, sizeof host, &address.port) ||
         strcmp(host, "localhost") != 0)
         return error_set(error, "the DNS proxy's address must be localhost:PORT or IP:PORT");
-    if (!open_dns_pair(pod, (struct address){ip_loopback(true), address.port}, error))
+    if (!open_dns_pair(pod, spec, (struct address){ip_loopback(true), address.port}, error))
         return false;
     /* A pod may have IPv6 switched off. */
     return !settings.ipv6_enabled ||
-           open_dns_pair(pod, (struct address){ip_loopback(false), address.port}, error) ||
+           open_dns_pair(pod, spec, (struct address){ip_loopback(false), address.port}, error) ||
            errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
 }
 
@@ -144,15 +132,10 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
     pod->place = PLACE_OWN;
     pod->home = worker_at(next_home++ % workers_count());
     for (size_t i = 0; i < LISTENER_COUNT; i++)
-        pod->listeners[i] = borrowed[i] = -1;
-    if (lender)
-        lender(spec, borrowed);
+        pod->listeners[i] = -1;
     bool opened = take_spec(pod, spec, error) &&
-                  (!settings.proxy_enabled || open_proxy_listeners(pod, error)) &&
-                  (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, error));
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        if (borrowed[i] >= 0)
-            close(borrowed[i]);
+                  (!settings.proxy_enabled || open_proxy_listeners(pod, spec, error)) &&
+                  (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, spec, error));
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         share_adopt(pod->place.share, pod->listeners[i]);
     share_adopt(pod->place.share, pod->place.namespace_fd);
@@ -160,6 +143,14 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
         return pod;
     pod_unref(pod);
     return NULL;
+}
+
+void pod_spec_close(struct pod_spec *spec)
+{
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        if (spec->listeners[i] > 0)
+            close(spec->listeners[i]);
+    memset(spec->listeners, 0, sizeof spec->listeners);
 }
 
 static bool same_namespace(const struct pod *pod, int namespace_fd)

@@ -6,20 +6,7 @@
 
 #include <stdatomic.h>
 
-/* What a source knows about a pod. The text is copied. */
-struct pod_spec {
-    const char *uid;
-    const char *name;
-    const char *namespace;
-    const char *service_account;
-    /* The pod's key in the certificate store. NULL means its workload's identity. */
-    const char *certificate_key;
-    /* The pod's network namespace, which is duplicated; -1 for the daemon's own. */
-    int namespace_fd;
-    /* The daemon's own pod: HBONE only, with no mark, and the client's address is not kept. */
-    bool is_self;
-};
-
+/* The numbers are part of the hand-over. */
 enum pod_listener {
     LISTENER_OUTBOUND,
     LISTENER_PLAINTEXT,
@@ -32,7 +19,31 @@ enum pod_listener {
     LISTENER_COUNT,
 };
 
-/* Constant once made, but for the atomics and `listeners`. Text fields are names. */
+/* What a source knows about a pod. A pod made from it has its own text and descriptors. */
+struct pod_spec {
+    const char *uid;
+    const char *name;
+    const char *namespace;
+    const char *service_account;
+    /* The pod's key in the certificate store. NULL means its workload's identity. */
+    const char *certificate_key;
+    /* The pod's network namespace, or -1 for the daemon's own. */
+    int namespace_fd;
+    /* The daemon's own pod: HBONE only, with no mark, and the client's address is not kept. */
+    bool is_self;
+    /* Those that another daemon has lent, to be used in place of new ones; 0 for none. */
+    int listeners[LISTENER_COUNT];
+};
+
+/* Asks the daemon that this one follows, if any, to fill in spec->listeners. Without `done`, it
+ * waits for the answer, which only a start or a reload may do. With it, a result of true says that
+ * `done` will run later, and `spec` must last until then. One request at a time. */
+typedef bool pod_lender(struct pod_spec *spec, void (*done)(void));
+/* Closes the listeners that were lent. */
+void pod_spec_close(struct pod_spec *spec);
+
+/* Constant once made, but for the atomics and what concerns its listeners. Text fields are names.
+ */
 struct pod {
     const char *uid;
     const char *name;
@@ -40,10 +51,8 @@ struct pod {
     const char *service_account;
     const char *certificate_key;
     bool is_self;
-    bool is_borrowed;  /* its listeners came from a predecessor, which may still accept on them */
-    bool is_lent;      /* a successor has been given its listeners */
-    bool is_unserved;  /* its worker had no memory to start on its listeners */
-    bool keeps_source; /* dial applications from the client's address */
+    bool shares_listeners; /* they were borrowed or lent, so another daemon may accept on them */
+    bool keeps_source;     /* dial applications from the client's address */
     struct place place;
     dev_t namespace_device;
     ino_t namespace_inode;
@@ -51,13 +60,9 @@ struct pod {
     struct worker *home;           /* accepts for the pod */
     atomic_bool removed;
     atomic_uint references;
-    atomic_uint handshakes;           /* inbound, and unfinished */
-    TAILQ_ENTRY(pod) stored;          /* the pod store's */
-    struct site *sites[WORKERS_MOST]; /* the proxy's: each worker uses its own element */
+    TAILQ_ENTRY(pod) stored;
 };
 
-/* While a lender is set, pod_new first asks it for listeners. `listeners` comes filled with -1. */
-void pod_set_lender(void (*lender)(const struct pod_spec *spec, int listeners[LISTENER_COUNT]));
 /* Opens the pod's listeners. NULL, with the port and the cause, if one cannot be opened. */
 struct pod *pod_new(const struct pod_spec *spec, struct error *error);
 /* Whether `spec` describes this very pod, in the same namespace. */

@@ -1,15 +1,15 @@
 #include "pod/pod_store.h"
 
-#include "base/log.h"
+#include "log/log.h"
 
 /* A node has a few hundred pods at most, and only enrolment searches them. */
 static TAILQ_HEAD(, pod) pods = TAILQ_HEAD_INITIALIZER(pods);
 static size_t count;
-static const struct pod_observer *observer;
+static SLIST_HEAD(, pod_observer) observers;
 
-void pod_store_observe(const struct pod_observer *new_observer)
+void pod_store_observe(struct pod_observer *observer)
 {
-    observer = new_observer;
+    SLIST_INSERT_HEAD(&observers, observer, listed);
 }
 
 static void log_pod(const struct pod *pod, const char *message)
@@ -32,11 +32,13 @@ bool pod_store_enrol(const struct pod_spec *spec, struct error *error)
 
 void pod_store_add(struct pod *pod)
 {
+    assert(worker_is_control());
     pod_store_remove(pod->uid);
     TAILQ_INSERT_TAIL(&pods, pod, stored);
     count++;
     log_pod(pod, "pod added");
-    if (observer)
+    const struct pod_observer *observer = NULL;
+    SLIST_FOREACH (observer, &observers, listed)
         observer->on_added(pod);
 }
 
@@ -48,8 +50,10 @@ void pod_store_remove(const char *uid)
     TAILQ_REMOVE(&pods, pod, stored);
     count--;
     atomic_store(&pod->removed, true);
-    if (observer)
+    const struct pod_observer *observer = NULL;
+    SLIST_FOREACH (observer, &observers, listed)
         observer->on_removed(pod);
+    pod_close_listeners(pod);
     log_pod(pod, "pod removed");
     pod_unref(pod);
 }

@@ -5,10 +5,12 @@
 
 struct pod_observer {
     void (*on_added)(struct pod *pod);
-    /* Must close the pod's listeners before it returns. */
+    /* Must be done with the pod's listeners when it returns. */
     void (*on_removed)(struct pod *pod);
+    SLIST_ENTRY(pod_observer) listed;
 };
-void pod_store_observe(const struct pod_observer *observer);
+/* Before any pod is added. `observer` stays the caller's, for good. */
+void pod_store_observe(struct pod_observer *observer);
 
 /* Serves the pod. A known uid that matches changes nothing; one that does not is replaced. */
 bool pod_store_enrol(const struct pod_spec *spec, struct error *error);

@@ -1,7 +1,7 @@
 /* The headers of a CONNECT that describe its ends. Nothing in them lets a connection in. */
 #pragma once
 
-#include "mesh/route.h"
+#include "mesh/route/route.h"
 
 enum {
     FORWARDED_SIZE = sizeof "for=\"\";host=" + sizeof(struct address_text) + HOSTNAME_SIZE,

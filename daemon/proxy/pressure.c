@@ -6,8 +6,8 @@
  * help in time, they reset its largest stalled flows. */
 #include "proxy/pressure.h"
 
-#include "base/budget.h"
-#include "proxy/flow.h"
+#include "process/budget.h"
+#include "proxy/site.h"
 #include "telemetry/counters.h"
 
 enum {
@@ -28,11 +28,6 @@ static _Thread_local ev_timer timer; /* runs while the budget is tight, or a pod
 static _Thread_local int64_t short_since_ms; /* 0 while it is not short */
 static _Thread_local size_t left_when_weighed;
 
-static struct site *site_of(const struct tunnel *tunnel)
-{
-    return CONTAINER_OF(tunnel_view(tunnel).group, struct site, pool);
-}
-
 static size_t bytes_of(const struct flow *flow)
 {
     return queue_footprint(&flow->relay.local.pending) +
@@ -49,11 +44,11 @@ static void weigh_sites(void)
     for (struct site *site = NULL; (site = site_next(site));) {
         site->flow_bytes = site->tunnel_bytes = 0;
         const struct flow *flow = NULL;
-        LIST_FOREACH (flow, &site->flows, listed)
+        LIST_FOREACH (flow, &site->flows.members, listed)
             site->flow_bytes += bytes_of(flow);
+        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
+            site->tunnel_bytes += tunnel_queued_bytes(tunnel);
     }
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
-        site_of(tunnel)->tunnel_bytes += tunnel_queued_bytes(tunnel);
 }
 
 /* This worker's heaviest site, unless another worker has one of more than twice its weight. */
@@ -82,7 +77,7 @@ static bool reset_worst_flow(struct site *site, int64_t least_wait_ms)
     struct flow *worst = NULL;
     uint64_t most = 0;
     struct flow *flow = NULL;
-    LIST_FOREACH (flow, &site->flows, listed) {
+    LIST_FOREACH (flow, &site->flows.members, listed) {
         uint64_t blame = blame_of(&flow->relay.local, least_wait_ms) +
                          blame_of(&flow->relay.remote, least_wait_ms);
         if (blame > most) {
@@ -98,7 +93,7 @@ static bool reset_worst_flow(struct site *site, int64_t least_wait_ms)
 static bool fail_fullest_tunnel(struct site *site)
 {
     struct tunnel *fullest = NULL;
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));)
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
         if (tunnel_queued_bytes(tunnel) > (fullest ? tunnel_queued_bytes(fullest) : 0))
             fullest = tunnel;
     if (fullest)
@@ -117,18 +112,22 @@ static bool shed(struct site *site)
     return reset_worst_flow(site, STALLED_MS) || (exceeded && reset_worst_flow(site, 0));
 }
 
-/* Returns whether any site is narrow. */
-static bool narrow_heavy_sites(void)
+/* Also withholds credit from `heaviest`, which may be NULL. Returns whether any site is narrow. */
+static bool narrow_heavy_sites(const struct site *heaviest)
 {
     bool is_tight = budget_level() >= BUDGET_TIGHT;
     bool any = false;
     left_when_weighed = budget_left_bytes();
     for (struct site *site = NULL; (site = site_next(site));) {
         size_t weight = weight_of(site);
-        bool *is_narrow = &site->stalls.is_narrow;
+        bool *is_narrow = &site->flows.stalls.is_narrow;
         *is_narrow =
             *is_narrow ? weight > left_when_weighed / 2 : is_tight && weight > left_when_weighed;
         any |= *is_narrow;
+        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
+            h2_set_narrow(tunnel_h2(tunnel), *is_narrow);
+            h2_withhold_credit(tunnel_h2(tunnel), site == heaviest);
+        }
     }
     return any;
 }
@@ -148,12 +147,7 @@ static bool relieve(void)
             break;
         counters[COUNTER_BUDGET_RESETS]++;
     }
-    bool any_narrow = narrow_heavy_sites();
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));) {
-        tunnel_set_narrow(tunnel, site_of(tunnel)->stalls.is_narrow);
-        tunnel_withhold_credit(tunnel, site_of(tunnel) == heaviest);
-    }
-    return any_narrow || budget_level() >= BUDGET_TIGHT;
+    return narrow_heavy_sites(heaviest) || budget_level() >= BUDGET_TIGHT;
 }
 
 static void on_period(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)

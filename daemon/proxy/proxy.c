@@ -1,11 +1,11 @@
 #include "proxy/proxy.h"
 
-#include "base/log.h"
 #include "dns/dns_server.h"
+#include "log/log.h"
 #include "pod/pod_store.h"
-#include "proxy/inbound.h"
+#include "process/lifecycle.h"
+#include "proxy/inbound/inbound.h"
 #include "proxy/listeners.h"
-#include "proxy/pressure.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 
@@ -23,16 +23,9 @@ static struct notice {
     atomic_bool posted;
 } notices[WORKERS_MOST];
 
-static struct {
-    ev_timer poll;
-    int64_t until_ms;
-    bool expired;
-    bool done;
-    void (*on_drained)(void);
-} drain;
-
-static bool accepts_borrowed;
+static bool accepts_shared; /* on listeners that another daemon has too */
 static ev_timer start_retry;
+static ev_timer drain_poll;
 
 static void on_notice(struct task *task)
 {
@@ -50,36 +43,42 @@ static void on_change(void)
             worker_post(worker_at(i), &notices[i].task);
 }
 
+struct start {
+    struct pod *pod;
+    bool is_served;
+};
+
 static void start_site(void *argument)
 {
-    struct pod *pod = argument;
-    struct site *site = site_get(pod);
-    pod->is_unserved = !site || !listeners_start(site);
+    struct start *start = argument;
+    struct site *site = site_get(start->pod);
+    start->is_served = site && listeners_start(site);
 }
 
-static void start_pod(struct pod *pod)
+/* Harmless for one that has been started. */
+static void start_pod(struct pod *pod, bool is_retry)
 {
-    bool was_unserved = pod->is_unserved;
-    worker_call(pod->home, start_site, pod);
-    if (pod->is_unserved && !was_unserved)
+    if (lifecycle_stage() >= LIFECYCLE_DRAINING || (pod->shares_listeners && !accepts_shared))
+        return;
+    struct start start = {pod, false};
+    worker_call(pod->home, start_site, &start);
+    if (!start.is_served && !is_retry)
         LOG(LOG_ERROR, LOG_PROXY, "out of memory: pod %s is not served yet", pod->name);
-    if (pod->is_unserved)
+    if (!start.is_served)
         worker_start_timer(&start_retry, START_RETRY_MS);
 }
 
 static void on_start_retry(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
 {
-    for (struct pod *pod = NULL; !drain.on_drained && (pod = pod_store_next(pod));)
-        if (pod->is_unserved)
-            start_pod(pod);
+    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
+        start_pod(pod, true);
 }
 
 static void on_pod_added(struct pod *pod)
 {
-    if (drain.on_drained)
+    if (lifecycle_stage() >= LIFECYCLE_DRAINING)
         pod_close_listeners(pod);
-    else if (!pod->is_borrowed || accepts_borrowed)
-        start_pod(pod);
+    start_pod(pod, false);
 }
 
 static void pause_listeners(UNUSED void *argument)
@@ -90,22 +89,18 @@ static void pause_listeners(UNUSED void *argument)
 
 void proxy_set_accepting(bool accepting)
 {
-    accepts_borrowed = accepting;
-    if (drain.on_drained)
-        return;
-    if (!accepting)
+    accepts_shared = accepting;
+    if (!accepting) {
+        ev_timer_stop(worker_loop(), &start_retry);
         workers_call(pause_listeners, NULL);
-    for (struct pod *pod = NULL; (pod = pod_store_next(pod));) {
-        pod->is_unserved = false;
-        if (accepting)
-            start_pod(pod);
     }
+    for (struct pod *pod = NULL; accepting && (pod = pod_store_next(pod));)
+        start_pod(pod, false);
 }
 
-static void stop_pod(void *argument)
+static void stop_site(void *pod)
 {
-    struct pod *pod = argument;
-    struct site *site = pod->sites[worker_index(worker_self())];
+    struct site *site = site_find(pod);
     if (!site)
         return;
     listeners_stop(site, false);
@@ -114,20 +109,7 @@ static void stop_pod(void *argument)
 
 static void on_pod_removed(struct pod *pod)
 {
-    workers_call(stop_pod, pod);
-    pod_close_listeners(pod);
-}
-
-void proxy_start(void)
-{
-    static const struct pod_observer observer = {on_pod_added, on_pod_removed};
-    for (unsigned i = 0; i < workers_count(); i++)
-        notices[i].task.run = on_notice;
-    ev_init(&start_retry, on_start_retry);
-    pod_store_observe(&observer);
-    tunnels_observe_backlog(pressure_check);
-    mesh_observe(on_change);
-    cert_store_observe(on_change);
+    workers_call(stop_site, pod);
 }
 
 static void stop_listening(UNUSED void *argument)
@@ -152,36 +134,50 @@ static void close_listeners(void)
         pod_close_listeners(pod); /* of those that were never served */
 }
 
-static void wind_down(UNUSED void *argument)
+static void wind_down(void *argument)
 {
+    bool *is_done = argument;
+    bool is_late = worker_now_ms() >= lifecycle_deadline_ms();
     for (struct site *site = NULL; (site = site_next(site));) {
-        if (drain.expired)
+        if (is_late)
             site_cut(site, "the proxy's drain deadline has passed");
-        drain.done &= site_wind_down(site);
+        *is_done &= site_wind_down(site) && (is_late || site->parcels == 0);
     }
-    drain.done &= drain.expired || !dns_server_any_retiring();
+    *is_done &= is_late || !dns_server_any_retiring();
 }
 
 static void on_drain_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    drain.expired = worker_now_ms() >= drain.until_ms;
-    drain.done = true;
-    workers_call(wind_down, NULL);
-    if (drain.done)
-        drain.on_drained();
+    bool is_done = true;
+    workers_call(wind_down, &is_done);
+    if (is_done)
+        lifecycle_enter(LIFECYCLE_DRAINED);
     else
         worker_start_timer(timer, DRAIN_POLL_MS);
 }
 
-void proxy_drain(int64_t deadline_ms, void (*on_drained)(void))
+static void on_stage(enum lifecycle_stage stage)
 {
-    if (drain.on_drained)
+    if (stage != LIFECYCLE_DRAINING)
         return;
-    drain.on_drained = on_drained;
-    drain.until_ms = worker_now_ms() + deadline_ms;
     close_listeners();
-    ev_init(&drain.poll, on_drain_poll);
-    worker_start_timer(&drain.poll, 0);
+    worker_start_timer(&drain_poll, 0);
+}
+
+void proxy_start(void)
+{
+    static struct pod_observer pods = {.on_added = on_pod_added, .on_removed = on_pod_removed};
+    static struct mesh_observer mesh = {.on_change = on_change};
+    static struct cert_observer certificates = {.on_change = on_change};
+    static struct lifecycle_observer lifecycle = {.on_stage = on_stage};
+    for (unsigned i = 0; i < workers_count(); i++)
+        notices[i].task.run = on_notice;
+    ev_init(&start_retry, on_start_retry);
+    ev_init(&drain_poll, on_drain_poll);
+    pod_store_observe(&pods);
+    mesh_observe(&mesh);
+    cert_store_observe(&certificates);
+    lifecycle_observe(&lifecycle);
 }
 
 struct visit {
@@ -194,8 +190,8 @@ static void visit_flows(void *argument)
     const struct visit *visit = argument;
     for (struct site *site = NULL; (site = site_next(site));) {
         const struct flow *flow = NULL;
-        LIST_FOREACH (flow, &site->flows, listed)
-            if (flow->is_routed)
+        LIST_FOREACH (flow, &site->flows.members, listed)
+            if (flow->state != FLOW_ARRIVED)
                 visit->visit(visit->context, site->pod, &flow->facts, &flow->relay.bytes);
     }
 }

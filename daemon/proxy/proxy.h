@@ -4,17 +4,14 @@
 #include "pod/pod.h"
 #include "telemetry/flow_facts.h"
 
-/* From now on, serves the pods in the pod store and follows the mesh and the certificate store.
- * Call after workers_start and before the first pod is added. */
+/* From now on, serves the pods in the pod store and follows the mesh and the certificate store. For
+ * a drain it closes all listeners and sends GOAWAY; flows run until they end or the deadline has
+ * passed, and are then reset. Call after workers_start and before the first pod is added. */
 void proxy_start(void);
 
 /* Stops or resumes accepting for every pod; the listeners stay open. Until the first call with
  * true, nothing is accepted on those that are borrowed from a predecessor. */
 void proxy_set_accepting(bool accepting);
-
-/* Closes all listeners and sends GOAWAY. Flows run until they end or `deadline_ms` has passed, and
- * are then reset. `on_drained` runs on the control thread when none is left. */
-void proxy_drain(int64_t deadline_ms, void (*on_drained)(void));
 
 typedef void proxy_flow_visitor(void *context, const struct pod *pod,
                                 const struct flow_facts *facts, const struct byte_counts *bytes);

@@ -1,9 +1,10 @@
 #include "proxy/site.h"
 
 #include "base/clock.h"
-#include "base/settings.h"
+#include "base/hash_index.h"
 #include "proxy/baggage.h"
-#include "proxy/flow.h"
+#include "proxy/pressure.h"
+#include "settings/settings.h"
 
 #include <stdlib.h>
 
@@ -12,19 +13,38 @@ enum {
 };
 
 static _Thread_local LIST_HEAD(, site) sites;
+static _Thread_local struct hash_index by_pod;
+
+static uint32_t hash_of(const struct pod *pod)
+{
+    return hash_bytes((const void *)&pod, sizeof(void *));
+}
+
+struct site *site_find(const struct pod *pod)
+{
+    struct site *site = NULL;
+    for (size_t at = 0; (site = hash_index_find(&by_pod, hash_of(pod), &at)) && site->pod != pod;)
+        continue;
+    return site;
+}
 
 struct site *site_get(struct pod *pod)
 {
-    struct site **slot = &pod->sites[worker_index(worker_self())];
     if (atomic_load(&pod->removed))
         return NULL;
-    if (!*slot && (*slot = calloc(1, sizeof **slot))) {
-        (*slot)->pod = pod_ref(pod);
-        (*slot)->pool.place = &pod->place;
-        stalls_init(&(*slot)->stalls, &pod->place, relay_look_at_stall);
-        LIST_INSERT_HEAD(&sites, *slot, listed);
+    struct site *site = site_find(pod);
+    if (site)
+        return site;
+    if (!(site = calloc(1, sizeof *site)) || !hash_index_add(&by_pod, hash_of(pod), site)) {
+        free(site);
+        return NULL;
     }
-    return *slot;
+    site->pod = pod_ref(pod);
+    site->pool = (struct pool){&site->tunnels, &pod->place};
+    stalls_init(&site->flows.stalls, &pod->place, relay_look_at_stall);
+    site->flows.stalls.on_backlog = site->tunnels.on_backlog = pressure_check;
+    LIST_INSERT_HEAD(&sites, site, listed);
+    return site;
 }
 
 struct site *site_next(const struct site *site)
@@ -69,31 +89,31 @@ static void cut_flow(struct flow *flow, const char *cause)
 
 void site_cut(struct site *site, const char *cause)
 {
-    while (!LIST_EMPTY(&site->flows))
-        cut_flow(LIST_FIRST(&site->flows), cause);
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));)
+    while (!LIST_EMPTY(&site->flows.members))
+        cut_flow(LIST_FIRST(&site->flows.members), cause);
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
         tunnel_fail(tunnel, REASON_STOPPED, "%s", cause);
 }
 
 bool site_wind_down(struct site *site)
 {
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->pool));) {
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
         struct tunnel_view view = tunnel_view(tunnel);
         if (view.is_inner || pool_is_awaited(tunnel))
             continue;
         if (view.is_server || view.tls)
-            tunnel_retire(tunnel);
+            h2_retire(tunnel_h2(tunnel));
         else
             tunnel_fail(tunnel, REASON_STOPPED, "no longer needed");
     }
-    return LIST_EMPTY(&site->flows) && !tunnel_next(NULL, &site->pool);
+    return LIST_EMPTY(&site->flows.members) && !tunnel_next(NULL, &site->tunnels);
 }
 
 static void free_site(struct site *site)
 {
     LIST_REMOVE(site, listed);
-    stalls_stop(&site->stalls);
-    site->pod->sites[worker_index(worker_self())] = NULL;
+    stalls_stop(&site->flows.stalls);
+    hash_index_remove(&by_pod, hash_of(site->pod), site);
     pod_unref(site->pod);
     workload_unref(site->workload);
     allow_cache_clear(&site->allowed);
@@ -107,12 +127,12 @@ static void on_stopping(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     struct site *site = CONTAINER_OF(timer, struct site, stopping);
     if (worker_now_ms() >= site->stop_by_ms)
         site_cut(site, cause);
-    for (struct flow *flow = LIST_FIRST(&site->flows), *next = NULL; flow; flow = next) {
+    for (struct flow *flow = LIST_FIRST(&site->flows.members), *next = NULL; flow; flow = next) {
         next = LIST_NEXT(flow, listed);
         if (!relay_has_output(&flow->relay))
             cut_flow(flow, cause);
     }
-    if (site_wind_down(site))
+    if (site_wind_down(site) && site->parcels == 0)
         free_site(site);
     else
         worker_start_timer(timer, STOPPING_POLL_MS);

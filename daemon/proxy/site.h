@@ -1,17 +1,18 @@
 /* A pod as one worker sees it: its flows and tunnels there, and its latest record. */
 #pragma once
 
-#include "base/log.h"
+#include "flow/flow.h"
+#include "log/log.h"
 #include "pod/pod.h"
-#include "proxy/allow_cache.h"
-#include "proxy/stalls.h"
+#include "proxy/inbound/allow_cache.h"
 #include "tunnel/pool.h"
 
 struct site {
     struct pod *pod;
-    struct pool pool; /* its address is the group of all the site's tunnels */
-    LIST_HEAD(, flow) flows;
-    struct stalls stalls;
+    struct flow_group flows;
+    struct tunnel_group tunnels;
+    struct pool pool;
+    unsigned parcels; /* that hold flows or tunnels of its, and so keep it from being freed */
     struct listeners *listeners; /* on the pod's home worker */
     LIST_ENTRY(site) listed;
 
@@ -21,8 +22,7 @@ struct site {
     uint64_t policy_generation;      /* at which they were */
 
     struct allow_cache allowed;
-    struct log_ration refusals; /* its own, so that a flood hides no other pod's lines */
-    size_t flow_bytes;          /* queued, when pressure.c last weighed them */
+    size_t flow_bytes; /* queued, when pressure.c last weighed them */
     size_t tunnel_bytes;
 
     ev_timer stopping;
@@ -31,12 +31,16 @@ struct site {
 
 /* This worker's site for the pod. NULL if the pod is removed or memory ran out. */
 struct site *site_get(struct pod *pod);
+/* The one that it has, even for a removed pod; or NULL. */
+struct site *site_find(const struct pod *pod);
 /* This worker's sites, from NULL to NULL. */
 struct site *site_next(const struct site *site);
 
 /* Looks the pod's record up and remembers it. NULL, with `error` set, if the mesh has none. */
 const struct workload *site_find_workload(struct site *site, const struct mesh *mesh,
                                           struct error *error);
+/* How long a connection waits while its pod's certificate is CERT_PENDING. */
+#define SITE_CERTIFICATE_PATIENCE_MS MAX(settings.workload_wait_ms, CERT_FETCH_MOST_MS)
 /* The pod's certificate. Needs a record to have been seen. */
 enum cert_state site_get_credential(const struct site *site, const struct credential **out,
                                     struct error *error);

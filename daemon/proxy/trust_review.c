@@ -1,11 +1,10 @@
 #include "proxy/trust_review.h"
 
-#include "proxy/site.h"
+#include "identity/revocation.h"
 #include "tunnel/peer_review.h"
 
-void trust_review_tunnel(struct tunnel *tunnel)
+void trust_review_tunnel(const struct site *site, struct tunnel *tunnel)
 {
-    const struct site *site = CONTAINER_OF(tunnel_view(tunnel).group, struct site, pool);
     /* A removed pod has lost its certificate, and its last writes may still await a handshake. */
     if (atomic_load(&site->pod->removed))
         return;
@@ -29,10 +28,14 @@ void trust_review_changes(void)
 {
     static _Thread_local uint64_t seen_lists;
     static _Thread_local uint64_t seen_credentials;
-    if (has_changed(&seen_lists, cert_store_revocation_generation()))
-        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
-            tunnel_check_revocation(tunnel);
-    if (has_changed(&seen_credentials, cert_store_generation()))
-        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));)
-            trust_review_tunnel(tunnel);
+    bool new_lists = has_changed(&seen_lists, revocation_generation());
+    bool new_credentials = has_changed(&seen_credentials, cert_store_generation());
+    for (struct site *site = NULL; (new_lists || new_credentials) && (site = site_next(site));) {
+        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
+            if (new_lists)
+                tunnel_check_revocation(tunnel);
+            if (new_credentials)
+                trust_review_tunnel(site, tunnel);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 #include "telemetry/access_log.h"
 
-#include "base/log.h"
+#include "log/log.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -95,7 +95,7 @@ static void describe(struct line *line, const struct flow_facts *facts)
     add_direction(line, facts);
 }
 
-void access_log_opened(const struct flow_facts *facts)
+static void log_opened(const struct flow_facts *facts)
 {
     if (!log_enabled(LOG_DEBUG, LOG_ACCESS))
         return;
@@ -104,24 +104,34 @@ void access_log_opened(const struct flow_facts *facts)
     log_write(LOG_DEBUG, LOG_ACCESS, "connection opened", line.fields, line.count);
 }
 
-void access_log_complete(const struct flow_facts *facts, const struct byte_counts *bytes,
-                         const char *cause, int64_t now_ms)
+/* A peer can have thousands of CONNECTs a second refused, or reset them at once. */
+static bool is_worth_a_line(const struct flow_event *event)
 {
-    enum log_level level = cause ? LOG_ERROR : LOG_INFO;
-    if (!log_enabled(level, LOG_ACCESS))
+    bool fruitless =
+        event->kind == FLOW_EVENT_FAILED ||
+        (event->reason == REASON_RESET && event->bytes->sent + event->bytes->received == 0);
+    return !fruitless || !event->facts->inbound ||
+           log_ration_allows(event->refusals, LOG_ACCESS, event->now_ms);
+}
+
+static void log_complete(const struct flow_event *event)
+{
+    enum log_level level = event->cause ? LOG_ERROR : LOG_INFO;
+    if (!log_enabled(level, LOG_ACCESS) || !is_worth_a_line(event))
         return;
     char duration[sizeof "-9223372036854775808ms"];
-    snprintf(duration, sizeof duration, "%" PRId64 "ms", MAX(now_ms - facts->start_ms, 0));
+    snprintf(duration, sizeof duration, "%" PRId64 "ms",
+             MAX(event->now_ms - event->facts->start_ms, 0));
     struct line line;
-    describe(&line, facts);
-    add(&line, LOG_NUMBER("bytes_sent", bytes->sent));
-    add(&line, LOG_NUMBER("bytes_recv", bytes->received));
+    describe(&line, event->facts);
+    add(&line, LOG_NUMBER("bytes_sent", event->bytes->sent));
+    add(&line, LOG_NUMBER("bytes_recv", event->bytes->received));
     add(&line, LOG_TEXT("duration", duration));
-    add_if_known(&line, "error", cause);
+    add_if_known(&line, "error", event->cause);
     log_write(level, LOG_ACCESS, "connection complete", line.fields, line.count);
 }
 
-void access_log_refused(const struct flow_facts *facts, const char *cause, int64_t now_ms)
+static void log_refused(const struct flow_facts *facts, const char *cause, int64_t now_ms)
 {
     static _Thread_local struct log_ration ration;
     if (!log_enabled(LOG_WARN, LOG_ACCESS) || !log_ration_allows(&ration, LOG_ACCESS, now_ms))
@@ -133,4 +143,14 @@ void access_log_refused(const struct flow_facts *facts, const char *cause, int64
     add_direction(&line, facts);
     add_if_known(&line, "error", cause);
     log_write(LOG_WARN, LOG_ACCESS, "connection failed", line.fields, line.count);
+}
+
+void access_log_on_event(const struct flow_event *event)
+{
+    if (event->kind == FLOW_EVENT_OPENED)
+        log_opened(event->facts);
+    else if (event->kind == FLOW_EVENT_REFUSED)
+        log_refused(event->facts, event->cause, event->now_ms);
+    else if (event->kind != FLOW_EVENT_INHERITED)
+        log_complete(event);
 }

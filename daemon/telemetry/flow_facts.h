@@ -1,7 +1,7 @@
 /* What is known about a flow: the input of the access log, the metrics and the flow listings. */
 #pragma once
 
-#include "mesh/route.h"
+#include "mesh/route/route.h"
 
 /* The flow owns the references. Any pointer may be NULL, and a port of 0 marks an unknown address.
  */

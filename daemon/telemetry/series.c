@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/hash_index.h"
-#include "base/settings.h"
 #include "io/worker.h"
+#include "settings/settings.h"
 #include "telemetry/counters.h"
 
 #include <pthread.h>

@@ -66,7 +66,7 @@ static void set_end(struct labels *labels, enum label end, const struct workload
     labels_set(labels, end + END_ZONE, workload ? workload->labels.zone : NULL);
 }
 
-struct traffic_series *traffic_open(const struct flow_facts *facts, bool inherited)
+static union counts *acquire_series(const struct flow_facts *facts)
 {
     const struct service *service = facts->service;
     struct labels labels = {0};
@@ -81,21 +81,24 @@ struct traffic_series *traffic_open(const struct flow_facts *facts, bool inherit
     labels_set(&labels, LABEL_SERVICE_NAME, service ? service->name : NULL);
 
     struct subjects subjects = {facts->source_workload, facts->destination_workload, service};
-    union counts *counts = series_acquire(SERIES_TRAFFIC, &labels, &subjects);
-    counts->traffic.opened += !inherited;
-    return (struct traffic_series *)counts;
+    return series_acquire(SERIES_TRAFFIC, &labels, &subjects);
 }
 
-struct byte_counts *traffic_bytes(struct traffic_series *series)
+void traffic_on_event(const struct flow_event *event)
 {
-    return &((union counts *)series)->traffic.bytes;
-}
-
-void traffic_close(struct traffic_series *series, enum reason reason)
-{
-    union counts *counts = (union counts *)series;
-    counts->traffic.closed[flag_for(reason)]++;
-    series_release(counts);
+    enum flow_event_kind kind = event->kind;
+    if (kind == FLOW_EVENT_REFUSED)
+        return;
+    union counts *counts = kind == FLOW_EVENT_CLOSED
+                               ? CONTAINER_OF(*event->series_bytes, union counts, traffic.bytes)
+                               : acquire_series(event->facts);
+    *event->series_bytes = &counts->traffic.bytes;
+    /* As in ztunnel, a flow that fails counts as opened too. */
+    counts->traffic.opened += kind == FLOW_EVENT_OPENED || kind == FLOW_EVENT_FAILED;
+    if (kind == FLOW_EVENT_CLOSED || kind == FLOW_EVENT_FAILED) {
+        counts->traffic.closed[flag_for(event->reason)]++;
+        series_release(counts);
+    }
 }
 
 static void write_sample(struct page *page, const struct series_row *row, enum response_flag flag,

@@ -1,7 +1,7 @@
 #include "tls/engine.h"
 
 #include "base/name.h"
-#include "tls/revocation.h"
+#include "identity/revocation.h"
 #include "tls/tls_context.h"
 
 #include <openssl/bn.h>
@@ -59,10 +59,10 @@ static enum ssl_verify_result_t on_verify(SSL *ssl, uint8_t *alert)
     struct verify_failure failure;
     engine->revocation_generation = revocation_generation();
     if (verify_peer(SSL_get0_peer_certificates(ssl), engine->credential,
-                    SSL_is_server(ssl) ? NULL : &engine->expected, &engine->session->peer,
-                    &failure))
+                    SSL_is_server(ssl) ? NULL : &engine->expected, tls_options.extra_trust_domains,
+                    &engine->session->peer, &failure))
         return ssl_verify_ok;
-    session_fail(engine->session, failure.reason, "%s", failure.error.text);
+    tls_fail(engine->session, failure.reason, "%s", failure.error.text);
     *alert = failure.alert;
     return ssl_verify_invalid;
 }
@@ -131,17 +131,17 @@ static void handle_stop(struct engine *engine, int result)
     uint32_t code = ERR_peek_error();
     int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
     const char *explanation = explain_library_reason(reason);
-    if (kind == SSL_ERROR_ZERO_RETURN && session->phase == SESSION_TLS12)
+    if (kind == SSL_ERROR_ZERO_RETURN && session->phase == TLS_PHASE_TLS12)
         session->status = TLS_CLOSED;
     else if (kind == SSL_ERROR_ZERO_RETURN)
-        session_fail(session, REASON_TLS, "the peer closed during the TLS handshake");
+        tls_fail(session, REASON_TLS, "the peer closed during the TLS handshake");
     else if (reason >= SSL_AD_REASON_OFFSET)
-        session_fail_by_alert(session, (uint8_t)(reason - SSL_AD_REASON_OFFSET));
+        tls_fail_by_alert(session, (uint8_t)(reason - SSL_AD_REASON_OFFSET));
     else if (explanation)
-        session_fail(session, REASON_TLS, "%s", explanation);
+        tls_fail(session, REASON_TLS, "%s", explanation);
     else
-        session_fail(session, REASON_TLS, "TLS failed: %s",
-                     code ? ERR_reason_error_string(code) : "out of memory");
+        tls_fail(session, REASON_TLS, "TLS failed: %s",
+                 code ? ERR_reason_error_string(code) : "out of memory");
     ERR_clear_error();
 }
 
@@ -166,25 +166,25 @@ static void finish_handshake(struct engine *engine)
 {
     struct tls_session *session = engine->session;
     if (!session->peer.identity) {
-        session_fail(session, REASON_TLS, "the handshake ended without a verified peer");
+        tls_fail(session, REASON_TLS, "the handshake ended without a verified peer");
         return;
     }
     /* Whoever sweeps tunnels after a change of the lists sees only established ones. */
     if (engine->revocation_generation != revocation_generation() &&
         verified_peer_revoked(&session->peer)) {
-        session_fail(session, REASON_REVOKED, "the peer's certificate for %s is revoked",
-                     session->peer.identity);
+        tls_fail(session, REASON_REVOKED, "the peer's certificate for %s is revoked",
+                 session->peer.identity);
         return;
     }
     session->expiry_ms = MIN(session->peer.expiry_ms, credential_expiry_ms(engine->credential));
     if (SSL_version(engine->ssl) != TLS1_3_VERSION) {
-        session->phase = SESSION_TLS12;
+        session->phase = TLS_PHASE_TLS12;
     } else if (take_keys(engine, &session->records)) {
-        session->phase = SESSION_RECORDS;
+        session->phase = TLS_PHASE_RECORDS;
         session->engine = NULL;
         engine_free(engine);
     } else {
-        session_fail(session, REASON_TLS, "the handshake's traffic keys could not be taken over");
+        tls_fail(session, REASON_TLS, "the handshake's traffic keys could not be taken over");
     }
 }
 
@@ -275,9 +275,9 @@ void engine_open(struct tls_session *session, const uint8_t *input, size_t lengt
             return;
         CBS_init(&engine->input, record, size);
         *consumed += size;
-        if (session->phase == SESSION_HANDSHAKE && is_clear_fatal_alert(record, size)) {
-            session_fail_by_alert(session, record[RECORD_HEADER + 1]);
-        } else if (session->phase == SESSION_HANDSHAKE) {
+        if (session->phase == TLS_PHASE_HANDSHAKE && is_clear_fatal_alert(record, size)) {
+            tls_fail_by_alert(session, record[RECORD_HEADER + 1]);
+        } else if (session->phase == TLS_PHASE_HANDSHAKE) {
             advance_handshake(engine);
         } else {
             int result = SSL_read(engine->ssl, output + *produced, (int)size);
@@ -288,7 +288,7 @@ void engine_open(struct tls_session *session, const uint8_t *input, size_t lengt
         }
         /* BoringSSL would wait for more after the header of an SSL 2 hello. */
         if (size < record_size(record))
-            session_fail(session, REASON_TLS, "the peer does not speak TLS");
+            tls_fail(session, REASON_TLS, "the peer does not speak TLS");
     }
 }
 

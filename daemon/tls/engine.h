@@ -2,7 +2,7 @@
  * Failures are recorded in the session. */
 #pragma once
 
-#include "tls/session.h"
+#include "tls/internal.h"
 
 /* Sets session->engine. A client has `expected`. False when out of memory. */
 bool engine_start(struct tls_session *session, const struct credential *credential,

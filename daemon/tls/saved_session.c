@@ -1,7 +1,7 @@
 #include "base/name.h"
 #include "mesh/identity.h"
+#include "tls/internal.h"
 #include "tls/saved_session.pb-c.h"
-#include "tls/session.h"
 
 #include <openssl/mem.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ static SavedTlsKeys save_keys(const struct record_keys *keys, const struct ciphe
 
 bool tls_can_save(const struct tls_session *session)
 {
-    return session->phase == SESSION_RECORDS && session->status != TLS_FAILED;
+    return session->phase == TLS_PHASE_RECORDS && session->status != TLS_FAILED;
 }
 
 bool tls_save(const struct tls_session *session, struct buffer *out)
@@ -106,7 +106,7 @@ static bool restore_peer(struct verified_peer *peer, const SavedTlsSession *save
 
 static bool restore(struct tls_session *session, const SavedTlsSession *saved)
 {
-    session->phase = SESSION_RECORDS;
+    session->phase = TLS_PHASE_RECORDS;
     session->status = saved->peer_closed ? TLS_CLOSED : TLS_OK;
     if (saved->close_sent)
         session->ending = ENDING_DONE;

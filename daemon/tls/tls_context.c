@@ -1,8 +1,8 @@
 #include "tls/tls_context.h"
 
 #include "base/reserve.h"
-#include "base/settings.h"
 #include "tls/engine.h"
+#include "tls/internal.h"
 
 #include <openssl/ssl.h>
 #include <stdlib.h>
@@ -34,6 +34,7 @@ static const uint16_t SIGNATURES[] = {
 
 static const uint8_t ALPN_H2[] = {2, 'h', '2'};
 
+struct tls_options tls_options;
 static SSL_CTX *tunnel_context;
 
 /* BoringSSL allocates through these three if the program has them. A KeyUpdate that found no memory
@@ -63,18 +64,18 @@ size_t OPENSSL_memory_get_size(void *memory)
 
 bool tls_apply_policy(SSL_CTX *context, struct error *error)
 {
-    bool post_quantum = strcmp(settings.compliance_policy, "pqc") == 0;
-    if (*settings.compliance_policy && !post_quantum)
+    bool post_quantum = strcmp(tls_options.compliance_policy, "pqc") == 0;
+    if (*tls_options.compliance_policy && !post_quantum)
         return error_set(error,
                          "COMPLIANCE_POLICY: \"%s\" is not implemented; use \"pqc\" or leave it "
                          "unset",
-                         settings.compliance_policy);
+                         tls_options.compliance_policy);
     const char *groups = post_quantum ? POST_QUANTUM_GROUP : USUAL_GROUPS;
     if (!groups)
         return error_set(error, "COMPLIANCE_POLICY: \"pqc\" needs X25519MLKEM768, which the "
                                 "BoringSSL of this build lacks; build with `make BORINGSSL=PREFIX` "
                                 "on a current one");
-    bool tls12 = settings.tls12_enabled && !post_quantum; /* that group exists only in TLS 1.3 */
+    bool tls12 = tls_options.tls12_enabled && !post_quantum; /* that group exists only in TLS 1.3 */
     return (SSL_CTX_set_min_proto_version(context, tls12 ? TLS1_2_VERSION : TLS1_3_VERSION) &&
             SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
             SSL_CTX_set_strict_cipher_list(context, TLS12_SUITES) &&
@@ -94,8 +95,9 @@ static int on_alpn(UNUSED SSL *ssl, const uint8_t **out, uint8_t *out_length,
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-bool tls_start(struct error *error)
+bool tls_start(struct tls_options options, struct error *error)
 {
+    tls_options = options;
     SSL_CTX *context = SSL_CTX_new(TLS_with_buffers_method());
     bool ok = context && engine_prepare(context) ? tls_apply_policy(context, error)
                                                  : error_set(error, "out of memory");

@@ -1,13 +1,20 @@
-/* What all TLS connections of the process share: versions, suites and groups, from the settings. */
+/* What all TLS connections of the process share: versions, suites and groups. */
 #pragma once
 
 #include "base/error.h"
 
 #include <openssl/base.h>
 
-/* Call once the settings are loaded, before any tunnel. Fails if this build cannot meet them. */
-bool tls_start(struct error *error);
-/* Gives `context` the versions, suites and groups that the settings ask for, and offers ALPN h2 as
+/* The text stays the caller's, and may be "". */
+struct tls_options {
+    const char *compliance_policy;
+    const char *extra_trust_domains; /* whose clients are admitted, beside those of our own */
+    bool tls12_enabled;
+};
+
+/* Call before any connection. Fails if this build cannot meet the options. */
+bool tls_start(struct tls_options options, struct error *error);
+/* Gives `context` the versions, suites and groups that the options ask for, and offers ALPN h2 as
  * a client. For connections to the control plane, too. */
 bool tls_apply_policy(SSL_CTX *context, struct error *error);
 

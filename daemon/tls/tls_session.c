@@ -44,7 +44,7 @@ void tls_free(struct tls_session *session)
     free(session);
 }
 
-void session_fail(struct tls_session *session, enum reason reason, const char *format, ...)
+void tls_fail(struct tls_session *session, enum reason reason, const char *format, ...)
 {
     if (session->status == TLS_FAILED)
         return;
@@ -79,10 +79,10 @@ static const char *explain_alert(uint8_t alert)
     }
 }
 
-void session_fail_by_alert(struct tls_session *session, uint8_t alert)
+void tls_fail_by_alert(struct tls_session *session, uint8_t alert)
 {
-    session_fail(session, REASON_TLS, "%s (TLS alert %u, %s)", explain_alert(alert), alert,
-                 SSL_alert_desc_string_long(alert));
+    tls_fail(session, REASON_TLS, "%s (TLS alert %u, %s)", explain_alert(alert), alert,
+             SSL_alert_desc_string_long(alert));
 }
 
 static void open_records(struct tls_session *session, const uint8_t *input, size_t length,
@@ -97,10 +97,10 @@ static void open_records(struct tls_session *session, const uint8_t *input, size
         session->status = TLS_CLOSED;
         break;
     case RECORD_PEER_ALERT:
-        session_fail_by_alert(session, fault.alert);
+        tls_fail_by_alert(session, fault.alert);
         break;
     case RECORD_FAULT:
-        session_fail(session, REASON_TLS, "TLS failed: the peer sent %s", fault.cause);
+        tls_fail(session, REASON_TLS, "TLS failed: the peer sent %s", fault.cause);
         session->ending = may_alert ? ENDING_ALERT_DUE : ENDING_DONE;
         session->alert = fault.alert;
         break;
@@ -114,7 +114,7 @@ enum tls_status tls_open(struct tls_session *session, const uint8_t *input, size
     *produced = 0;
     if (session->engine && length > 0)
         engine_open(session, input, length, consumed, output, produced);
-    if (session->phase == SESSION_RECORDS && session->status == TLS_OK)
+    if (session->phase == TLS_PHASE_RECORDS && session->status == TLS_OK)
         open_records(session, input, length, consumed, output, produced);
     return session->status;
 }
@@ -123,11 +123,11 @@ size_t tls_seal(struct tls_session *session, const uint8_t *input, size_t length
 {
     if (!tls_established(session) || session->ending != ENDING_NONE || session->output.length > 0)
         return 0;
-    size_t written = session->phase == SESSION_RECORDS
+    size_t written = session->phase == TLS_PHASE_RECORDS
                          ? record_seal(&session->records, input, length, output)
                          : engine_seal(session, input, length, output);
     if (written == 0 && length > 0)
-        session_fail(session, REASON_TLS, "TLS failed: a record could not be sealed");
+        tls_fail(session, REASON_TLS, "TLS failed: a record could not be sealed");
     return written;
 }
 
@@ -145,7 +145,7 @@ bool tls_take_output(struct tls_session *session, struct queue *wire)
              queue_append_shared(wire, record, sizeof record);
     }
     if (!ok)
-        session_fail(session, REASON_TLS, "TLS failed: out of memory");
+        tls_fail(session, REASON_TLS, "TLS failed: out of memory");
     return ok;
 }
 
@@ -153,15 +153,15 @@ void tls_shutdown(struct tls_session *session)
 {
     if (session->ending != ENDING_NONE)
         return;
-    session->ending = session->phase == SESSION_RECORDS ? ENDING_ALERT_DUE : ENDING_DONE;
+    session->ending = session->phase == TLS_PHASE_RECORDS ? ENDING_ALERT_DUE : ENDING_DONE;
     session->alert = SSL_AD_CLOSE_NOTIFY;
-    if (session->phase == SESSION_TLS12)
+    if (session->phase == TLS_PHASE_TLS12)
         engine_shutdown(session->engine);
 }
 
 bool tls_established(const struct tls_session *session)
 {
-    return session->phase != SESSION_HANDSHAKE;
+    return session->phase != TLS_PHASE_HANDSHAKE;
 }
 
 enum reason tls_failure(const struct tls_session *session, struct error *error)
@@ -182,7 +182,8 @@ enum tls_standing tls_review(struct tls_session *session, const struct credentia
     if (!tls_established(session))
         return credential_equal(engine_credential(session->engine), present) ? TLS_CURRENT
                                                                              : TLS_OUTDATED;
-    if (!verified_peer_is_trusted(&session->peer, present, session->peer_role, error))
+    if (!verified_peer_is_trusted(&session->peer, present, tls_options.extra_trust_domains,
+                                  session->peer_role, error))
         return TLS_DISTRUSTED;
     session->expiry_ms = MIN(session->expiry_ms, session->peer.expiry_ms); /* its path may be new */
     struct chain_digest digest = credential_digest(present);

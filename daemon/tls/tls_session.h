@@ -4,8 +4,8 @@
 #include "base/buffer.h"
 #include "base/queue.h"
 #include "base/reason.h"
-#include "mesh/route.h"
-#include "tls/cert_store.h"
+#include "identity/cert_store.h"
+#include "mesh/route/route.h"
 
 enum {
     TLS_MOST_PLAINTEXT = 16384,

@@ -1,6 +1,6 @@
 #include "tunnel/peer_review.h"
 
-#include "base/log.h"
+#include "log/log.h"
 #include "tunnel/internal.h"
 #include "tunnel/pool.h"
 
@@ -12,7 +12,7 @@ static void log_distrust(const struct tunnel *tunnel, const char *cause)
                    LOG_NUMBER("tunnel", tunnel->id),
                    LOG_BARE("peer", address_text(&tunnel->peer).text),
                    LOG_TEXT("identity", tls_peer_identity(tunnel->tls)),
-                   LOG_NUMBER("flows", tunnel->stream_count), LOG_TEXT("cause", cause));
+                   LOG_NUMBER("flows", h2_view(tunnel->h2).stream_count), LOG_TEXT("cause", cause));
 }
 
 /* Nothing is lost by starting afresh: whoever waits for it dials again. */
@@ -33,17 +33,17 @@ static void review_open_tunnel(struct tunnel *tunnel, const struct credential *p
         return;
     if (standing == TLS_DISTRUSTED)
         log_distrust(tunnel, cause.text);
-    else if (tunnel->retirement == RETIREMENT_NONE)
+    else if (h2_view(tunnel->h2).retirement == RETIREMENT_NONE)
         tunnel_log(tunnel, "tunnel retired: our certificate has been replaced");
     pool_withdraw(tunnel);
-    tunnel_retire(tunnel);
+    h2_retire(tunnel->h2);
     if (standing == TLS_DISTRUSTED)
-        tunnel_finish_retiring(tunnel); /* no grace for requests on their way */
+        h2_finish_retiring(tunnel->h2); /* no grace for requests on their way */
 }
 
 void tunnel_review(struct tunnel *tunnel, const struct credential *present)
 {
-    if (tunnel->state == TUNNEL_OPEN && tunnel->retirement != RETIREMENT_FINAL)
+    if (tunnel->state == TUNNEL_OPEN && h2_view(tunnel->h2).retirement != RETIREMENT_FINAL)
         review_open_tunnel(tunnel, present);
     else if (tunnel->state < TUNNEL_OPEN && !tunnel->is_server)
         review_dial(tunnel, present);

@@ -1,81 +1,56 @@
 #include "tunnel/pool.h"
 
+#include "base/hash_index.h"
 #include "base/name.h"
-#include "base/settings.h"
+#include "settings/settings.h"
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
-
-/* Without the padding at the end of the struct. */
-enum {
-    KEY_BYTES = offsetof(struct pool_key, next_hop) + sizeof(struct address)
-};
-
 struct pool_entry {
-    struct pool_slot *slot;
+    const struct pool *pool;
+    struct pool_key key;
     struct tunnel *tunnel;
     bool is_withdrawn;
     TAILQ_HEAD(, pool_request) waiting;
-    TAILQ_ENTRY(pool_entry) listed;
     ev_timer idle;
     size_t alternative_count;
     const char *alternatives[]; /* names that the handshake accepts, beside the key's */
 };
 
-struct pool_slot {
-    struct pool_key key;
-    struct pool *pool;
-    TAILQ_HEAD(, pool_entry) entries; /* oldest first, so that the newest fall idle */
-    UT_hash_handle hh;
-};
+/* Those of all pools on this worker. */
+static _Thread_local struct hash_index entries;
 
-static struct pool_slot *find_slot(const struct pool *pool, const struct pool_key *key)
+static uint32_t hash_of(const struct pool *pool, const struct pool_key *key)
 {
-    struct pool_slot *slot = NULL;
-    HASH_FIND(hh, pool->slots, key, KEY_BYTES, slot);
-    return slot;
+    const void *names[] = {pool, key->destination_identity};
+    return hash_bytes(names, sizeof names) ^ hash_bytes(&key->next_hop.ip, sizeof key->next_hop.ip);
 }
 
-static struct pool_slot *make_slot(struct pool *pool, const struct pool_key *key)
+/* The entries of a key, in no order, and then NULL. `*position` starts at 0. */
+static struct pool_entry *next_entry(const struct pool *pool, const struct pool_key *key,
+                                     size_t *position)
 {
-    struct pool_slot *slot = find_slot(pool, key);
-    if (slot)
-        return slot;
-    slot = calloc(1, sizeof *slot);
-    if (!slot)
-        return NULL;
-    slot->key = *key;
-    slot->pool = pool;
-    TAILQ_INIT(&slot->entries);
-    HASH_ADD(hh, pool->slots, key, KEY_BYTES, slot);
-    if (!slot->hh.tbl) {
-        free(slot);
-        return NULL;
-    }
-    name_ref(key->source_identity);
-    name_ref(key->destination_identity);
-    return slot;
+    uint32_t hash = hash_of(pool, key);
+    for (struct pool_entry *entry = NULL; (entry = hash_index_find(&entries, hash, position));)
+        if (entry->pool == pool && entry->key.source_identity == key->source_identity &&
+            entry->key.destination_identity == key->destination_identity &&
+            address_equal(&entry->key.next_hop, &key->next_hop))
+            return entry;
+    return NULL;
 }
 
 static void remove_entry(struct pool_entry *entry)
 {
-    struct pool_slot *slot = entry->slot;
     ev_timer_stop(worker_loop(), &entry->idle);
-    TAILQ_REMOVE(&slot->entries, entry, listed);
+    hash_index_remove(&entries, hash_of(entry->pool, &entry->key), entry);
     for (size_t i = 0; i < entry->alternative_count; i++)
         name_unref(entry->alternatives[i]);
+    name_unref(entry->key.source_identity);
+    name_unref(entry->key.destination_identity);
     free(entry);
-    if (!TAILQ_EMPTY(&slot->entries))
-        return;
-    HASH_DELETE(hh, slot->pool->slots, slot);
-    name_unref(slot->key.source_identity);
-    name_unref(slot->key.destination_identity);
-    free(slot);
 }
 
 static void answer_first(struct pool_entry *entry, struct tunnel *tunnel, enum reason reason,
@@ -94,10 +69,10 @@ static void on_idle(void *owner, UNUSED struct tunnel *tunnel)
 static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct tunnel *tunnel = CONTAINER_OF(timer, struct pool_entry, idle)->tunnel;
-    if (tunnel->stream_count > 0 || tunnel_view(tunnel).is_retired)
+    if (h2_view(tunnel->h2).stream_count > 0 || tunnel_view(tunnel).is_retired)
         return;
     tunnel_log(tunnel, "tunnel evicted");
-    tunnel_retire(tunnel);
+    h2_retire(tunnel->h2);
 }
 
 static void on_room(void *owner, struct tunnel *tunnel)
@@ -109,17 +84,18 @@ static void on_room(void *owner, struct tunnel *tunnel)
         else
             answer_first(entry, NULL, REASON_WRONG_IDENTITY, "the peer has the wrong identity");
     }
-    if (!tunnel->settled)
+    struct h2_view session = h2_view(tunnel->h2);
+    if (!session.is_settled)
         return;
     /* Asking again would dial for ever if no tunnel to this peer takes a stream. */
     bool useless =
-        !entry->is_withdrawn && (tunnel->peer_most_streams == 0 || tunnel->highest_stream_id == 0);
+        !entry->is_withdrawn && (session.peer_most_streams == 0 || session.highest_stream_id == 0);
     if (useless && !TAILQ_EMPTY(&entry->waiting))
-        tunnel_retire(tunnel);
+        h2_retire(tunnel->h2);
     while (!TAILQ_EMPTY(&entry->waiting))
         answer_first(entry, NULL, useless ? REASON_REFUSED_STREAM : REASON_NONE,
                      "the peer takes no streams");
-    if (tunnel->stream_count == 0)
+    if (h2_view(tunnel->h2).stream_count == 0)
         on_idle(entry, tunnel);
 }
 
@@ -147,19 +123,19 @@ static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *ke
 {
     struct pool_entry *entry =
         calloc(1, sizeof *entry + expected->alternative_count * sizeof entry->alternatives[0]);
-    struct pool_slot *slot = entry ? make_slot(pool, key) : NULL;
-    if (!slot) {
+    if (!entry || !hash_index_add(&entries, hash_of(pool, key), entry)) {
         free(entry);
         return NULL;
     }
-    entry->slot = slot;
+    entry->pool = pool;
+    entry->key = (struct pool_key){name_ref(key->source_identity),
+                                   name_ref(key->destination_identity), key->next_hop};
     entry->tunnel = tunnel;
     entry->alternative_count = expected->alternative_count;
     for (size_t i = 0; i < expected->alternative_count; i++)
         entry->alternatives[i] = name_ref(expected->alternatives[i]);
     TAILQ_INIT(&entry->waiting);
     ev_init(&entry->idle, on_idle_timeout);
-    TAILQ_INSERT_TAIL(&slot->entries, entry, listed);
     tunnel_set_owner(tunnel, &handler, entry);
     return entry;
 }
@@ -167,16 +143,17 @@ static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *ke
 struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
                              const struct expected_peer *expected)
 {
-    struct pool_slot *slot = find_slot(pool, key);
-    for (struct pool_entry *entry = slot ? TAILQ_FIRST(&slot->entries) : NULL; entry;
-         entry = TAILQ_NEXT(entry, listed)) {
-        if (tunnel_has_room(entry->tunnel) && tls_peer_is(entry->tunnel->tls, expected)) {
-            counters[COUNTER_POOL_HITS]++;
-            tunnel_log(entry->tunnel, "tunnel reused");
-            return entry->tunnel;
-        }
+    struct tunnel *oldest = NULL; /* so that the newest fall idle */
+    const struct pool_entry *entry = NULL;
+    for (size_t at = 0; (entry = next_entry(pool, key, &at));)
+        if ((!oldest || entry->tunnel->id < oldest->id) && tunnel_has_room(entry->tunnel) &&
+            tls_peer_is(entry->tunnel->tls, expected))
+            oldest = entry->tunnel;
+    if (oldest) {
+        counters[COUNTER_POOL_HITS]++;
+        tunnel_log(oldest, "tunnel reused");
     }
-    return NULL;
+    return oldest;
 }
 
 static bool has_alternatives_of(const struct pool_entry *entry,
@@ -191,11 +168,11 @@ static bool has_alternatives_of(const struct pool_entry *entry,
 static struct pool_entry *find_dial(struct pool *pool, const struct pool_key *key,
                                     const struct expected_peer *expected)
 {
-    struct pool_slot *slot = find_slot(pool, key);
-    struct pool_entry *entry = slot ? TAILQ_FIRST(&slot->entries) : NULL;
-    while (entry && (entry->tunnel->settled || tunnel_view(entry->tunnel).is_retired ||
-                     !has_alternatives_of(entry, expected)))
-        entry = TAILQ_NEXT(entry, listed);
+    struct pool_entry *entry = NULL;
+    for (size_t at = 0; (entry = next_entry(pool, key, &at));)
+        if (!h2_view(entry->tunnel->h2).is_settled && !tunnel_view(entry->tunnel).is_retired &&
+            has_alternatives_of(entry, expected))
+            break;
     return entry;
 }
 
@@ -213,7 +190,7 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
             return reason;
         }
         struct tunnel *tunnel =
-            tunnel_connect(fd, &key->next_hop, tls_client_new(credential, expected), pool);
+            tunnel_connect(fd, &key->next_hop, tls_client_new(credential, expected), pool->tunnels);
         entry = tunnel ? add_entry(pool, key, expected, tunnel) : NULL;
         if (!entry) {
             if (tunnel)
@@ -256,7 +233,7 @@ bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tu
 
 const struct pool_key *pool_key_of(const struct tunnel *tunnel)
 {
-    return tunnel->handler == &handler ? &((struct pool_entry *)tunnel->owner)->slot->key : NULL;
+    return tunnel->handler == &handler ? &((struct pool_entry *)tunnel->owner)->key : NULL;
 }
 
 bool pool_is_awaited(const struct tunnel *tunnel)

@@ -15,9 +15,9 @@ struct pool_key {
     struct address next_hop;
 };
 
-/* The pool is its tunnels' group. It may be freed once it has none. */
+/* Both must last while it has tunnels. It keeps nothing else. */
 struct pool {
-    struct pool_slot *slots;
+    struct tunnel_group *tunnels;
     const struct place *place;
 };
 

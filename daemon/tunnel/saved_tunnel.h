@@ -2,9 +2,8 @@
  * would seal different records with the same key and sequence number. */
 #pragma once
 
-#include "base/arena.h"
+#include "h2/saved.h"
 #include "io/descriptors.h"
-#include "tunnel/saved_tunnel.pb-c.h"
 #include "tunnel/tunnel.h"
 
 enum mobility {
@@ -21,30 +20,24 @@ void tunnel_clear_for_saving(struct tunnel *tunnel);
 /* `mark` is the caller's own note on a tunnel; 0 at first. */
 unsigned *tunnel_mark(struct tunnel *tunnel);
 
-/* The tunnel's streams, from NULL to NULL. */
-struct stream *tunnel_next_stream(const struct tunnel *tunnel, const struct stream *stream);
-struct stream *tunnel_find_stream(const struct tunnel *tunnel, int32_t id);
-int32_t stream_id(const struct stream *stream);
-/* NULL if the stream has no owner. */
-void *stream_owner(const struct stream *stream);
 /* The tunnel that the stream carries, or NULL. */
 struct tunnel *stream_inner_tunnel(const struct stream *stream);
-/* Stands in for a stream that has ended. NULL when out of memory. */
-struct stream *stream_new_ended(void);
 
 /* Changes nothing. NULL when out of memory. */
 SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
                          struct descriptors *descriptors);
-/* Lets go of a tunnel without a word to the peer or to its streams' owners, who must still close
- * them. An outer tunnel goes before those inside it. */
-void tunnel_forget(struct tunnel *tunnel);
-
-/* A copy that is muted: it touches no socket, and nothing but the caller can reach it. `outer` is
- * the restored tunnel that carries it, if any. Give each stream an owner; then call
- * tunnel_go_live or tunnel_forget. */
+/* Gives a copy that is held. `outer` is the restored tunnel that carries it, if any. Give each
+ * stream an owner. */
 struct tunnel *tunnel_restore(const SavedTunnel *saved, struct descriptors *descriptors,
                               struct tunnel *outer, struct error *error);
-void tunnel_go_live(struct tunnel *tunnel, const void *group);
+
+/* A held tunnel is in no group, and touches neither its socket nor its keys, until one of the other
+ * two is called. */
+void tunnel_hold(struct tunnel *tunnel);
+void tunnel_resume(struct tunnel *tunnel, struct tunnel_group *group);
+/* Lets go without a word to the peer or to the streams' owners, who must still close them. An outer
+ * tunnel goes before those inside it. */
+void tunnel_forget(struct tunnel *tunnel);
 
 SavedAddress *address_save(const struct address *address, struct arena *arena);
 bool address_restore(const SavedAddress *saved, struct address *out);

@@ -1,20 +1,19 @@
-/* A tunnel: one mutual-TLS HTTP/2 connection, in either role. It and its streams belong to the
- * worker that made it. It frees itself, after on_closed. */
+/* A tunnel: an h2 session, in either role, with the TLS, the socket and the deadlines around it. It
+ * and its streams belong to the worker that made it. It frees itself, after on_closed. */
 #pragma once
 
+#include "h2/session.h"
 #include "io/socket.h"
 #include "tls/tls_session.h"
-#include "tunnel/stream.h"
 
 struct tunnel;
 
-/* The headers of a request. All but `authority` may be NULL. */
-struct connect_request {
-    const char *authority;
-    const char *baggage;
-    const char *forwarded;
-    const char *traceparent;
-    const char *network; /* x-forwarded-network */
+/* The tunnels that one owner has on one worker. Zero it, and set the callback if it is wanted. It
+ * may be freed once it is empty. */
+struct tunnel_group {
+    /* One of them has had to queue output. Must only take note. */
+    void (*on_backlog)(void);
+    LIST_HEAD(, tunnel) members;
 };
 
 /* Any of these may be NULL, but a server needs on_request. */
@@ -31,40 +30,28 @@ struct tunnel_handler {
 };
 
 /* These take over `tls`, and `fd` or `carrier`, even when they fail; NULL then means that memory
- * ran out. `group` is any pointer by which tunnel_next can find the tunnel. */
+ * ran out. */
 struct tunnel *tunnel_connect(int dialing_fd, const struct address *peer, struct tls_session *tls,
-                              const void *group);
+                              struct tunnel_group *group);
 struct tunnel *tunnel_accept(int fd, const struct address *peer, struct tls_session *tls,
-                             const void *group);
+                             struct tunnel_group *group);
 /* A client inside an answered stream of another tunnel (double HBONE). */
-struct tunnel *tunnel_connect_through(struct stream *carrier, struct tls_session *tls,
-                                      const void *group);
+struct tunnel *tunnel_connect_through(struct stream *carrier, const struct address *peer,
+                                      struct tls_session *tls, struct tunnel_group *group);
 /* `handler` may be NULL. */
 void tunnel_set_owner(struct tunnel *tunnel, const struct tunnel_handler *handler, void *owner);
 
-/* Whether the peer's first SETTINGS have come. Until then a client may open one stream only. */
-bool tunnel_is_settled(const struct tunnel *tunnel);
 /* Whether a client may open a stream now. Retires a tunnel whose certificates have run out. */
 bool tunnel_has_room(struct tunnel *tunnel);
-/* Sends a CONNECT. Needs room. NULL when out of memory. */
-struct stream *tunnel_open_stream(struct tunnel *tunnel, const struct connect_request *request,
-                                  const struct stream_handler *handler, void *owner);
-/* Takes no new streams from now on, tells a client so with GOAWAY, and closes with the last one. */
-void tunnel_retire(struct tunnel *tunnel);
 /* Fails the tunnel if a revocation list now names its peer. */
 void tunnel_check_revocation(struct tunnel *tunnel);
 /* Closes at once and resets every stream. The first cause wins. */
 void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* While set, streams have no headroom: the peer loses what it has not used of it. That may
- * take as long as the peer takes to fill the tunnel's window. */
-void tunnel_set_narrow(struct tunnel *tunnel, bool narrow);
-/* While set, the peer gets no more connection credit. */
-void tunnel_withhold_credit(struct tunnel *tunnel, bool withhold);
-/* Call before workers have tunnels. `observer` runs on a worker when a tunnel of its has had to
- * queue output, and must only take note. */
-void tunnels_observe_backlog(void (*observer)(void));
+/* For its streams, windows and retirement. It closes with its last stream once that is retired. Its
+ * bytes and its life are the tunnel's alone to handle. */
+struct h2_session *tunnel_h2(const struct tunnel *tunnel);
 /* The memory in what waits to be sent. */
 size_t tunnel_queued_bytes(const struct tunnel *tunnel);
 
@@ -78,22 +65,11 @@ struct tunnel_view {
     int fd;                        /* -1 for an inner tunnel */
     struct address peer;
     struct address local;
-    size_t stream_count;
-    uint32_t round_trip_us;
-    int64_t send_window;
-    const void *group;
 };
 struct tunnel_view tunnel_view(const struct tunnel *tunnel);
-struct tunnel_windows {
-    uint32_t receive; /* what the peer may still send on the tunnel */
-    uint32_t largest_stream;
-    size_t blocked_streams; /* those to which the peer gives no more window */
-};
-/* Walks the streams, so it is for reports only. */
-struct tunnel_windows tunnel_windows(const struct tunnel *tunnel);
 /* Logs `event` at debug, with what identifies the tunnel. */
 void tunnel_log(const struct tunnel *tunnel, const char *event);
 
-/* This worker's tunnels of `group` (all, if that is NULL), from NULL to NULL. A tunnel stays in the
+/* The tunnels of `group`, from NULL to NULL. A tunnel stays in the
  * list until on_closed, so a loop may fail or retire any of them. */
-struct tunnel *tunnel_next(const struct tunnel *tunnel, const void *group);
+struct tunnel *tunnel_next(const struct tunnel *tunnel, const struct tunnel_group *group);

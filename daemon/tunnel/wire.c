@@ -3,7 +3,6 @@
  * is left over: half a record, or ciphertext that the socket would not take. */
 #include "base/reserve.h"
 #include "tunnel/internal.h"
-#include "tunnel/saved_tunnel.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -16,13 +15,6 @@ struct work_areas {
     uint8_t sealed[SEALED_BYTES];
     uint8_t plain[SEALED_BYTES];
 };
-
-static void (*backlog_observer)(void);
-
-void tunnels_observe_backlog(void (*observer)(void))
-{
-    backlog_observer = observer;
-}
 
 /* An inner tunnel receives while its carrier's bytes are still in the outer areas. */
 static struct work_areas *borrow_areas(struct tunnel *tunnel)
@@ -46,7 +38,7 @@ static void fail_for_tls(struct tunnel *tunnel)
 {
     struct error error;
     enum reason reason = tls_failure(tunnel->tls, &error);
-    queue_clear(&tunnel->frames); /* only the alert can still be sent */
+    h2_drop_output(tunnel->h2); /* only the alert can still be sent */
     tunnel_fail(tunnel, reason, "%s", error.text);
 }
 
@@ -68,7 +60,7 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
         if (status == TLS_OK ? tls_established(tunnel->tls) : produced > 0)
             tunnel_on_established(tunnel);
     }
-    session_receive(tunnel, areas->plain, produced);
+    h2_receive(tunnel->h2, areas->plain, produced);
     if (status == TLS_FAILED)
         fail_for_tls(tunnel);
     else if (status == TLS_CLOSED)
@@ -96,10 +88,8 @@ static void read_socket(struct tunnel *tunnel)
 /* Seals one turn's worth of frames, and returns their length in the sealed area. */
 static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
 {
-    size_t length = queue_take(&tunnel->frames, areas->plain, TUNNEL_TURN_BYTES);
-    length += streams_fill(tunnel, areas->plain + length, TUNNEL_TURN_BYTES - length);
-    /* END_STREAM and resets that the pulls have just caused. */
-    length += queue_take(&tunnel->frames, areas->plain + length, TUNNEL_TURN_BYTES - length);
+    assert(tunnel->group); /* a successor may be about to use the same keys and numbers */
+    size_t length = h2_take_output(tunnel->h2, areas->plain, TUNNEL_TURN_BYTES);
     if (length == 0)
         return 0;
     size_t sealed = tls_seal(tunnel->tls, areas->plain, length, areas->sealed);
@@ -108,6 +98,13 @@ static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
     return sealed;
 }
 
+static void set_output(struct tunnel *tunnel, enum output_state state)
+{
+    assert(state > tunnel->output);
+    tunnel->output = state;
+}
+
+/* False when out of memory. */
 static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t length)
 {
     int fd = tunnel->socket.fd;
@@ -123,56 +120,61 @@ static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t lengt
         stream_wake(tunnel->carrier);
     if (sent < 0 && !is_passing(errno)) {
         socket_end_input(fd); /* reading will find the end, after whatever the peer had to say */
-        tunnel->write_failed = true;
+        set_output(tunnel, OUTPUT_FAILED);
         queue_clear(&tunnel->unsent);
     }
-    tunnel->blocked = tunnel->write_failed || tunnel->unsent.length > 0;
+    tunnel->is_blocked = tunnel->output == OUTPUT_FAILED || tunnel->unsent.length > 0;
     return true;
 }
 
-static void shut_output(struct tunnel *tunnel)
+/* Takes a closing tunnel, whose output has all gone, one step on. Returns whether that made more.
+ */
+static bool close_output(struct tunnel *tunnel)
 {
-    tunnel->write_shut = true;
+    if (tunnel->output == OUTPUT_OPEN) {
+        tls_shutdown(tunnel->tls); /* close_notify, unless an alert has been sent */
+        set_output(tunnel, OUTPUT_NOTIFIED);
+        return true;
+    }
+    set_output(tunnel, OUTPUT_SHUT);
     if (tunnel->carrier)
         stream_finish(tunnel->carrier);
     else
         shutdown(tunnel->socket.fd, SHUT_WR); /* if this fails, the close sends the FIN */
+    return false;
 }
 
 static void flush(struct tunnel *tunnel)
 {
-    if (tunnel->fault) /* the frames may end in half of one, so none is sent */
-        tunnel_on_lost(tunnel, REASON_OVERLOADED, tunnel->fault);
+    if (!tunnel->group)
+        return; /* it has been held since the flush was deferred */
+    const char *fault = h2_view(tunnel->h2).fault;
+    if (fault)
+        tunnel_on_lost(tunnel, REASON_OVERLOADED, fault);
     tunnel_close_if_spent(tunnel);
-    if (tunnel->state == TUNNEL_DIALING || tunnel->state == TUNNEL_CLOSED || tunnel->write_shut ||
-        tunnel->write_failed || tunnel->muted)
+    if (tunnel->state == TUNNEL_DIALING || tunnel->state == TUNNEL_CLOSED ||
+        tunnel->output >= OUTPUT_SHUT)
         return;
     struct work_areas *areas = borrow_areas(tunnel);
     if (!areas)
         return;
     bool sound = tls_take_output(tunnel->tls, &tunnel->unsent);
     /* Even a blocked socket may have room by now, and then there is no need to wait a turn. */
-    if (sound && tunnel->blocked)
+    if (sound && tunnel->is_blocked)
         sound = write_out(tunnel, areas->sealed, 0);
-    if (sound && !tunnel->blocked)
-        sound = write_out(tunnel, areas->sealed, tunnel->session ? seal_turn(tunnel, areas) : 0);
+    if (sound && !tunnel->is_blocked)
+        sound = write_out(tunnel, areas->sealed, seal_turn(tunnel, areas));
     if (!sound)
         tunnel_on_lost(tunnel, REASON_OVERLOADED, "out of memory");
     if (tunnel->state == TUNNEL_CLOSED)
         return;
 
-    if (tunnel->blocked && backlog_observer)
-        backlog_observer();
-    bool more = tunnel->frames.length > 0 || streams_can_send(tunnel);
-    if (!tunnel->blocked && tunnel->state == TUNNEL_CLOSING && !more) {
-        if (tunnel->notified_close)
-            shut_output(tunnel);
-        else
-            tls_shutdown(tunnel->tls); /* close_notify, unless an alert has been sent */
-        more = !tunnel->notified_close;
-        tunnel->notified_close = true;
-    }
-    if (!tunnel->blocked && more)
+    if (tunnel->is_blocked && tunnel->group->on_backlog)
+        tunnel->group->on_backlog();
+    bool more = h2_view(tunnel->h2).has_output;
+    if (!tunnel->is_blocked && tunnel->state == TUNNEL_CLOSING && !more)
+        more = close_output(tunnel);
+    if (!tunnel->is_blocked && more)
         worker_start_timer(&tunnel->next_turn, 0); /* after others have had theirs */
     wire_watch(tunnel);
 }
@@ -182,17 +184,32 @@ static void on_flush(struct task *task)
     struct tunnel *tunnel = CONTAINER_OF(task, struct tunnel, flush);
     /* What the flush itself queues waits for the next turn, so that one tunnel cannot hog this. */
     flush(tunnel);
-    tunnel->flush_deferred = false;
-    if (tunnel->state == TUNNEL_OPEN && (tunnel->fault || tunnel_is_spent(tunnel)))
+    tunnel->is_flush_deferred = false;
+    struct h2_view session = h2_view(tunnel->h2);
+    if (tunnel->state == TUNNEL_OPEN && (session.fault || session.is_spent))
         wire_flush_soon(tunnel);
 }
 
-void wire_flush_soon(struct tunnel *tunnel)
+void wire_flush_soon(void *owner)
 {
-    if (tunnel->flush_deferred || tunnel->state == TUNNEL_CLOSED || tunnel->muted)
+    struct tunnel *tunnel = owner;
+    if (tunnel->is_flush_deferred || tunnel->state == TUNNEL_CLOSED || !tunnel->group)
         return;
-    tunnel->flush_deferred = true;
-    worker_defer(&tunnel->flush);
+    tunnel->is_flush_deferred = true;
+    task_defer(&tunnel->flush);
+}
+
+bool wire_is_blocked(void *owner)
+{
+    return ((struct tunnel *)owner)->is_blocked;
+}
+
+/* A paced link never makes up for the moments in which a short kernel queue ran dry. */
+void wire_on_wide_credit(void *owner, uint32_t round_trip_us)
+{
+    const struct tunnel *tunnel = owner;
+    if (round_trip_us >= LONG_LINK_US && tunnel->socket.fd >= 0)
+        socket_fit_unsent(tunnel->socket.fd);
 }
 
 static void on_next_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -222,7 +239,7 @@ void wire_watch(struct tunnel *tunnel)
     int events = EV_READ | (tunnel->unsent.length > 0 ? EV_WRITE : 0);
     if (tunnel->state == TUNNEL_DIALING)
         events = EV_WRITE;
-    else if (tunnel->state == TUNNEL_CLOSED || tunnel->muted)
+    else if (tunnel->state == TUNNEL_CLOSED || !tunnel->group)
         events = 0;
     worker_watch(&tunnel->socket, events);
 }
@@ -280,7 +297,7 @@ static const struct stream_handler carrier_handler = {
 
 struct tunnel *stream_inner_tunnel(const struct stream *stream)
 {
-    return stream->handler == &carrier_handler ? stream->owner : NULL;
+    return stream_owner(stream, &carrier_handler);
 }
 
 void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier)
@@ -295,8 +312,8 @@ bool wire_is_delivered(const struct tunnel *tunnel)
     /* A gateway may hold bytes, and would drop them on a reset: only its END_STREAM tells. */
     if (tunnel->is_inner)
         return false;
-    return tunnel->write_failed ||
-           (tunnel->write_shut && socket_unacknowledged(tunnel->socket.fd) == 0);
+    return tunnel->output == OUTPUT_FAILED ||
+           (tunnel->output == OUTPUT_SHUT && socket_unacknowledged(tunnel->socket.fd) == 0);
 }
 
 void wire_close(struct tunnel *tunnel)

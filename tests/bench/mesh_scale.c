@@ -2,10 +2,9 @@
  * another thread routes and authorizes connections. Exits 1 past 40 MiB for each 70,000. */
 #include "../unit/test_wire.h"
 #include "base/clock.h"
-#include "base/settings.h"
-#include "control/xds_resources.h"
-#include "mesh/authz.h"
-#include "mesh/route.h"
+#include "mesh/authz/authz.h"
+#include "mesh/route/route.h"
+#include "source/xds/xds_resources.h"
 
 #include <arpa/inet.h>
 #include <pthread.h>
@@ -180,7 +179,8 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s [WORKLOADS, from 10000 to 10000000]\n", argv[0]);
         return 2;
     }
-    settings.node_name = "ip-10-0.eu-west-1.compute.internal";
+    mesh_configure(
+        &(struct mesh_options){.network = "", .node_name = "ip-10-0.eu-west-1.compute.internal"});
     unsigned node_count = count / PODS_PER_NODE;
     unsigned app_count = app_of(count - 1) + 1;
     double idle_mib = peak_resident_mib();

@@ -1,9 +1,9 @@
 /* Certificates in DER, end to end: an anchor or two, a leaf, and intermediates. A path that is
  * found leads from the leaf to an anchor, and each of its signatures is a CA's and is good. */
 #include "fuzz.h"
-#include "tls/certificate.h"
-#include "tls/name_constraints.h"
-#include "tls/path.h"
+#include "identity/certificate.h"
+#include "identity/name_constraints.h"
+#include "identity/path.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>

@@ -1,6 +1,6 @@
 /* The JSON file: settings, local workloads and the mesh. No file that it names is opened. */
-#include "control/config_file.h"
 #include "mesh_check.h"
+#include "source/file/config_file.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

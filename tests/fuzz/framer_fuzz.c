@@ -1,7 +1,7 @@
 /* HTTP/2 frames: the events must not depend on how the bytes were cut. */
 #include "base/dice.h"
 #include "fuzz.h"
-#include "tunnel/framer.h"
+#include "h2/framer.h"
 
 #include <openssl/mem.h>
 

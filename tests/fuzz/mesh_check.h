@@ -1,10 +1,15 @@
 /* For the targets that fill the mesh. */
 #pragma once
 
+#include "admin/mesh_dump.h"
 #include "fuzz.h"
 #include "mesh/mesh_change.h"
-#include "mesh/mesh_dump.h"
-#include "mesh/route.h"
+#include "mesh/route/route.h"
+
+__attribute__((constructor)) static void configure_mesh(void)
+{
+    mesh_configure(&(struct mesh_options){"", "", "cluster.local", "", .ipv6_enabled = true});
+}
 
 static inline void route_from(const struct mesh *mesh, const struct workload *source)
 {
@@ -16,9 +21,9 @@ static inline void route_from(const struct mesh *mesh, const struct workload *so
         REQUIRE(address_parse(destinations[i], &query.destination));
         REQUIRE(route_outbound(mesh, &query, &plan, &error) != REASON_NONE || plan.count > 0);
         route_plan_release(&plan);
-        route_inbound(mesh,
-                      &(struct inbound_query){source, ip_loopback(true), destinations[i], "web"},
-                      &(struct inbound_route){0}, &error);
+        route_inbound(
+            mesh, &(struct inbound_query){source, ip_loopback(true), destinations[i], "web", source->labels.identity},
+            &(struct inbound_route){0}, &error);
     }
 }
 

@@ -1,10 +1,9 @@
 /* Saved state from a predecessor. What is accepted goes live on socket pairs and runs for a few
  * turns, with bytes from the applications and frames from the peer. */
-#include "base/log.h"
-#include "base/settings.h"
 #include "fuzz.h"
-#include "proxy/parcel.h"
-#include "tunnel/internal.h"
+#include "handover/parcel.h"
+#include "log/log.h"
+#include "settings/settings.h"
 
 #include <unistd.h>
 
@@ -24,11 +23,11 @@ static struct {
 static void restore(UNUSED void *argument)
 {
     struct error error = {""};
-    struct parcel *parcel = parcel_open(rig.saved, &rig.descriptors, &error);
+    struct parcel *parcel = parcel_open(rig.saved, rig.pod, &rig.descriptors, &error);
     REQUIRE(parcel || error.text[0]);
     rig.is_live = parcel && CBS_len(&rig.frames) > 0;
     if (rig.is_live)
-        parcel_commit(parcel, rig.pod);
+        parcel_resume(parcel);
     else if (parcel)
         parcel_discard(parcel);
 }
@@ -36,10 +35,11 @@ static void restore(UNUSED void *argument)
 /* As if they had been decrypted: nothing that a fuzzer seals would open. */
 static void receive_frames(UNUSED void *argument)
 {
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, NULL));) {
+    for (struct tunnel *tunnel = NULL;
+         (tunnel = tunnel_next(tunnel, &site_get(rig.pod)->tunnels));) {
         uint8_t copy[UINT8_MAX];
         memcpy(copy, CBS_data(&rig.frames), CBS_len(&rig.frames));
-        session_receive(tunnel, copy, CBS_len(&rig.frames));
+        h2_receive(tunnel_h2(tunnel), copy, CBS_len(&rig.frames));
     }
 }
 
@@ -59,7 +59,8 @@ static void start(void)
     struct error error;
     settings.proxy_enabled = settings.dns_enabled = false;
     REQUIRE(workers_start(1, &error) && log_set_filter("off", false, &error));
-    rig.pod = pod_new(&(struct pod_spec){"uid", "pod", "default", "pod", NULL, -1, false}, &error);
+    rig.pod =
+        pod_new(&(struct pod_spec){"uid", "pod", "default", "pod", NULL, -1, false, {0}}, &error);
     REQUIRE(rig.pod);
 }
 

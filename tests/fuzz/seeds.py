@@ -184,7 +184,7 @@ def seeds():
             b"\5\2\2\0\5\1\0" + target + b"\0\x50"
             for target in [b"\1\12\0\0\1", b"\4" + bytes(16), b"\3\3web", b"\3\3::1"]
         ],
-        "tunnel": conversations(),
+        "h2": conversations(),
         "xds": xds_responses(),
         "yaml": [
             (EXAMPLES / "local-xds.yaml").read_bytes(),

@@ -1,6 +1,6 @@
 /* A SOCKS5 greeting and request. An accepted message is bounded, and any less of it must wait. */
 #include "fuzz.h"
-#include "proxy/socks5_message.h"
+#include "proxy/outbound/socks5_message.h"
 
 static enum socks5_result read_message(CBS *input, bool is_request)
 {

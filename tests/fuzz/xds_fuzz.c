@@ -1,7 +1,7 @@
 /* Bytes from an xDS server, through gRPC's framing and the response reader into the mesh. */
-#include "control/grpc_framer.h"
-#include "control/xds_reader.h"
-#include "control/xds_resources.h"
+#include "grpc/grpc_framer.h"
+#include "source/xds/xds_reader.h"
+#include "source/xds/xds_resources.h"
 
 #include "mesh_check.h"
 

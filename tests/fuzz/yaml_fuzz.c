@@ -1,7 +1,7 @@
 /* ztunnel's local YAML, into the mesh. */
-#include "base/settings.h"
-#include "control/local_yaml.h"
 #include "mesh_check.h"
+#include "settings/settings.h"
+#include "source/file/local_yaml.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

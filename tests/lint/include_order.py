@@ -6,22 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the top, as in docs/architecture.md. Files beside the folders (main.c) stand above all.
-LAYERS = [
-    "cli",
-    "capture",
-    "handover",
-    "admin",
-    "control",
-    "proxy",
-    "dns",
-    "tunnel",
-    "tls",
-    "telemetry",
-    "pod",
-    "mesh",
-    "io",
-    "base",
-]
+LAYERS = """
+    cli capture handover admin source grpc proxy flow dns tunnel h2 tls identity telemetry pod mesh
+    process io settings json log base
+""".split()
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">]+)')
 
 

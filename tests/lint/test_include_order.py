@@ -10,14 +10,14 @@ CHECKER = Path(__file__).with_name("include_order.py")
 @pytest.mark.parametrize(
     ("file", "line", "complaint"),
     [
-        ("tunnel/pool.c", '#include "tls/session.h"', None),
+        ("tunnel/pool.c", '#include "tls/internal.h"', None),
         ("tunnel/pool.c", '#include "tunnel/pool.h"', None),
-        ("base/log.c", "#include <sys/socket.h>", None),
+        ("log/log.c", "#include <sys/socket.h>", None),
         ("main.c", '#include "cli/check.h"', None),
-        ("tls/session.h", '#include "tunnel/pool.h"', "session.h:2: tls/ includes tunnel/pool.h"),
+        ("tls/internal.h", '#include "tunnel/pool.h"', "session.h:2: tls/ includes tunnel/pool.h"),
         ("base/deep/log.c", " # include <io/worker.h>", "base/ includes io/worker.h"),
-        ("mesh/route.c", '#include "base/../proxy/flow.h"', "as LAYER/FILE"),
-        ("mesh/route.c", '#include "route.h"', "as LAYER/FILE"),
+        ("mesh/route/route.c", '#include "base/../proxy/flow.h"', "as LAYER/FILE"),
+        ("mesh/route/route.c", '#include "route.h"', "as LAYER/FILE"),
         ("misc/util.c", "", "misc/ is not in the list of layers"),
     ],
 )

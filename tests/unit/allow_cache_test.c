@@ -1,5 +1,5 @@
 #include "base/name.h"
-#include "proxy/allow_cache.h"
+#include "proxy/inbound/allow_cache.h"
 #include "unit.h"
 
 static void only_the_same_query_under_the_same_policies_hits(UNUSED void **state)

@@ -1,5 +1,5 @@
 #include "base/dice.h"
-#include "mesh/authz.h"
+#include "mesh/authz/authz.h"
 #include "test_mesh.h"
 #include "unit.h"
 
@@ -27,7 +27,7 @@ static void a_deny_beats_an_allow_and_is_named(void **state UNUSED)
     assert_int_equal(verdict.result, AUTHZ_DENY);
     assert_int_equal(verdict.rule, 1);
     struct error error;
-    authz_describe(&verdict, &error);
+    authz_describe(test_mesh(), &verdict, &error);
     assert_string_equal(error.text,
                         "connection closed due to policy rejection: explicitly denied by: shop/no");
     verdict = verdict_for("spiffe://cluster.local/ns/bank/sa/cart");
@@ -45,7 +45,7 @@ static void no_rules_match_nothing_and_an_empty_rule_everything(void **state UNU
     struct authz_verdict verdict = verdict_for(CART);
     assert_int_equal(verdict.result, AUTHZ_DENY);
     struct error error;
-    authz_describe(&verdict, &error);
+    authz_describe(test_mesh(), &verdict, &error);
     assert_text_has(error.text, "allow policies exist, but none allowed");
 }
 

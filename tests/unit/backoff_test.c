@@ -1,4 +1,4 @@
-#include "control/backoff.h"
+#include "source/backoff.h"
 
 #include "base/dice.h"
 

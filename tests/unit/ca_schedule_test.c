@@ -1,5 +1,5 @@
 #include "base/dice.h"
-#include "control/ca_schedule.h"
+#include "source/ca/ca_schedule.h"
 #include "unit.h"
 
 #define NOW ((int64_t)1700000000000)

@@ -1,12 +1,12 @@
 /* Each case runs in a child, since confinement cannot be undone and most cases end in death. The
  * forbidden calls get arguments with which they would do nothing. */
-#include "base/crash.h"
-#include "base/settings.h"
 #include "base/thread.h"
-#include "io/confinement.h"
-#include "io/refused_calls.h"
-#include "io/watchdog.h"
 #include "io/worker.h"
+#include "process/confinement.h"
+#include "process/crash.h"
+#include "process/refused_calls.h"
+#include "process/watchdog.h"
+#include "settings/settings.h"
 #include "unit.h"
 
 #include <errno.h>

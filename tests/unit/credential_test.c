@@ -1,5 +1,5 @@
+#include "identity/cert_store.h"
 #include "test_certs.h"
-#include "tls/cert_store.h"
 #include "unit.h"
 
 #include <openssl/pem.h>
@@ -190,10 +190,12 @@ static void the_store_follows_a_key_from_miss_to_expiry(UNUSED void **state)
 {
     const struct credential *credential = test_credential(IDENTITY);
     int64_t expiry_ms = credential_expiry_ms(credential);
-    cert_store_observe(on_change);
+    static struct cert_observer reader = {.on_change = on_change};
+    static struct cert_observer source = {.on_demand = on_fetch};
+    cert_store_observe(&reader);
     assert_int_equal(state_at(0), CERT_UNAVAILABLE);
 
-    cert_store_set_source(on_fetch);
+    cert_store_observe(&source);
     for (int i = 0; i < 4; i++)
         assert_int_equal(state_at(0), CERT_PENDING);
     assert_int_equal(fetches, 2); /* the source turned the first down */

@@ -1,5 +1,4 @@
-#include "base/settings.h"
-#include "mesh/dns_names.h"
+#include "mesh/route/dns_names.h"
 #include "test_mesh.h"
 #include "unit.h"
 
@@ -75,7 +74,7 @@ static void a_family_that_is_not_served_gives_an_empty_answer(void **state UNUSE
         "shop", "four", "'10.9.0.2', 'fd09::2'", ", 'ipFamilies': 'IPv4'"));
     AAAA("both", "fd09::1");
     AAAA("four", "");
-    settings.ipv6_enabled = false;
+    test_mesh_options()->ipv6_enabled = false;
     AAAA("both", "");
 }
 
@@ -123,7 +122,7 @@ static void ties_go_to_own_then_canonical_then_preferred_then_first(void **state
 #define THREE TWO "," SERVICE("c", "x.com", "'10.9.0.3'", ", 'canonical': true")
     LOAD(TWO);
     A("x.com", "10.9.0.1");
-    settings.preferred_service_namespace = "b";
+    test_mesh_options()->preferred_service_namespace = "b";
     A("x.com", "10.9.0.2");
     LOAD(THREE);
     A("x.com", "10.9.0.3");

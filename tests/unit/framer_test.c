@@ -1,5 +1,5 @@
 #include "base/dice.h"
-#include "tunnel/framer.h"
+#include "h2/framer.h"
 #include "unit.h"
 
 #include <nghttp2/nghttp2.h>

@@ -1,4 +1,4 @@
-#include "control/grpc_framer.h"
+#include "grpc/grpc_framer.h"
 
 #include "base/buffer.h"
 

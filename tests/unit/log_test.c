@@ -1,5 +1,5 @@
 #include "base/dice.h"
-#include "base/log_line.h"
+#include "log/log_line.h"
 
 #include <jansson.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "base/memory_limit.h"
+#include "process/memory_limit.h"
 #include "unit.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
-#include "base/settings.h"
-#include "mesh/mesh_dump.h"
+#include "admin/mesh_dump.h"
+#include "settings/settings.h"
 #include "test_mesh.h"
 #include "unit.h"
 
@@ -66,7 +66,7 @@ static void our_dialect_fills_in_defaults(void **state UNUSED)
 {
     settings.network = "here";
     settings.trust_domain = "example.org";
-    settings.node_name = "n1";
+    test_mesh_options()->node_name = "n1";
     TEST_MESH(
         "{'workloads': [{'name': 'a', 'namespace': 'n', 'waypoint': {'destination': '10.0.0.9'}}],"
         "'services': [{'name': 's', 'namespace': 'n', 'hostname': 'h', 'ports': {}, 'vips': "
@@ -177,7 +177,8 @@ static void a_reload_keeps_the_records_that_did_not_change(void **state UNUSED)
     TEST_MESH(TWO_PODS, "[]", "b");
     const struct workload *kept = workload_ref(test_workload("a"));
     uint64_t generation = mesh_policy_generation(test_mesh());
-    mesh_observe(count_announcement);
+    static struct mesh_observer observer = {.on_change = count_announcement};
+    mesh_observe(&observer);
     TEST_MESH(TWO_PODS, "[]", "c");
     assert_int_equal(announcements, 1);
     assert_ptr_equal(test_workload("a"), kept);

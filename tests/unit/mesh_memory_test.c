@@ -1,6 +1,6 @@
 /* Fails each allocation of an update in turn. The linker sends the daemon's allocations here. */
-#include "control/xds_resources.h"
-#include "mesh/mesh_dump.h"
+#include "admin/mesh_dump.h"
+#include "source/xds/xds_resources.h"
 #include "test_mesh.h"
 #include "test_wire.h"
 #include "unit.h"

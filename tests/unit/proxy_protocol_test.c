@@ -1,4 +1,4 @@
-#include "proxy/proxy_protocol.h"
+#include "proxy/inbound/proxy_protocol.h"
 #include "test_mesh.h"
 #include "unit.h"
 

@@ -1,8 +1,8 @@
 /* Holds the JSON Schema and the reference page in step with the table of settings.
  * `make reference` sets REWRITE_REFERENCE, and this then writes them. */
 #include "base/file.h"
-#include "base/settings_load.h"
-#include "base/settings_table.h"
+#include "settings/settings_load.h"
+#include "settings/settings_table.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

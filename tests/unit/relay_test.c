@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/dice.h"
 #include "base/name.h"
-#include "proxy/relay.h"
+#include "flow/relay.h"
 #include "test_certs.h"
 #include "tunnel/tunnel.h"
 #include "unit.h"
@@ -59,6 +59,7 @@ static struct {
     uint64_t seed;
     uint64_t dice;
     int listener;
+    struct tunnel_group group;
     struct tunnel *tunnels[2];
     struct pair pairs[PAIRS];
     size_t open_relays;
@@ -94,7 +95,7 @@ static int connect_sockets(int *theirs, bool small_buffers)
     assert_int_equal(fcntl(*theirs, F_SETFL, O_NONBLOCK), 0);
     assert_int_equal(poll(&(struct pollfd){.fd = rig.listener, .events = POLLIN}, 1, PATIENCE_MS),
                      1);
-    return socket_accept(rig.listener, &address);
+    return accept4(rig.listener, NULL, NULL, SOCK_NONBLOCK);
 }
 
 static void on_done(struct relay *relay, enum reason reason, UNUSED const char *cause)
@@ -106,12 +107,18 @@ static void on_done(struct relay *relay, enum reason reason, UNUSED const char *
     rig.open_relays--;
 }
 
+static void start(struct relay *relay)
+{
+    relay->series_bytes = &rig.bytes;
+    relay_start(relay);
+}
+
 static void on_response(void *owner, unsigned status, UNUSED const char *baggage)
 {
     struct hop *hop = owner;
     assert_int_equal(status, 200);
     relay_set_stream(&hop->relay, hop->unanswered);
-    relay_start(&hop->relay, &rig.bytes);
+    start(&hop->relay);
 }
 
 static void on_request(UNUSED void *owner, UNUSED struct tunnel *tunnel, struct stream *stream,
@@ -131,12 +138,13 @@ static void open_tunnel(void)
     const struct credential *credential = test_credential(peer.identity);
     struct address address = {ip_loopback(true), 1};
     rig.tunnels[CLIENT] =
-        tunnel_connect(client_fd, &address, tls_client_new(credential, &peer), NULL);
-    rig.tunnels[SERVER] = tunnel_accept(server_fd, &address, tls_server_new(credential), NULL);
+        tunnel_connect(client_fd, &address, tls_client_new(credential, &peer), &rig.group);
+    rig.tunnels[SERVER] =
+        tunnel_accept(server_fd, &address, tls_server_new(credential), &rig.group);
     credential_unref(credential);
     name_unref(peer.identity);
     tunnel_set_owner(rig.tunnels[SERVER], &handler, NULL);
-    while (!tunnel_is_settled(rig.tunnels[CLIENT]))
+    while (!h2_view(tunnel_h2(rig.tunnels[CLIENT])).is_settled)
         ev_run(worker_loop(), EVRUN_ONCE);
 }
 
@@ -163,7 +171,7 @@ static void open_pair(struct pair *pair)
     relay_set_socket(&first->relay.local, fds[CLIENT]);
     if (!rig.tunnels[CLIENT]) {
         relay_set_socket(&first->relay.remote, fds[SERVER]);
-        relay_start(&first->relay, &rig.bytes);
+        start(&first->relay);
         rig.open_relays++;
         return;
     }
@@ -171,8 +179,9 @@ static void open_pair(struct pair *pair)
     char authority[16];
     snprintf(authority, sizeof authority, "a:%d", (int)(pair - rig.pairs));
     relay_set_socket(&pair->hops[SERVER].relay.local, fds[SERVER]);
-    first->unanswered = tunnel_open_stream(
-        rig.tunnels[CLIENT], &(struct connect_request){.authority = authority}, &handler, first);
+    first->unanswered =
+        h2_open_stream(tunnel_h2(rig.tunnels[CLIENT]),
+                       &(struct connect_request){.authority = authority}, &handler, first);
     assert_non_null(first->unanswered);
     rig.open_relays += 2;
 }
@@ -256,7 +265,7 @@ static size_t take_turn(size_t pair_count)
         if (server->unanswered && roll(4) == 0) {
             stream_respond(server->unanswered, 200, NULL);
             server->unanswered = NULL;
-            relay_start(&server->relay, &rig.bytes);
+            start(&server->relay);
         }
         for (int role = CLIENT; role <= SERVER; role++) {
             if (pair->applications[role].fd >= 0)
@@ -316,7 +325,7 @@ static void run(uint64_t seed, bool tunnelled, size_t *outcomes)
                 outcomes[judge(pair, role)]++;
 
     for (int role = CLIENT; tunnelled && role <= SERVER; role++) {
-        assert_int_equal(tunnel_view(rig.tunnels[role]).stream_count, 0);
+        assert_int_equal(h2_view(tunnel_h2(rig.tunnels[role])).stream_count, 0);
         tunnel_fail(rig.tunnels[role], REASON_STOPPED, "the test is over");
     }
     ev_run(worker_loop(), EVRUN_NOWAIT);

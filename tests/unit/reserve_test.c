@@ -74,7 +74,7 @@ static void resizing_moves_a_piece_back_to_the_heap(UNUSED void **state)
 /* The daemon frees for BoringSSL, and so must wipe for it. A piece can be read once it is free. */
 static void what_boringssl_frees_is_wiped(UNUSED void **state)
 {
-    assert_true(tls_start(&(struct error){0}));
+    assert_true(tls_start((struct tls_options){"", "", false}, &(struct error){0}));
     void *anchor = reserve_take(1); /* or the whole reserve would be cleared */
     uint8_t *secret = memset(reserve_take(100), 7, 100);
     OPENSSL_free(secret);

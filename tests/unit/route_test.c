@@ -1,8 +1,7 @@
 #include "base/dice.h"
-#include "base/settings.h"
-#include "mesh/balance.h"
 #include "mesh/endpoints.h"
-#include "mesh/route.h"
+#include "mesh/route/balance.h"
+#include "mesh/route/route.h"
 #include "test_mesh.h"
 #include "unit.h"
 
@@ -309,7 +308,7 @@ static void the_proxys_own_ports_on_loopback_are_refused(void **state UNUSED)
     REFUSED("127.0.0.1:15001", "recursive");
     REFUSED("[::1]:15006", "recursive");
     ROUTES("127.0.0.1:15080", "127.0.0.1:15080");
-    settings.socks5_enabled = true;
+    test_mesh_options()->socks5_enabled = true;
     REFUSED("127.0.0.1:15080", "recursive");
 }
 
@@ -405,7 +404,8 @@ static void a_plan_explains_itself_and_outlives_the_mesh(void **state UNUSED)
 
 static void a_missed_lookup_is_named_for_on_demand_xds(void **state UNUSED)
 {
-    mesh_set_hooks(&(struct mesh_hooks){.demand = always_waiting});
+    static struct mesh_observer on_demand = {.on_demand = always_waiting};
+    mesh_observe(&on_demand);
     LOAD(CLIENT, WEB(VIA("shop/way")));
     const char *cases[][2] = {
         {"10.0.0.7:80", "/10.0.0.7"}, {"10.9.0.1:80", "shop/way"}, {"10.0.0.1:80", ""}};

@@ -1,5 +1,5 @@
-#include "base/settings.h"
 #include "io/worker.h"
+#include "settings/settings.h"
 #include "telemetry/counters.h"
 #include "telemetry/dns_metrics.h"
 #include "telemetry/scrape.h"
@@ -23,12 +23,27 @@ enum {
 
 static struct buffer text;
 
-static struct traffic_series *open_from(const char *workload_name, bool inbound)
+/* Gives the totals that a flow would add its bytes to. */
+static struct byte_counts *open_flow(const struct flow_facts *facts, bool inherited)
+{
+    struct byte_counts *series = NULL;
+    traffic_on_event(&(struct flow_event){inherited ? FLOW_EVENT_INHERITED : FLOW_EVENT_OPENED,
+                                          facts, .series_bytes = &series});
+    return series;
+}
+
+static void close_flow(struct byte_counts *series, enum reason reason)
+{
+    traffic_on_event(
+        &(struct flow_event){FLOW_EVENT_CLOSED, .reason = reason, .series_bytes = &series});
+}
+
+static struct byte_counts *open_from(const char *workload_name, bool inbound)
 {
     const struct workload *source =
         workload_from_labels(&(struct workload_labels){.workload_name = workload_name});
-    struct traffic_series *series =
-        traffic_open(&(struct flow_facts){.inbound = inbound, .source_workload = source}, false);
+    struct byte_counts *series =
+        open_flow(&(struct flow_facts){.inbound = inbound, .source_workload = source}, false);
     workload_unref(source);
     return series;
 }
@@ -81,20 +96,20 @@ static int forget_everything(UNUSED void **state)
 
 static void bytes_are_counted_from_the_servers_view_while_they_flow(UNUSED void **state)
 {
-    struct traffic_series *outbound = open_from("web", false);
-    struct traffic_series *inbound = open_from("web", true);
+    struct byte_counts *outbound = open_from("web", false);
+    struct byte_counts *inbound = open_from("web", true);
     for (long round = 1; round <= 2; round++) {
-        traffic_bytes(outbound)->sent += 10;
-        traffic_bytes(inbound)->received += 10;
-        traffic_bytes(inbound)->sent += 20;
+        outbound->sent += 10;
+        inbound->received += 10;
+        inbound->sent += 20;
         scrape(0);
         assert_int_equal(sample("istio_tcp_received", "reporter=\"source\""), 10 * round);
         assert_int_equal(sample("istio_tcp_sent", "reporter=\"source\""), 0);
         assert_int_equal(sample("istio_tcp_received", "reporter=\"destination\""), 10 * round);
         assert_int_equal(sample("istio_tcp_sent", "reporter=\"destination\""), 20 * round);
     }
-    traffic_close(outbound, REASON_NONE);
-    traffic_close(inbound, REASON_NONE);
+    close_flow(outbound, REASON_NONE);
+    close_flow(inbound, REASON_NONE);
 }
 
 static void failures_are_closed_and_failed_under_their_flag(UNUSED void **state)
@@ -102,7 +117,7 @@ static void failures_are_closed_and_failed_under_their_flag(UNUSED void **state)
     const enum reason reasons[] = {REASON_NONE, REASON_RESET, REASON_DENIED, REASON_NO_ROUTE,
                                    REASON_TUNNEL_LOST};
     for (size_t i = 0; i < ARRAY_LENGTH(reasons); i++)
-        traffic_close(open_from("web", false), reasons[i]);
+        close_flow(open_from("web", false), reasons[i]);
     scrape(0);
     assert_int_equal(opened(""), 5);
     assert_int_equal(sample("istio_tcp_connections_closed", "flags=\"-\""), 2);
@@ -114,7 +129,7 @@ static void failures_are_closed_and_failed_under_their_flag(UNUSED void **state)
 
 static void an_inherited_connection_is_not_opened_again(UNUSED void **state)
 {
-    traffic_close(traffic_open(&(struct flow_facts){0}, true), REASON_NONE);
+    close_flow(open_flow(&(struct flow_facts){0}, true), REASON_NONE);
     scrape(0);
     assert_int_equal(opened(""), 0);
     assert_int_equal(sample("istio_tcp_connections_closed", ""), 1);
@@ -122,17 +137,17 @@ static void an_inherited_connection_is_not_opened_again(UNUSED void **state)
 
 static void all_that_is_shown_as_unknown_is_one_series(UNUSED void **state)
 {
-    traffic_close(open_from("", false), REASON_NONE);
-    traffic_close(open_from("unknown", false), REASON_NONE);
-    traffic_close(traffic_open(&(struct flow_facts){0}, false), REASON_NONE);
+    close_flow(open_from("", false), REASON_NONE);
+    close_flow(open_from("unknown", false), REASON_NONE);
+    close_flow(open_flow(&(struct flow_facts){0}, false), REASON_NONE);
     scrape(0);
     assert_int_equal(opened("source_workload=\"unknown\""), 3);
 }
 
 static void odd_values_stay_text_and_stay_apart(UNUSED void **state)
 {
-    traffic_close(open_from("a\"\\\n\xff", false), REASON_NONE);
-    traffic_close(open_from("a\"\\%0A%FF", false), REASON_NONE);
+    close_flow(open_from("a\"\\\n\xff", false), REASON_NONE);
+    close_flow(open_from("a\"\\%0A%FF", false), REASON_NONE);
     scrape(0);
     assert_int_equal(opened("source_workload=\"a\\\"\\\\%0A%FF\","), 1);
     assert_int_equal(opened("source_workload=\"a\\\"\\\\%250A%25FF\","), 1);
@@ -140,25 +155,25 @@ static void odd_values_stay_text_and_stay_apart(UNUSED void **state)
 
 static void a_series_expires_only_once_it_has_been_idle(UNUSED void **state)
 {
-    struct traffic_series *lasting = open_from("lasting", false);
-    traffic_close(open_from("brief", false), REASON_NONE);
-    traffic_close(open_from("again", false), REASON_NONE);
+    struct byte_counts *lasting = open_from("lasting", false);
+    close_flow(open_from("brief", false), REASON_NONE);
+    close_flow(open_from("again", false), REASON_NONE);
     scrape(0);
     scrape(EXPIRY_MS - 1);
     assert_int_equal(opened("brief"), 1);
-    traffic_close(open_from("again", false), REASON_NONE);
+    close_flow(open_from("again", false), REASON_NONE);
     series_expire(EXPIRY_MS); /* between a worker's count and its collection */
     scrape(EXPIRY_MS);
     assert_int_equal(opened("brief"), -1);
     assert_int_equal(opened("again"), 2);
     scrape(10 * EXPIRY_MS);
     assert_int_equal(opened(""), 1);
-    traffic_close(lasting, REASON_NONE);
+    close_flow(lasting, REASON_NONE);
 }
 
 static void a_scrape_under_way_outlasts_its_series(UNUSED void **state)
 {
-    traffic_close(open_from("brief", false), REASON_NONE);
+    close_flow(open_from("brief", false), REASON_NONE);
     series_collect_own(0);
     struct scrape *slow = scrape_new();
     scrape(EXPIRY_MS);
@@ -172,16 +187,16 @@ static void past_the_cap_only_known_series_grow(UNUSED void **state)
     settings.metrics_max_series = 1;
     counters[COUNTER_SERIES_OVERFLOW] = 0;
     for (int round = 0; round < 2; round++) {
-        traffic_close(open_from("first", false), REASON_NONE);
-        struct traffic_series *late = open_from("late", false);
-        traffic_bytes(late)->sent += 5;
-        traffic_close(late, REASON_DENIED);
+        close_flow(open_from("first", false), REASON_NONE);
+        struct byte_counts *late = open_from("late", false);
+        late->sent += 5;
+        close_flow(late, REASON_DENIED);
         scrape(0);
     }
     assert_int_equal(opened(""), 2);
     assert_int_equal(counters[COUNTER_SERIES_OVERFLOW], 2);
     scrape(EXPIRY_MS);
-    traffic_close(open_from("late", false), REASON_NONE);
+    close_flow(open_from("late", false), REASON_NONE);
     scrape(EXPIRY_MS);
     assert_int_equal(opened("late"), 1);
 }
@@ -193,8 +208,8 @@ static void dropping_a_label_merges_series(UNUSED void **state)
     assert_non_null(strstr(error.text, "\"source_work\""));
     assert_false(labels_drop("reporter", &error));
     assert_true(labels_drop(" source_workload, destination_zone,", &error));
-    traffic_close(open_from("one", false), REASON_NONE);
-    traffic_close(open_from("two", false), REASON_NONE);
+    close_flow(open_from("one", false), REASON_NONE);
+    close_flow(open_from("two", false), REASON_NONE);
     scrape(0);
     assert_int_equal(opened("source_workload_namespace="), 2);
     assert_int_equal(opened("source_workload="), -1);
@@ -226,7 +241,7 @@ struct counting {
 static void count_some(struct task *task)
 {
     for (int i = 0; i < FLOWS_PER_TURN; i++)
-        traffic_close(open_from("shared", false), REASON_NONE);
+        close_flow(open_from("shared", false), REASON_NONE);
     if (--CONTAINER_OF(task, struct counting, task)->turns_left > 0)
         worker_post(worker_self(), task);
 }

@@ -1,7 +1,7 @@
-#include "base/cpus.h"
-#include "base/duration.h"
-#include "base/settings_load.h"
-#include "base/settings_table.h"
+#include "settings/cpus.h"
+#include "settings/duration.h"
+#include "settings/settings_load.h"
+#include "settings/settings_table.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "proxy/socks5_message.h"
+#include "proxy/outbound/socks5_message.h"
 #include "unit.h"
 
 static CBS input;

@@ -89,7 +89,7 @@ const struct test_cert *test_root(void)
     struct error error;
     if (!root.key) {
         root = test_cert_new(&(struct test_cert_spec){.authority = "root", .expiry_s = 864000});
-        test_require(tls_start(&error), error.text);
+        test_require(tls_start(TEST_TLS_OPTIONS, &error), error.text);
     }
     return &root;
 }

@@ -1,7 +1,8 @@
 /* Throwaway certificates, made in memory. Any failure aborts the test program. */
 #pragma once
 
-#include "tls/credential.h"
+#include "identity/credential.h"
+#include "tls/tls_context.h"
 
 /* For helpers that run outside cmocka too. */
 #define REQUIRE(condition) test_require(condition, #condition)
@@ -42,3 +43,5 @@ const struct credential *test_credential_of(const struct test_cert *leaf,
 void test_crl(const struct test_cert *issuer, const struct test_cert *revoked, struct buffer *out);
 /* Appends the contents of the memory BIO, and frees it. */
 void test_take_text(BIO *bio, struct buffer *out);
+
+#define TEST_TLS_OPTIONS ((struct tls_options){"", "", false})

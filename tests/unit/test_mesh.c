@@ -1,18 +1,28 @@
 #include "test_mesh.h"
 
-#include "base/settings.h"
-#include "control/xds_resources.h"
-#include "mesh/mesh_dump.h"
+#include "admin/mesh_dump.h"
 #include "mesh/store.h"
+#include "settings/settings.h"
+#include "source/xds/xds_resources.h"
 #include "unit.h"
 
 #include <stdlib.h>
 
-static struct settings first_settings;
-
-__attribute__((constructor)) static void remember_settings(void)
+struct mesh_options *test_mesh_options(void)
 {
-    first_settings = settings;
+    return &store_for_writer()->options;
+}
+
+__attribute__((constructor)) static void restore_defaults(void)
+{
+    settings = settings_defaults;
+    mesh_configure(&(struct mesh_options){.network = "",
+                                          .node_name = "",
+                                          .cluster_domain = "cluster.local",
+                                          .preferred_service_namespace = "",
+                                          .ipv6_enabled = true,
+                                          .has_control_plane = true,
+                                          .policy_wait_ms = settings.workload_wait_ms});
 }
 
 json_t *test_json(const char *format, ...)
@@ -56,8 +66,7 @@ void test_mesh_load(json_t *tree)
 int test_mesh_reset(void **state UNUSED)
 {
     struct mesh *mesh = store_for_writer();
-    mesh->hooks = (struct mesh_hooks){0};
-    mesh_observe(NULL);
+    SLIST_INIT(&mesh->observers);
     struct error error;
     for (enum xds_type type = 0; type < XDS_TYPE_COUNT; type++) {
         xds_resources_mark(type);
@@ -65,12 +74,14 @@ int test_mesh_reset(void **state UNUSED)
     }
     assert_true(xds_resources_commit(&error));
     TEST_MESH("{}");
-    settings = first_settings;
 
     /* An empty mesh is all zeros, but for its counters. */
     static const struct mesh empty;
     mesh->policy_generation = mesh->arrivals = 0;
-    return memcmp((const void *)mesh, (const void *)&empty, sizeof empty) == 0 ? 0 : -1;
+    bool is_empty =
+        memcmp((const void *)mesh, (const void *)&empty, offsetof(struct mesh, options)) == 0;
+    restore_defaults();
+    return is_empty ? 0 : -1;
 }
 
 const struct mesh *test_mesh(void)

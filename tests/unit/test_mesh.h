@@ -1,7 +1,7 @@
 /* Meshes for tests, written as JSON with single quotes in place of double ones. */
 #pragma once
 
-#include "mesh/mesh_json.h"
+#include "source/file/mesh_json.h"
 
 /* Text that is not JSON fails the test. */
 json_t *test_json(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -16,6 +16,8 @@ int test_mesh_reset(void **state);
 
 /* Tests have one thread, so they need not hold the lock. */
 const struct mesh *test_mesh(void);
+/* A test may change them. */
+struct mesh_options *test_mesh_options(void);
 /* The only workload with this name. */
 const struct workload *test_workload(const char *name);
 struct ip test_ip(const char *text);

@@ -1,9 +1,9 @@
 #include "base/clock.h"
 #include "base/name.h"
-#include "base/settings.h"
+#include "identity/revocation.h"
 #include "record_forger.h"
 #include "test_certs.h"
-#include "tls/session.h"
+#include "tls/internal.h"
 #include "tls/tls_context.h"
 #include "unit.h"
 
@@ -150,8 +150,8 @@ static int tear_down(UNUSED void **state)
     credential_unref(server_credential);
     name_unref(expected.identity);
     set_revocations(&(struct buffer){0});
-    settings = settings_defaults;
-    return !tls_start(&error);
+    tls_options = TEST_TLS_OPTIONS;
+    return !tls_start(tls_options, &error);
 }
 
 static void a_handshake_byte_by_byte_names_both_peers(UNUSED void **state)
@@ -300,7 +300,7 @@ static void bad_alternative_names_are_refused(UNUSED void **state)
         struct verify_failure failure;
         assert_true(chain_add(chain, cases[i / 2].leaf.certificate));
         assert_false(
-            verify_peer(chain, client_credential, i % 2 ? &expected : NULL, &peer, &failure));
+            verify_peer(chain, client_credential, i % 2 ? &expected : NULL, "", &peer, &failure));
         assert_text_has(failure.error.text, cases[i / 2].cause);
         verified_peer_free(&peer);
         chain_free(chain);
@@ -345,11 +345,11 @@ static void an_extra_trust_domain_is_matched_by_its_whole_name(UNUSED void **sta
     const char *name = name_intern(FOREIGN);
     const char *usual = expected.identity;
     expected.identity = name;
-    settings.extra_trust_domains = "t, td";
+    tls_options.extra_trust_domains = "t, td";
     connect_both(client_credential, foreign);
     assert_string_equal(tls_peer_identity(server.session), CLIENT);
     assert_true(tls_peer_is(client.session, &(struct expected_peer){NULL, &name, 1}));
-    settings.extra_trust_domains = "t,tdd,";
+    tls_options.extra_trust_domains = "t,tdd,";
     connect_both(client_credential, foreign);
     expected.identity = usual;
     assert_failed(&server, REASON_WRONG_IDENTITY, "wrong trust domain");
@@ -454,9 +454,9 @@ static void revocation_reaches_leaves_intermediates_and_moved_sessions(UNUSED vo
         assert_false(tls_peer_revoked(server.session));
 
         struct error error;
-        uint64_t generation = cert_store_revocation_generation();
+        uint64_t generation = revocation_generation();
         assert_false(cert_store_set_revocations(&(struct pem_text){"crl", "junk", 4}, &error));
-        assert_int_equal(cert_store_revocation_generation(), generation);
+        assert_int_equal(revocation_generation(), generation);
         assert_refused(leaf, &middle, REASON_REVOKED, "is revoked");
         credential_unref(credential);
     }
@@ -523,7 +523,7 @@ static void connect_with_tls12_client(void)
 {
     struct error error;
     close_both();
-    assert_true(tls_start(&error));
+    assert_true(tls_start(tls_options, &error));
     server.session = tls_server_new(server_credential);
     SSL_CTX_set_min_proto_version(tls_tunnel_context(), TLS1_2_VERSION);
     SSL_CTX_set_max_proto_version(tls_tunnel_context(), TLS1_2_VERSION);
@@ -535,7 +535,7 @@ static void tls_1_2_needs_its_setting_and_cannot_move(UNUSED void **state)
 {
     connect_with_tls12_client();
     assert_failed(&server, REASON_TLS, "TLS12_ENABLED");
-    settings.tls12_enabled = true;
+    tls_options.tls12_enabled = true;
     connect_with_tls12_client();
     assert_connected();
     assert_string_equal(tls_cipher_name(server.session), "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256");
@@ -549,13 +549,13 @@ static void tls_1_2_needs_its_setting_and_cannot_move(UNUSED void **state)
 static void a_compliance_policy_is_met_or_refused(UNUSED void **state)
 {
     struct error error;
-    settings.compliance_policy = "fips-140-2";
-    assert_false(tls_start(&error));
+    tls_options.compliance_policy = "fips-140-2";
+    assert_false(tls_start(tls_options, &error));
     assert_text_has(error.text, "COMPLIANCE_POLICY: \"fips-140-2\"");
-    settings.compliance_policy = "pqc";
+    tls_options.compliance_policy = "pqc";
 #ifdef SSL_GROUP_X25519_MLKEM768
     client.session = tls_client_new(client_credential, &expected);
-    assert_true(tls_start(&error));
+    assert_true(tls_start(tls_options, &error));
     server.session = tls_server_new(server_credential);
     exchange(SIZE_MAX);
     assert_connected();
@@ -566,7 +566,7 @@ static void a_compliance_policy_is_met_or_refused(UNUSED void **state)
     exchange(SIZE_MAX);
     assert_failed(&server, REASON_TLS, "COMPLIANCE_POLICY");
 #else
-    assert_false(tls_start(&error));
+    assert_false(tls_start(tls_options, &error));
     assert_text_has(error.text, "needs X25519MLKEM768");
 #endif
 }

@@ -2,9 +2,9 @@
  * frames are cut anywhere. Streams carry patterns that each end checks. */
 #include "base/dice.h"
 #include "base/name.h"
+#include "h2/internal.h"
 #include "test_certs.h"
 #include "tunnel/internal.h"
-#include "tunnel/saved_tunnel.h"
 #include "unit.h"
 
 #include <stdlib.h>
@@ -32,6 +32,7 @@ struct end {
 
 static struct {
     uint64_t dice;
+    struct tunnel_group group;
     struct tunnel *tunnels[2];
     struct end ends[MOST_STREAMS][2];
     size_t opened;
@@ -122,13 +123,14 @@ static void connect_ends(uint64_t seed)
     struct expected_peer peer = {.identity = name_intern("spiffe://td/ns/a/sa/b")};
     const struct credential *credential = test_credential(peer.identity);
     struct address address = {ip_loopback(true), 1};
-    rig.tunnels[CLIENT] = tunnel_connect(fds[0], &address, tls_client_new(credential, &peer), NULL);
-    rig.tunnels[SERVER] = tunnel_accept(fds[1], &address, tls_server_new(credential), NULL);
+    rig.tunnels[CLIENT] =
+        tunnel_connect(fds[0], &address, tls_client_new(credential, &peer), &rig.group);
+    rig.tunnels[SERVER] = tunnel_accept(fds[1], &address, tls_server_new(credential), &rig.group);
     credential_unref(credential);
     name_unref(peer.identity);
     for (int role = CLIENT; role <= SERVER; role++)
         tunnel_set_owner(rig.tunnels[role], &tunnel_handler, NULL);
-    while (!tunnel_is_settled(rig.tunnels[CLIENT]))
+    while (!h2_view(rig.tunnels[CLIENT]->h2).is_settled)
         ev_run(worker_loop(), EVRUN_ONCE);
 }
 
@@ -141,9 +143,9 @@ static void open_stream(size_t most_bytes)
         rig.ends[number][role] =
             (struct end){.number = number, .to_send = roll(4) ? roll(most_bytes) : 0};
     struct end *end = &rig.ends[number][CLIENT];
-    end->stream = tunnel_open_stream(
-        rig.tunnels[CLIENT], &(struct connect_request){.authority = authority, .baggage = "k=v"},
-        &stream_handler, end);
+    end->stream = h2_open_stream(
+        rig.tunnels[CLIENT]->h2,
+        &(struct connect_request){.authority = authority, .baggage = "k=v"}, &stream_handler, end);
     assert_non_null(end->stream);
 }
 
@@ -196,23 +198,25 @@ static void rebuild(int role)
                                          &copies, NULL, &error);
     if (!copy)
         fail_msg("%s", error.text);
-    rig.cut_frames += old->framer.state == FRAMER_IN_DATA;
+    rig.cut_frames += old->h2->framer.state == FRAMER_IN_DATA;
     rig.backlogs += old->unsent.length > 0;
 
     struct stream *moved[MOST_STREAMS];
     size_t count = 0;
-    for (struct stream *stream = NULL; (stream = tunnel_next_stream(old, stream));) {
-        struct end *end = stream_owner(stream);
-        end->stream = tunnel_find_stream(copy, stream_id(stream));
+    for (struct stream *stream = NULL; (stream = h2_next_stream(old->h2, stream));) {
+        struct end *end = stream_owner(stream, NULL);
+        end->stream = h2_find_stream(copy->h2, stream_id(stream));
         stream_set_owner(end->stream, &stream_handler, end);
         moved[count++] = stream;
     }
     tunnel_set_owner(old, NULL, NULL);
+    tunnel_hold(old);
     tunnel_forget(old);
     while (count > 0)
         stream_close(moved[--count], REASON_STOPPED);
     tunnel_set_owner(copy, &tunnel_handler, NULL);
-    tunnel_go_live(copy, NULL);
+    tunnel_resume(copy, &rig.group);
+    h2_announce_successor(copy->h2);
     rig.tunnels[role] = copy;
     descriptors_forget(&originals);
     descriptors_close(&copies);
@@ -246,7 +250,7 @@ static void busy_tunnel_survives_being_saved_and_rebuilt(UNUSED void **state)
             open = take_turn();
             /* The last streams end on a tunnel whose GOAWAY is under way. */
             if (rig.opened == 40 && rig.ends[39][CLIENT].answered && rig.closed_tunnels == 0)
-                tunnel_retire(rig.tunnels[seed % 2]);
+                h2_retire(rig.tunnels[seed % 2]->h2);
             int role = (int)roll(2);
             if (rig.closed_tunnels == 0 && roll(4) == 0 &&
                 tunnel_mobility(rig.tunnels[role]) == MOBILITY_READY) {
@@ -265,7 +269,7 @@ static void tunnel_retires_when_its_stream_ids_run_out(UNUSED void **state)
 {
     connect_ends(1);
     struct tunnel *client = rig.tunnels[CLIENT];
-    nghttp2_session_set_next_stream_id(client->session, INT32_MAX - 6);
+    nghttp2_session_set_next_stream_id(client->h2->engine, INT32_MAX - 6);
     while (tunnel_has_room(client))
         open_stream(10 * KIB);
     assert_int_equal(rig.opened, 3);

@@ -1,4 +1,4 @@
-#include "control/xds_reader.h"
+#include "source/xds/xds_reader.h"
 
 #include "base/dice.h"
 

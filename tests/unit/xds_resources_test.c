@@ -1,10 +1,9 @@
 #include "base/dice.h"
-#include "base/log.h"
-#include "base/settings.h"
-#include "control/xds_decode.h"
-#include "control/xds_resources.h"
-#include "mesh/authz.h"
+#include "log/log.h"
+#include "mesh/authz/authz.h"
 #include "mesh/endpoints.h"
+#include "source/xds/xds_decode.h"
+#include "source/xds/xds_resources.h"
 #include "test_mesh.h"
 #include "test_wire.h"
 #include "unit.h"
@@ -227,7 +226,7 @@ static void a_listed_policy_is_awaited_from_its_first_listing(void **state UNUSE
 {
     apply(XDS_ADDRESS, "a", pod("a", TEXT(16, "n/p")));
     int64_t listed_ms = test_workload("a")->policies[0].since_ms -= 1000;
-    int64_t deadline_ms = listed_ms + settings.workload_wait_ms;
+    int64_t deadline_ms = listed_ms + test_mesh_options()->policy_wait_ms;
     apply(XDS_ADDRESS, "a", pod("a", FIELDS(TEXT(16, "n/p"), NUMBER(17, 1))));
     assert_int_equal(verdict_at(deadline_ms - 1).result, AUTHZ_PENDING);
     assert_int_equal(verdict_at(listed_ms).pending_until_ms, deadline_ms);
@@ -330,17 +329,17 @@ static char events[64];
 
 static void note_event(const struct workload *before, const struct workload *after)
 {
-    bool in_use = mesh_node_has_identity(test_mesh(), "spiffe://cluster.local/ns/n/sa/default");
     size_t used = strlen(events);
-    snprintf(events + used, sizeof events - used, "%s>%s%s ", before ? before->labels.name : "",
-             after ? after->labels.name : "", in_use ? "" : " unused");
+    snprintf(events + used, sizeof events - used, "%s>%s ", before ? before->labels.name : "",
+             after ? after->labels.name : "");
 }
 
-static void the_hook_hears_of_this_nodes_workloads(void **state UNUSED)
+static void an_observer_hears_of_this_nodes_workloads(void **state UNUSED)
 {
-    settings.node_name = "here";
-    mesh_set_hooks(&(struct mesh_hooks){.on_node_workload = note_event});
-    mesh_set_hooks(&(struct mesh_hooks){0});
+    test_mesh_options()->node_name = "here";
+    static struct mesh_observer observers[] = {{.on_node_workload = note_event}, {0}};
+    mesh_observe(&observers[0]);
+    mesh_observe(&observers[1]);
     apply(XDS_ADDRESS, "far", pod("far", TEXT(9, "there")));
     assert_null(mesh_find_local(test_mesh(), "far", "n", "default"));
     apply(XDS_ADDRESS, "a", pod("a", TEXT(9, "here")));
@@ -348,7 +347,7 @@ static void the_hook_hears_of_this_nodes_workloads(void **state UNUSED)
     apply(XDS_ADDRESS, "b", pod("b", TEXT(9, "here")));
     apply(XDS_ADDRESS, "a", pod("a", TEXT(9, "there")));
     withdraw(XDS_ADDRESS, "b");
-    assert_string_equal(events, ">a a>a >b a> b> unused ");
+    assert_string_equal(events, ">a a>a >b a> b> ");
 }
 
 /* Whatever is accepted must also leave the indexes clean, which the teardown checks. */
@@ -413,7 +412,7 @@ int main(void)
         MESH_TEST(endpoints_follow_the_workloads_held),
         MESH_TEST(a_sweep_removes_only_what_was_not_sent_again),
         MESH_TEST(xds_shadows_a_local_service_until_it_is_removed),
-        MESH_TEST(the_hook_hears_of_this_nodes_workloads),
+        MESH_TEST(an_observer_hears_of_this_nodes_workloads),
         MESH_TEST(damaged_resources_are_accepted_or_refused_with_a_cause),
         MESH_TEST(readers_never_miss_a_workload_that_is_being_replaced),
     };

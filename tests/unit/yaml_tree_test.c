@@ -1,5 +1,5 @@
 #include "base/buffer.h"
-#include "base/yaml_tree.h"
+#include "json/yaml_tree.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -23,11 +23,14 @@ enum {
 __typeof__(sendmsg) __real_sendmsg, __wrap_sendmsg;
 __typeof__(recvmsg) __real_recvmsg, __wrap_recvmsg;
 __typeof__(poll) __real_poll, __wrap_poll;
+__typeof__(link_open) __real_link_open, __wrap_link_open;
+__typeof__(link_close) __real_link_close, __wrap_link_close;
 __typeof__(cipher_seal) __real_cipher_seal, __wrap_cipher_seal;
 
 static atomic_long steps_left;
 static const char *hurry_path;
 static int seals;
+static ev_timer ticker; /* its data is the newest link */
 
 /* Before the daemon gives up the right to open files for writing. */
 __attribute__((constructor)) static void start(void)
@@ -70,6 +73,29 @@ int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
     while ((ready = __real_poll(fds, count, POLL_SLICE_MS)) == 0 && access(hurry_path, F_OK) != 0)
         continue;
     return ready;
+}
+
+static void on_tick(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    struct link *link = timer->data;
+    if (ev_is_active(&link->patience) && access(hurry_path, F_OK) == 0)
+        worker_start_timer(&link->patience, 0);
+    worker_start_timer(timer, POLL_SLICE_MS);
+}
+
+void __wrap_link_open(struct link *link, int fd)
+{
+    __real_link_open(link, fd);
+    ev_set_cb(&ticker, on_tick);
+    ticker.data = link;
+    worker_start_timer(&ticker, POLL_SLICE_MS);
+}
+
+void __wrap_link_close(struct link *link)
+{
+    if (ticker.data == link)
+        ev_timer_stop(worker_loop(), &ticker);
+    __real_link_close(link);
 }
 
 bool __wrap_cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,

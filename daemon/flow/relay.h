@@ -1,0 +1,89 @@
+/* Carries bytes between the pod's socket and either a stream or another socket, and keeps TCP's
+ * meaning: a FIN ends one direction, and a failure on one side is a reset on the other. The bytes
+ * that came before the failure, and their FIN if they had one, are still delivered first. */
+#pragma once
+
+#include "flow/stalls.h"
+#include "h2/stream.h"
+#include "io/socket.h"
+#include "io/worker.h"
+#include "telemetry/flow_facts.h"
+
+/* The numbers of these three are part of the saved state. */
+enum relay_state {
+    RELAY_WAITING = 0, /* for relay_start; bytes from the stream are kept */
+    RELAY_RUNNING = 1,
+    RELAY_FLUSHING = 2, /* one side is gone; the other is getting the rest of its bytes */
+    RELAY_DONE = 3,
+};
+
+enum read_state {
+    READ_OPEN = 0,
+    READ_PAUSED = 1, /* until the other side has room */
+    READ_DONE = 2,   /* EOF seen and passed on */
+};
+
+enum write_state {
+    WRITE_OPEN = 0,
+    WRITE_DRAINING = 1, /* EOF seen on the other side; waiting for `pending` to empty */
+    WRITE_DONE = 2,     /* FIN sent */
+};
+
+/* A socket of the relay. */
+struct leg {
+    ev_io watcher; /* its descriptor is -1 if there is none; its data is the relay */
+    struct queue pending;
+    int64_t waiting_since_ms; /* when `pending` began to fill, or its reader last took some */
+    uint8_t reading;          /* enum read_state */
+    uint8_t writing;          /* enum write_state */
+    bool probes_often;
+    bool runs_ahead; /* it is read even though the other socket has bytes pending */
+    int failure;     /* errno of a failed write; what the socket had received is still passed on */
+};
+
+struct relay {
+    struct leg local;
+    struct leg remote;
+    struct stream *stream; /* in place of `remote` */
+    struct byte_counts bytes;
+    struct byte_counts *series_bytes; /* grows along with `bytes` */
+    /* Runs once, with the first cause, and must call relay_close. `cause` is NULL after a clean
+     * end. */
+    void (*on_done)(struct relay *relay, enum reason reason, const char *cause);
+    uint8_t state;  /* enum relay_state */
+    uint8_t reason; /* while flushing: the enum reason to end with, */
+    char *cause;    /* and its cause */
+
+    struct stall stall; /* its list must be set before the relay runs */
+
+    /* For relays that no event would wake; see relay_patrol.c. */
+    LIST_ENTRY(relay) patrolled;
+    bool is_patrolled;
+    bool discarded; /* the application has written since its peer went */
+    uint32_t patrols;
+    uint32_t patrols_stuck;
+    uint64_t progress;
+};
+
+void relay_init(struct relay *relay,
+                void (*on_done)(struct relay *relay, enum reason reason, const char *cause));
+/* The relay owns what it is given, and closes it in relay_close. */
+void relay_set_socket(struct leg *leg, int fd);
+void relay_set_stream(struct relay *relay, struct stream *stream);
+/* Needs the local socket, the remote one or a stream, and `series_bytes`. */
+void relay_start(struct relay *relay);
+/* Leaves the sockets alone. Its stream's tunnel must be held too. */
+void relay_pause(struct relay *relay);
+/* Watches the sockets as their states require. For a relay that was paused or restored. */
+void relay_resume(struct relay *relay);
+/* The `look` of the relays' stalls. */
+bool relay_look_at_stall(struct stall *stall);
+/* Whether the relay only delivers some last bytes before it passes a reset on. */
+bool relay_is_aborting(const struct relay *relay);
+/* For a relay that must be closed early. Where a sender had finished, the kernel takes its last
+ * bytes and its FIN, and delivers them after the close. */
+void relay_leave_to_kernel(struct relay *relay);
+/* Whether the pod has written bytes, or its FIN, that are still to be passed on. */
+bool relay_has_output(const struct relay *relay);
+/* Closes both sides: cleanly for REASON_NONE, otherwise with resets. */
+void relay_close(struct relay *relay, enum reason reason);

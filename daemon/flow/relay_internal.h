@@ -1,0 +1,24 @@
+/* What relay.c, which moves the bytes, and relay_patrol.c share. */
+#pragma once
+
+#include "flow/relay.h"
+
+/* relay.c */
+bool leg_is_half_closed(const struct leg *leg);
+/* Whether another read may be queued for this socket, which already has bytes pending. */
+bool leg_has_room_ahead(const struct leg *sink);
+/* NULL if the other side is a stream. */
+struct leg *relay_other_leg(struct relay *relay, const struct leg *leg);
+/* The socket that a flushing relay has left. */
+const struct leg *relay_survivor(const struct relay *relay);
+/* Whether closing the socket now would discard bytes, or a FIN, that its other end should get. */
+bool relay_owes(const struct relay *relay, const struct leg *leg);
+void relay_set_reading(struct relay *relay, struct leg *leg, enum read_state state);
+/* Each of these three may end the relay. `failure` is an errno value. */
+void relay_on_write_failed(struct relay *relay, struct leg *leg, int failure);
+void relay_lose_leg(struct relay *relay, struct leg *leg, int failure);
+void relay_end(struct relay *relay, enum reason reason, const char *cause);
+
+/* relay_patrol.c. Both may be repeated. */
+void patrol_join(struct relay *relay);
+void patrol_leave(struct relay *relay);

@@ -1,0 +1,33 @@
+/* A stream of bytes to a server: its name, TCP, the TLS handshake, and the check of who answered.
+ * Nothing above this file knows which of those a connection has. */
+#pragma once
+
+#include "base/address.h"
+#include "base/error.h"
+#include "identity/trust.h"
+
+enum {
+    /* A whole TLS record, so that no plaintext stays inside BoringSSL, unseen by the loop. */
+    TRANSPORT_READ_BYTES = 16384
+};
+
+struct transport_target {
+    char host[HOSTNAME_SIZE]; /* a name or an IP address */
+    uint16_t port;
+    const char *alternative_name; /* also accepted in the certificate, unless "" */
+};
+
+/* Runs once: never inside transport_open, and never after transport_close, which it may call. It
+ * gets the socket to watch, or -1 and an `error`. */
+typedef void transport_done(void *context, int fd, const struct error *error);
+
+/* `target` must outlive the transport. NULL when out of memory. */
+struct transport *transport_open(const struct transport_target *target, struct trust *trust,
+                                 transport_done *done, void *context);
+/* Both give a number of bytes; 0 if the socket must be waited for; or -1 and a cause. */
+int transport_read(struct transport *transport, uint8_t out[TRANSPORT_READ_BYTES],
+                   struct error *error);
+int transport_write(struct transport *transport, const uint8_t *bytes, size_t length,
+                    struct error *error);
+/* Takes NULL. */
+void transport_close(struct transport *transport);

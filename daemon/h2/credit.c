@@ -1,0 +1,96 @@
+/* Receive windows. The connection's credit is returned on receipt, so stalled streams cannot starve
+ * a tunnel. A stream's is returned as its bytes leave, and its window follows the rate at which
+ * they do: memory goes to flows that use it. */
+#include "h2/internal.h"
+
+enum {
+    /* Kernel buffers swallow this many first windows even if the application never reads. */
+    ROUNDS_BEFORE_GROWTH = 3,
+    /* Scheduling delays that a round trip measured at a quiet time does not show. */
+    ROUND_SLACK_US = 3000,
+};
+
+void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increment)
+{
+    uint32_t body = htobe32(increment);
+    output_frame(session, (struct frame_header){sizeof body, NGHTTP2_WINDOW_UPDATE, 0, stream_id},
+                 &body);
+}
+
+void credit_session(struct h2_session *session, uint32_t received)
+{
+    session->owed += received;
+    if (session->owed < session->ours.tunnel_window / 4 || !headroom_adjust(session) ||
+        session->withholds)
+        return;
+    credit_send(session, 0, session->owed);
+    session->owed = 0;
+}
+
+void h2_withhold_credit(struct h2_session *session, bool withhold)
+{
+    session->withholds = withhold;
+    if (session->state == H2_OPEN)
+        credit_session(session, 0);
+}
+
+/* A round is one window of bytes. If it took about a round trip, the window was the limit. */
+static void end_round(struct stream *stream)
+{
+    const struct h2_session *session = stream->session;
+    uint32_t now_us = (uint32_t)session->handler->now_us();
+    uint32_t took_us = now_us - stream->round_start_us;
+    bool quick = took_us < 2 * (uint64_t)session->round_trip_us + ROUND_SLACK_US;
+    bool tight = session->handler->is_memory_tight();
+    stream->round_start_us = now_us;
+    stream->round_bytes = 0;
+    if (stream->rounds < ROUNDS_BEFORE_GROWTH)
+        stream->rounds++;
+    else if (!tight && quick && stream->unconsumed < stream->window / 2)
+        stream->window = MIN(2 * stream->window, session->wide_window);
+    else if (tight || (!quick && stream->unconsumed > stream->window / 2))
+        stream->window = MAX(stream->window / 2, MIN(session->wide_window, STREAM_FIRST_WINDOW));
+}
+
+/* What a peer whose sender is still open may have under way. */
+static uint32_t open_window(const struct stream *stream)
+{
+    const struct h2_session *session = stream->session;
+    return session->peer_open_window ? stream->window
+                                     : MAX(stream->window, session->ours.stream_window);
+}
+
+void credit_stream(struct stream *stream, uint32_t consumed)
+{
+    stream->round_bytes += consumed;
+    if (stream->round_bytes >= stream->window)
+        end_round(stream);
+    uint32_t window = open_window(stream);
+    uint32_t spared = stream->session->peer_open_window ? headroom_offered(stream->session) : 0;
+    int64_t due = (int64_t)window + spared - stream->unconsumed - stream->credit;
+    if (due <= window / 4)
+        return;
+    stream->credit = (int32_t)(stream->credit + due);
+    credit_send(stream->session, stream->id, (uint32_t)due);
+}
+
+void credit_all_streams(struct h2_session *session, int32_t change)
+{
+    struct stream *stream = NULL;
+    TAILQ_FOREACH (stream, &session->streams, listed) {
+        stream->credit += change;
+        if (!stream->received_end)
+            credit_stream(stream, 0); /* an idle stream may be left with no credit at all */
+    }
+}
+
+struct h2_windows h2_windows(const struct h2_session *session)
+{
+    struct h2_windows windows = {.receive = session->ours.tunnel_window - session->owed};
+    const struct stream *stream = NULL;
+    TAILQ_FOREACH (stream, &session->streams, listed) {
+        windows.largest_stream = MAX(windows.largest_stream, open_window(stream));
+        windows.blocked_streams += stream_send_room(stream) == 0 && !stream->sent_end;
+    }
+    return windows;
+}

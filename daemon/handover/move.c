@@ -1,0 +1,164 @@
+/* Sends the flows, one parcel at a time, while the workers serve all the others. A parcel is the
+ * successor's from the moment that its COMMIT has been sent, and ours in every other case. */
+#include "handover/internal.h"
+#include "handover/parcel.h"
+#include "log/log.h"
+#include "settings/settings.h"
+
+enum {
+    /* A move gets this long even if the drain deadline is shorter. */
+    MOVE_LEAST_MS = 5000,
+    MOVE_PATIENCE_MS = 1000,
+    MOVE_POLL_MS = 5,
+};
+
+enum move_state {
+    MOVE_NONE,
+    MOVE_PACKING,    /* waiting for the timer, to pack the next parcel */
+    MOVE_OFFERED,    /* waiting for ACCEPT or REFUSE */
+    MOVE_COMMITTING, /* waiting for the COMMIT to leave */
+    MOVE_FINISHING,  /* waiting for the FINISHED to leave */
+    MOVE_FINISHED,   /* waiting for the successor to take the socket's path, and hang up */
+};
+
+static struct move {
+    enum move_state state;
+    struct link *link;
+    void (*on_finished)(void);
+    uint32_t format;
+    struct parcel_choice choice;
+    enum parcel_progress progress; /* of the last look at the workers */
+    bool is_second_round;
+    ev_timer step;
+    int64_t began_ms;
+    unsigned turn;
+    struct worker *worker; /* of the parcel */
+    struct parcel *parcel;
+    size_t flows;
+    size_t tunnels;
+} move;
+
+static void enter(enum move_state next)
+{
+    assert((move.parcel != NULL) == (next == MOVE_OFFERED || next == MOVE_COMMITTING));
+    assert(next == MOVE_NONE || move.state != MOVE_FINISHED);
+    move.state = next;
+    move.link->awaits_answer = next == MOVE_OFFERED || next >= MOVE_FINISHING;
+    ev_timer_stop(worker_loop(), &move.step);
+    if (next == MOVE_PACKING || next == MOVE_COMMITTING)
+        worker_start_timer(&move.step, move.progress == PARCELS_MOVING ? 0 : MOVE_POLL_MS);
+}
+
+static void settle_parcel(void)
+{
+    bool is_committed = move.state == MOVE_COMMITTING && link_is_flushed(move.link);
+    if (is_committed) {
+        move.flows += move.parcel->flow_count;
+        move.tunnels += move.parcel->tunnel_count;
+    }
+    if (move.parcel)
+        worker_call(move.worker, is_committed ? parcel_discard : parcel_resume, move.parcel);
+    move.parcel = NULL;
+}
+
+static void finish_if_sent(void)
+{
+    if (move.state != MOVE_FINISHING || !link_is_flushed(move.link))
+        return;
+    enter(MOVE_FINISHED);
+    LOG_FIELDS(LOG_INFO, LOG_HANDOVER, "handed over", LOG_NUMBER("flows", move.flows),
+               LOG_NUMBER("tunnels", move.tunnels),
+               LOG_NUMBER("took_ms", worker_now_ms() - move.began_ms));
+    move.on_finished();
+}
+
+static void pack_parcel(UNUSED void *argument)
+{
+    enum parcel_progress progress = parcel_pack_next(&move.choice, &move.parcel);
+    move.progress = MAX(move.progress, progress);
+}
+
+static void offer_next(void)
+{
+    int64_t elapsed_ms = worker_now_ms() - move.began_ms;
+    bool is_late = elapsed_ms >= MAX(settings.drain_deadline_ms, MOVE_LEAST_MS) ||
+                   lifecycle_stage() >= LIFECYCLE_DRAINED;
+    move.choice.impatient = elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
+    move.progress = PARCELS_DONE;
+    for (unsigned i = 0; !is_late && !move.parcel && i < workers_count(); i++) {
+        move.worker = worker_at(move.turn++ % workers_count());
+        worker_call(move.worker, pack_parcel, NULL);
+    }
+    /* What stayed behind may only have met a moment without memory, in either process. */
+    if (move.progress == PARCELS_DONE && !move.is_second_round) {
+        move.is_second_round = true;
+        move.choice.mark++;
+        move.progress = PARCELS_MOVING;
+    }
+    if (move.parcel) {
+        HandoverMessage message = MESSAGE_OF(PARCEL);
+        message.format = move.format;
+        message.parcel = move.parcel->packed;
+        enter(MOVE_OFFERED);
+        link_send(move.link, &message, &move.parcel->descriptors);
+    } else if (move.progress == PARCELS_DONE) {
+        enter(MOVE_FINISHING);
+        link_send(move.link, &MESSAGE_OF(FINISHED), NULL);
+        finish_if_sent();
+    } else {
+        enter(MOVE_PACKING);
+    }
+}
+
+static void on_step(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    if (!link_is_flushed(move.link)) {
+        worker_start_timer(timer, MOVE_POLL_MS); /* the link's own patience bounds this */
+        return;
+    }
+    settle_parcel();
+    offer_next();
+}
+
+bool move_on_message(const HandoverMessage *message)
+{
+    /* A request that crossed our STOPPING needs no answer. */
+    if (move.state == MOVE_OFFERED && message->kind == HANDOVER_MESSAGE__KIND__ACCEPT) {
+        enter(MOVE_COMMITTING);
+        link_send(move.link, &MESSAGE_OF(COMMIT), NULL);
+    } else if (move.state == MOVE_OFFERED && message->kind == HANDOVER_MESSAGE__KIND__REFUSE) {
+        LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "the successor refused some flows, which stay here",
+                   LOG_NUMBER("flows", move.parcel->flow_count), LOG_TEXT("error", message->cause));
+        settle_parcel();
+        enter(MOVE_PACKING);
+    }
+    return move.state != MOVE_FINISHED;
+}
+
+void move_begin(struct link *link, const struct agreement *agreement, void (*on_finished)(void))
+{
+    assert(move.state == MOVE_NONE);
+    LOG(LOG_INFO, LOG_HANDOVER, "handing over");
+    struct parcel_choice choice = {move.choice.mark + 1, agreement->same_namespace, false};
+    move = (struct move){.link = link,
+                         .on_finished = on_finished,
+                         .format = agreement->format,
+                         .choice = choice,
+                         .progress = PARCELS_MOVING,
+                         .began_ms = worker_now_ms()};
+    ev_init(&move.step, on_step);
+    enter(MOVE_PACKING);
+}
+
+bool move_end(void)
+{
+    finish_if_sent();
+    bool is_complete = move.state == MOVE_FINISHED;
+    settle_parcel();
+    enter(MOVE_NONE);
+    if (!is_complete)
+        LOG_FIELDS(LOG_ERROR, LOG_HANDOVER, "hand-over broke off",
+                   LOG_NUMBER("flows_moved", move.flows),
+                   LOG_TEXT("error", move.link->failure.text));
+    return is_complete;
+}

@@ -1,0 +1,44 @@
+/* Moves a worker's flows and tunnels to another process, a parcel at a time. A parcel is a tunnel
+ * with all that it carries, or some flows that have none. While it exists, its contents are held:
+ * the rest of the worker goes on without them. Everything here runs on that worker. */
+#pragma once
+
+#include "handover/saved_flow.h"
+#include "proxy/site.h"
+
+struct parcel {
+    struct site *site;
+    bool is_inherited;
+    struct tunnel **tunnels; /* the outer one first */
+    struct flow **flows;
+    uint32_t *tunnel_numbers; /* of each flow, while sending */
+    size_t tunnel_count;
+    size_t flow_count;
+    struct pool_key key;
+    struct arena arena;
+    /* What to send. Another thread may read these two. */
+    ProtobufCBinaryData packed;
+    struct descriptors descriptors;
+};
+
+struct parcel_choice {
+    unsigned mark;      /* not 0. What has been packed with one mark is not packed with it again */
+    bool own_namespace; /* pods in the daemon's own network namespace can move too */
+    bool impatient;     /* CONNECTs without an answer must no longer hold a tunnel back */
+};
+
+/* Ordered by how much there is left to do. */
+enum parcel_progress {
+    PARCELS_DONE,    /* whatever remains will never move */
+    PARCELS_WAITING, /* something may be able to move later */
+    PARCELS_MOVING,  /* call again. `*out` is set, unless memory ran out */
+};
+
+enum parcel_progress parcel_pack_next(const struct parcel_choice *choice, struct parcel **out);
+/* Rebuilds a parcel for `pod`, and takes the descriptors that it names. */
+struct parcel *parcel_open(const SavedParcel *saved, struct pod *pod,
+                           struct descriptors *descriptors, struct error *error);
+
+/* Both free the parcel. Of its two copies, one is resumed at most: it is then authorized again. */
+void parcel_resume(void *parcel);
+void parcel_discard(void *parcel);

@@ -1,0 +1,14 @@
+/* Saves an established flow, and makes it again. */
+#pragma once
+
+#include "flow/flow.h"
+#include "handover/saved_flow.pb-c.h"
+#include "tunnel/saved_tunnel.h"
+
+/* Changes nothing. `tunnel_number` is as in SavedFlow. NULL when out of memory. */
+SavedFlow *flow_save(const struct flow *flow, uint32_t tunnel_number, struct arena *arena,
+                     struct descriptors *descriptors);
+/* Gives a flow that is held. `tunnel` is the restored one that has its stream, or NULL. NULL if it
+ * is malformed or memory ran out. */
+struct flow *flow_restore(const SavedFlow *saved, struct tunnel *tunnel,
+                          struct descriptors *descriptors);

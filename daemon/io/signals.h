@@ -1,8 +1,0 @@
-/* The signals that ask something of the daemon. Those that report a fault are base/crash.h's. */
-#pragma once
-
-/* First of all. SIGHUP, SIGINT and SIGTERM wait from now on, so that one sent during start-up has
- * its usual effect. Signals that mean nothing to the daemon, and would end it, are ignored. */
-void signals_hold(void);
-/* On the control thread: delivers the three from its loop, and reaps every child that ends. */
-void signals_watch(void (*on_signal)(int number));

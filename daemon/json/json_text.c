@@ -1,0 +1,28 @@
+#include "json/json_text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+json_t *json_text(const char *text)
+{
+    json_t *json = json_string(text);
+    char *copy = json ? NULL : strdup(text);
+    if (!copy)
+        return json;
+    for (char *at = copy; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    json = json_string(copy);
+    free(copy);
+    return json;
+}
+
+static int append_bytes(const char *bytes, size_t length, void *out)
+{
+    return buffer_append(out, bytes, length) ? 0 : -1;
+}
+
+void json_text_append(struct buffer *out, const json_t *json, size_t flags)
+{
+    out->failed |= !json || json_dump_callback(json, append_bytes, out, flags) != 0;
+}

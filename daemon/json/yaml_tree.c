@@ -1,0 +1,176 @@
+#include "json/yaml_tree.h"
+
+#include <string.h>
+#include <yaml.h>
+
+struct reader {
+    yaml_parser_t parser;
+    json_t *anchors; /* name to [value, the count of values in it] */
+    json_int_t values;
+    json_int_t aliased;
+    struct error *error;
+};
+
+static bool fail(struct reader *reader, yaml_mark_t mark, const char *cause)
+{
+    error_set(reader->error, "%s", cause);
+    return error_prefix(reader->error, "line %zu, column %zu", mark.line + 1, mark.column + 1);
+}
+
+static bool next_event(struct reader *reader, yaml_event_t *event)
+{
+    yaml_parser_t *parser = &reader->parser;
+    if (yaml_parser_parse(parser, event))
+        return true;
+    if (parser->error == YAML_READER_ERROR)
+        return error_set(reader->error, "byte %zu: %s", parser->problem_offset, parser->problem);
+    return fail(reader, parser->problem_mark, parser->problem ? parser->problem : "out of memory");
+}
+
+static bool is_one_of(const char *text, const char *const *words)
+{
+    while (*words && strcmp(*words, text) != 0)
+        words++;
+    return *words != NULL;
+}
+
+static const char *scalar_text(const yaml_event_t *event)
+{
+    const char *text = (const char *)event->data.scalar.value;
+    return event->type == YAML_SCALAR_EVENT && strlen(text) == event->data.scalar.length ? text
+                                                                                         : NULL;
+}
+
+static json_t *read_scalar(const yaml_event_t *event, const char *text)
+{
+    if (!event->data.scalar.plain_implicit)
+        return json_string(text);
+    if (is_one_of(text, (const char *[]){"", "~", "null", "Null", "NULL", NULL}))
+        return json_null();
+    if (is_one_of(text, (const char *[]){"true", "True", "TRUE", "false", "False", "FALSE", NULL}))
+        return json_boolean(strcasecmp(text, "true") == 0);
+    json_t *number =
+        strchr("-0123456789", text[0]) ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    if (json_is_integer(number))
+        return number;
+    json_decref(number); /* 1.10 is a version, never 1.1 */
+    return json_string(text);
+}
+
+static json_t *read_value(struct reader *reader, const yaml_event_t *event, unsigned depth);
+
+/* Adds to `parent` the item, or the key and its value, that `first` begins. */
+static bool read_member(struct reader *reader, json_t *parent, const yaml_event_t *first,
+                        unsigned depth)
+{
+    if (json_is_array(parent))
+        return json_array_append_new(parent, read_value(reader, first, depth)) == 0;
+
+    const char *key = scalar_text(first);
+    if (!key)
+        return fail(reader, first->start_mark, "a key must be text");
+    if (json_object_get(parent, key)) {
+        struct error cause;
+        error_set(&cause, "duplicate key \"%s\"", key);
+        return fail(reader, first->start_mark, cause.text);
+    }
+    yaml_event_t event;
+    if (!next_event(reader, &event))
+        return false;
+    json_t *value = read_value(reader, &event, depth);
+    yaml_event_delete(&event);
+    return json_object_set_new(parent, key, value) == 0;
+}
+
+static json_t *read_collection(struct reader *reader, json_t *collection, unsigned depth)
+{
+    yaml_event_t event;
+    bool good = collection != NULL;
+    while (good && next_event(reader, &event)) {
+        bool ended = event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT;
+        good = ended || read_member(reader, collection, &event, depth + 1);
+        yaml_event_delete(&event);
+        if (ended)
+            return collection;
+    }
+    json_decref(collection);
+    return NULL;
+}
+
+/* Values are shared rather than copied, but whoever walks the tree pays for each use. */
+static json_t *read_alias(struct reader *reader, const yaml_event_t *event)
+{
+    json_t *anchor = json_object_get(reader->anchors, (const char *)event->data.alias.anchor);
+    json_int_t count = json_integer_value(json_array_get(anchor, 1));
+    reader->values += count;
+    reader->aliased += count;
+    if (anchor && reader->aliased <= YAML_MOST_ALIASED)
+        return json_incref(json_array_get(anchor, 0));
+    fail(reader, event->start_mark,
+         anchor ? "aliases add more than a million values" : "an alias with no anchor before it");
+    return NULL;
+}
+
+static json_t *read_value(struct reader *reader, const yaml_event_t *event, unsigned depth)
+{
+    if (event->type == YAML_ALIAS_EVENT)
+        return read_alias(reader, event);
+    bool is_scalar = event->type == YAML_SCALAR_EVENT;
+    if (depth > YAML_MOST_DEPTH || (is_scalar && !scalar_text(event))) {
+        fail(reader, event->start_mark,
+             depth > YAML_MOST_DEPTH ? "nested more than 32 deep" : "text holds a NUL");
+        return NULL;
+    }
+    /* Scalars, sequences and mappings all begin with these two members. */
+    const char *anchor = (const char *)event->data.scalar.anchor;
+    const char *tag = (const char *)event->data.scalar.tag;
+    bool tagged = tag && tag[0] == '!' && tag[1] != '\0';
+
+    json_int_t values_before = reader->values++;
+    json_t *value;
+    if (is_scalar)
+        value = read_scalar(event, scalar_text(event));
+    else if (event->type == YAML_SEQUENCE_START_EVENT)
+        value = read_collection(reader, json_array(), depth);
+    else
+        value = read_collection(reader, json_object(), depth);
+    if (value && tagged)
+        value = json_pack("{so}", tag + 1, value);
+    if (value && anchor &&
+        json_object_set_new(reader->anchors, anchor,
+                            json_pack("[OI]", value, reader->values - values_before)) != 0) {
+        json_decref(value);
+        return NULL;
+    }
+    return value;
+}
+
+json_t *yaml_tree_parse(const char *text, size_t length, struct error *error)
+{
+    error_set(error, "out of memory"); /* every other failure says its own cause */
+    struct reader reader = {.error = error};
+    if (!yaml_parser_initialize(&reader.parser))
+        return NULL;
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, length);
+    reader.anchors = json_object();
+
+    json_t *root = NULL;
+    bool good = true;
+    for (bool ended = false; good && !ended;) {
+        yaml_event_t event;
+        if (!(good = next_event(&reader, &event)))
+            break;
+        ended = event.type == YAML_STREAM_END_EVENT;
+        if (event.type == YAML_DOCUMENT_START_EVENT && root)
+            good = fail(&reader, event.start_mark, "more than one document");
+        else if (event.type >= YAML_ALIAS_EVENT)
+            good = (root = read_value(&reader, &event, 0)) != NULL;
+        yaml_event_delete(&event);
+    }
+    json_decref(reader.anchors);
+    yaml_parser_delete(&reader.parser);
+    if (good)
+        return root ? root : json_null();
+    json_decref(root);
+    return NULL;
+}

@@ -1,0 +1,299 @@
+#include "mesh/authz/authz.h"
+
+#include "mesh/authz/missing_policy.h"
+#include "mesh/identity.h"
+#include "mesh/store.h"
+
+struct text {
+    const char *bytes; /* NULL matches nothing */
+    size_t length;
+};
+
+/* What some policies say, taken together. */
+struct tally {
+    const struct policy *denied_by;
+    const struct policy *allowed_by;
+    size_t denying_rule;
+    size_t allowing_rule;
+    bool has_allow;
+};
+
+/* Of the missing policies that might deny a connection, those whose waits end first, or NULL. */
+struct awaited {
+    const struct listed_policy *authorization;
+    const struct listed_policy *authentication;
+};
+
+struct check {
+    const struct authz_query *query;
+    struct text principal;
+    struct text namespace;
+    struct text account;
+    struct policy_sieve values; /* the bits of the query's values */
+    struct tally enforced;
+    struct tally dry_run;
+};
+
+static bool text_matches(struct text value, enum term_kind kind, const char *pattern)
+{
+    if (!value.bytes)
+        return false;
+    if (kind == TERM_PRESENCE)
+        return value.length > 0;
+    size_t length = strlen(pattern);
+    if (length > value.length || (kind == TERM_EXACT && length != value.length))
+        return false;
+    size_t start = kind == TERM_SUFFIX ? value.length - length : 0;
+    return memcmp(value.bytes + start, pattern, length) == 0;
+}
+
+static bool entry_matches(const struct check *check, enum policy_field field,
+                          const struct policy_term *entry)
+{
+    switch (field) {
+    case FIELD_NAMESPACE:
+        return text_matches(check->namespace, entry->kind, entry->text);
+    case FIELD_PRINCIPAL:
+        return text_matches(check->principal, entry->kind, entry->text);
+    case FIELD_SOURCE_IP:
+        return cidr_contains(&entry->range, &check->query->source);
+    case FIELD_DESTINATION_IP:
+        return cidr_contains(&entry->range, &check->query->destination.ip);
+    case FIELD_DESTINATION_PORT:
+        return entry->port == check->query->destination.port;
+    case FIELD_SERVICE_ACCOUNT:
+        return text_matches(check->account, TERM_EXACT, entry->account) &&
+               text_matches(check->namespace, TERM_EXACT, entry->text);
+    case FIELD_UNKNOWN:
+        break;
+    }
+    return false;
+}
+
+/* Whether nobody can tell that the entry does not match. */
+static bool entry_may_match(const struct check *check, enum policy_field field,
+                            const struct policy_term *entry)
+{
+    const struct address *application = &check->query->application;
+    return entry->kind == TERM_UNREADABLE || (field == FIELD_SOURCE_IP && application->port != 0 &&
+                                              cidr_contains(&entry->range, &application->ip));
+}
+
+static bool field_passes(const struct check *check, const struct policy_term *field, bool deny)
+{
+    /* Doubt helps a DENY to match and hinders an ALLOW. */
+    bool doubt_matches = deny != field->negated;
+    POLICY_CHILDREN (entry, field) {
+        if ((doubt_matches && entry_may_match(check, field->field, entry)) ||
+            (entry->kind != TERM_UNREADABLE && entry_matches(check, field->field, entry)))
+            return !field->negated;
+    }
+    return field->negated;
+}
+
+static bool match_holds(const struct check *check, const struct policy_term *match, bool deny)
+{
+    POLICY_CHILDREN (field, match) {
+        if (!field_passes(check, field, deny))
+            return false;
+    }
+    return match->span > 1;
+}
+
+static bool clause_holds(const struct check *check, const struct policy_term *clause, bool deny)
+{
+    POLICY_CHILDREN (match, clause) {
+        if (match_holds(check, match, deny))
+            return true;
+    }
+    return clause->span == 1;
+}
+
+static bool rule_holds(const struct check *check, const struct policy_term *rule, bool deny)
+{
+    POLICY_CHILDREN (clause, rule) {
+        if (!clause_holds(check, clause, deny))
+            return false;
+    }
+    return true;
+}
+
+static bool passes_sieve(const struct check *check, const struct policy *policy)
+{
+    for (size_t field = 0; field < FIELD_UNKNOWN; field++) {
+        if (!(policy->sieve.bits[field] & check->values.bits[field]))
+            return false;
+    }
+    return true;
+}
+
+static void consider(struct check *check, const struct policy *policy)
+{
+    struct tally *tally = policy->dry_run ? &check->dry_run : &check->enforced;
+    tally->has_allow |= !policy->deny;
+    if (tally->denied_by || (!policy->deny && tally->allowed_by) || !passes_sieve(check, policy))
+        return;
+    size_t index = 0;
+    POLICY_CHILDREN (rule, policy->terms) {
+        if (rule_holds(check, rule, policy->deny)) {
+            *(policy->deny ? &tally->denied_by : &tally->allowed_by) = policy;
+            *(policy->deny ? &tally->denying_rule : &tally->allowing_rule) = index;
+            return;
+        }
+        index++;
+    }
+}
+
+static void consider_scope(struct check *check, const struct mesh *mesh, enum policy_scope scope,
+                           const char *namespace)
+{
+    uint32_t hash = store_hash_scope(scope, namespace);
+    const struct policy *policy;
+    for (size_t at = 0; (policy = hash_index_find(&mesh->policies_by_scope, hash, &at));) {
+        if (policy->scope == scope && (scope == POLICY_GLOBAL || policy->namespace == namespace))
+            consider(check, policy);
+    }
+}
+
+/* False if no policy has this key. */
+static bool consider_listed(struct check *check, const struct mesh *mesh, const char *key)
+{
+    uint32_t hash = hash_text(key);
+    bool found = false;
+    const struct policy *policy;
+    for (size_t at = 0; (policy = hash_index_find(&mesh->by_key[RECORD_POLICY], hash, &at));) {
+        if (strcmp(policy->record.key, key) == 0) {
+            consider(check, policy);
+            found = true;
+        }
+    }
+    return found;
+}
+
+static struct check check_for(const struct authz_query *query)
+{
+    struct check check = {.query = query, .namespace = {"", 0}};
+    size_t length = query->identity ? strlen(query->identity) : 0;
+    struct identity_parts parts;
+    if (identity_parse(query->identity, length, &parts)) {
+        check.principal = (struct text){parts.trust_domain, length - strlen(IDENTITY_SCHEME)};
+        check.namespace = (struct text){parts.namespace, parts.namespace_length};
+        check.account = (struct text){parts.service_account, parts.service_account_length};
+    }
+    const struct address *destination = &query->destination;
+    uint64_t *bits = check.values.bits;
+    bits[FIELD_NAMESPACE] = policy_sieve_bit(check.namespace.bytes, check.namespace.length);
+    bits[FIELD_PRINCIPAL] = policy_sieve_bit(check.principal.bytes, check.principal.length);
+    bits[FIELD_SERVICE_ACCOUNT] = policy_sieve_bit(check.account.bytes, check.account.length);
+    bits[FIELD_SOURCE_IP] = policy_sieve_bit(&query->source, sizeof query->source);
+    if (query->application.port != 0)
+        bits[FIELD_SOURCE_IP] |= policy_sieve_bit(&query->application.ip, sizeof(struct ip));
+    bits[FIELD_DESTINATION_IP] = policy_sieve_bit(&destination->ip, sizeof destination->ip);
+    bits[FIELD_DESTINATION_PORT] = policy_sieve_bit(&destination->port, sizeof destination->port);
+    return check;
+}
+
+static void add_dry_run(const struct check *check, struct authz_verdict *verdict)
+{
+    const struct tally *enforced = &check->enforced;
+    const struct tally *dry_run = &check->dry_run;
+    const struct policy *matched = dry_run->denied_by ? dry_run->denied_by : dry_run->allowed_by;
+    verdict->dry_run_policy = matched ? matched->record.key : NULL;
+    verdict->dry_run_denies =
+        dry_run->denied_by || (dry_run->has_allow && !dry_run->allowed_by && !enforced->allowed_by);
+}
+
+static const struct listed_policy *earlier(const struct listed_policy *a,
+                                           const struct listed_policy *b)
+{
+    return !a || (b && b->since_ms < a->since_ms) ? b : a;
+}
+
+static struct authz_verdict judge_by_those_at_hand(const struct mesh *mesh,
+                                                   const struct workload *destination,
+                                                   const struct authz_query *query,
+                                                   struct awaited *awaited)
+{
+    const struct cidr *range = query->identity ? NULL : mesh_find_range(mesh, &query->source);
+    if (range)
+        return (struct authz_verdict){.result = AUTHZ_DENY, .range = range};
+
+    struct check check = check_for(query);
+    consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
+    consider_scope(&check, mesh, POLICY_NAMESPACE, destination->labels.namespace);
+    for (size_t i = 0; i < destination->policy_count; i++) {
+        const struct listed_policy *listed = &destination->policies[i];
+        if (consider_listed(&check, mesh, listed->key))
+            continue;
+        if (!policy_denies_only_plaintext(listed->key))
+            awaited->authorization = earlier(awaited->authorization, listed);
+        else if (!query->identity)
+            awaited->authentication = earlier(awaited->authentication, listed);
+    }
+
+    const struct tally *tally = &check.enforced;
+    struct authz_verdict verdict = {.result = AUTHZ_ALLOW};
+    add_dry_run(&check, &verdict);
+    if (tally->denied_by) {
+        verdict.result = AUTHZ_DENY;
+        verdict.policy = tally->denied_by->record.key;
+        verdict.rule = tally->denying_rule;
+    } else if (tally->allowed_by) {
+        verdict.policy = tally->allowed_by->record.key;
+        verdict.rule = tally->allowing_rule;
+    } else if (tally->has_allow) {
+        verdict.result = AUTHZ_DENY;
+    }
+    return verdict;
+}
+
+static struct authz_verdict verdict_without(const struct mesh *mesh,
+                                            const struct listed_policy *missing, int64_t now_ms)
+{
+    int64_t due_ms = policy_due_ms(mesh, missing);
+    return (struct authz_verdict){.result = now_ms < due_ms ? AUTHZ_PENDING : AUTHZ_DENY,
+                                  .pending_until_ms = due_ms,
+                                  .missing = missing->key};
+}
+
+struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
+                                 const struct authz_query *query, int64_t now_ms)
+{
+    struct awaited awaited = {0};
+    struct authz_verdict verdict = judge_by_those_at_hand(mesh, destination, query, &awaited);
+    /* What is still to come can undo only a denial for want of an ALLOW. */
+    if (verdict.result == AUTHZ_DENY && (verdict.policy || !awaited.authorization))
+        return verdict;
+    const struct listed_policy *missing = earlier(awaited.authorization, awaited.authentication);
+    return missing ? verdict_without(mesh, missing, now_ms) : verdict;
+}
+
+struct authz_verdict authz_recheck(const struct mesh *mesh, const struct workload *destination,
+                                   const struct authz_query *query, int64_t now_ms)
+{
+    struct awaited awaited = {0};
+    struct authz_verdict verdict = judge_by_those_at_hand(mesh, destination, query, &awaited);
+    bool may_be_renamed = !verdict.policy && awaited.authorization &&
+                          now_ms < policy_grace_ends_ms(mesh, awaited.authorization);
+    if (verdict.result == AUTHZ_DENY && !may_be_renamed)
+        return verdict;
+    if (awaited.authentication && now_ms >= policy_due_ms(mesh, awaited.authentication))
+        return verdict_without(mesh, awaited.authentication, now_ms);
+    const struct listed_policy *missing = earlier(awaited.authorization, awaited.authentication);
+    return missing ? (struct authz_verdict){.result = AUTHZ_ALLOW, .missing = missing->key}
+                   : verdict;
+}
+
+void authz_describe(const struct mesh *mesh, const struct authz_verdict *verdict, struct error *out)
+{
+    if (verdict->missing)
+        missing_policy_describe(mesh, verdict->missing, out);
+    else if (verdict->range)
+        error_set(out, "plaintext from the mesh range %s, which requires mutual TLS",
+                  cidr_text(verdict->range).text);
+    else if (verdict->policy)
+        error_set(out, "explicitly denied by: %s", verdict->policy);
+    else
+        error_set(out, "allow policies exist, but none allowed");
+    error_prefix(out, "connection closed due to policy rejection");
+}

@@ -1,0 +1,34 @@
+/* The daemon's way from serving to its exit. Whoever has a part in a stage observes it, and the one
+ * named below moves on to the next. For the control thread only. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum lifecycle_stage {
+    LIFECYCLE_SERVING,
+    LIFECYCLE_STOPPING, /* told to stop, or replaced. handover/ moves what it can to a successor */
+    LIFECYCLE_DRAINING, /* the listeners are closed. proxy/ lets the flows that are left run out */
+    LIFECYCLE_DRAINED,  /* handover/ ends a move that has emptied the drain */
+    LIFECYCLE_ENDED,    /* the control thread's loop returns */
+};
+
+/* It stays the caller's, for good. */
+struct lifecycle_observer {
+    void (*on_stage)(enum lifecycle_stage stage);
+    SLIST_ENTRY(lifecycle_observer) listed;
+};
+
+void lifecycle_observe(struct lifecycle_observer *observer);
+enum lifecycle_stage lifecycle_stage(void);
+/* Harmless if that stage has been reached. Only LIFECYCLE_ENDED may skip any. */
+void lifecycle_enter(enum lifecycle_stage next);
+/* Once stopping: when the flows that remain are cut, by the monotonic clock. */
+int64_t lifecycle_deadline_ms(void);
+
+/* Counts the other daemons that this one is in a hand-over with.  */
+void lifecycle_count_peer(int change);
+/* Whether this daemon is the node's only one, and means to stay. */
+bool lifecycle_is_alone(void);

@@ -1,0 +1,160 @@
+#include "proxy/inbound/inbound_tunnel.h"
+
+#include "base/hash_index.h"
+#include "log/log.h"
+#include "proxy/inbound/inbound.h"
+#include "proxy/trust_review.h"
+#include "proxy/waiter.h"
+#include "settings/settings.h"
+
+#include <stdlib.h>
+
+/* Lasts until the handshake is over. */
+struct arrival {
+    struct waiter waiter;
+    struct pod *pod;
+    int fd;
+    struct address peer;
+    int64_t start_ms;
+    struct tunnel *tunnel; /* once there is one, it has `fd`, */
+    struct site *site;     /* and keeps this from being freed */
+    TAILQ_ENTRY(arrival) listed;
+};
+
+static _Thread_local TAILQ_HEAD(, arrival) arrivals; /* oldest first */
+
+/* How many a pod has on all workers, while it has any. */
+struct tally {
+    unsigned count;
+    char uid[];
+};
+static struct hash_index tallies;
+static pthread_mutex_t tallies_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Returns the new count. When out of memory that is 0, and nothing was counted. */
+static unsigned count_arrival(const struct pod *pod, int change)
+{
+    pthread_mutex_lock(&tallies_lock);
+    struct tally *tally = hash_index_intern(&tallies, pod->uid, offsetof(struct tally, uid));
+    unsigned count = tally ? tally->count += (unsigned)change : 0;
+    if (tally && count == 0) {
+        hash_index_remove(&tallies, hash_text(pod->uid), tally);
+        free(tally);
+    }
+    pthread_mutex_unlock(&tallies_lock);
+    return count;
+}
+
+void inbound_tunnel_serve(struct site *site, struct tunnel *tunnel)
+{
+    static const struct tunnel_handler handler = {.on_request = inbound_on_request};
+    tunnel_set_owner(tunnel, &handler, site);
+}
+
+static void end_arrival(struct arrival *arrival)
+{
+    TAILQ_REMOVE(&arrivals, arrival, listed);
+    count_arrival(arrival->pod, -1);
+    pod_unref(arrival->pod);
+    free(arrival);
+}
+
+static void on_established(void *owner, struct tunnel *tunnel)
+{
+    struct site *site = ((struct arrival *)owner)->site;
+    inbound_tunnel_serve(site, tunnel);
+    end_arrival(owner);
+    trust_review_tunnel(site, tunnel); /* the handshake went by the credential that it began with */
+}
+
+static void on_closed(void *owner, UNUSED struct tunnel *tunnel, UNUSED enum reason reason,
+                      UNUSED const char *cause)
+{
+    end_arrival(owner);
+}
+
+static void refuse(struct arrival *arrival, const char *cause)
+{
+    static _Thread_local struct log_ration ration;
+    if (arrival->tunnel) {
+        tunnel_set_owner(arrival->tunnel, NULL, NULL);
+        tunnel_fail(arrival->tunnel, REASON_OVERLOADED, "%s", cause);
+    } else {
+        waiter_cancel(&arrival->waiter);
+        share_close(arrival->fd);
+        if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
+            LOG_FIELDS(LOG_WARN, LOG_TUNNEL, "tunnel refused",
+                       LOG_BARE("peer", address_text(&arrival->peer).text),
+                       LOG_TEXT("cause", cause));
+    }
+    end_arrival(arrival);
+}
+
+/* With CERT_PENDING, `patience_ms` is how long what is missing may take. */
+static enum cert_state find_credential(struct site *site, const struct credential **out,
+                                       int64_t *patience_ms, struct error *error)
+{
+    if (!site) {
+        error_set(error, "the pod was removed");
+        return CERT_UNAVAILABLE;
+    }
+    bool known = site_find_workload(site, mesh_lock(), error) != NULL;
+    mesh_unlock();
+    *patience_ms = known ? SITE_CERTIFICATE_PATIENCE_MS : settings.workload_wait_ms;
+    return known ? site_get_credential(site, out, error) : CERT_PENDING;
+}
+
+static void try_accept(struct waiter *waiter)
+{
+    static const struct tunnel_handler handler = {.on_room = on_established,
+                                                  .on_closed = on_closed};
+    struct arrival *arrival = CONTAINER_OF(waiter, struct arrival, waiter);
+    struct site *site = arrival->site = site_get(arrival->pod);
+    const struct credential *credential = NULL;
+    struct error error;
+    int64_t patience_ms = 0;
+    enum cert_state state = find_credential(site, &credential, &patience_ms, &error);
+    if (state == CERT_PENDING && waiter_wait(waiter, arrival->start_ms + patience_ms))
+        return;
+    if (state != CERT_AVAILABLE) {
+        refuse(arrival, error.text);
+        return;
+    }
+    arrival->tunnel =
+        tunnel_accept(arrival->fd, &arrival->peer, tls_server_new(credential), &site->tunnels);
+    credential_unref(credential);
+    if (arrival->tunnel)
+        tunnel_set_owner(arrival->tunnel, &handler, arrival);
+    else
+        end_arrival(arrival);
+}
+
+void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer)
+{
+    struct arrival *arrival = malloc(sizeof *arrival);
+    unsigned count = arrival ? count_arrival(site->pod, 1) : 0;
+    if (count == 0) {
+        free(arrival);
+        share_close(fd);
+        return;
+    }
+    *arrival = (struct arrival){.waiter.retry = try_accept,
+                                .pod = pod_ref(site->pod),
+                                .fd = fd,
+                                .peer = *peer,
+                                .start_ms = worker_now_ms()};
+    if (TAILQ_EMPTY(&arrivals))
+        TAILQ_INIT(&arrivals);
+    TAILQ_INSERT_TAIL(&arrivals, arrival, listed);
+    if (count > settings.pod_max_handshakes) {
+        /* Honest handshakes are quick. Refusing the newest would let silent ones lock them out. */
+        struct arrival *oldest = TAILQ_FIRST(&arrivals);
+        while (oldest->pod != site->pod)
+            oldest = TAILQ_NEXT(oldest, listed);
+        bool is_new = oldest == arrival;
+        refuse(oldest, "the pod has too many unfinished handshakes");
+        if (is_new)
+            return;
+    }
+    try_accept(&arrival->waiter);
+}

@@ -1,0 +1,301 @@
+#include "source/file/config_file.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/name.h"
+#include "identity/credential_audit.h"
+#include "settings/settings_load.h"
+#include "source/file/config_leaks.h"
+#include "source/file/mesh_json.h"
+#include "source/file/policy_check.h"
+
+#include <openssl/base64.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static json_t *parse_file(const char *path, char *digest, struct error *error)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    struct buffer text = {0};
+    if (!file_read(path, CONFIG_MOST_BYTES, &text, error))
+        return NULL;
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    EVP_EncodeBlock((uint8_t *)digest, SHA256(text.data, text.length, hash), sizeof hash);
+    if (strncmp((const char *)text.data, byte_order_mark, strlen(byte_order_mark)) == 0)
+        buffer_drop(&text, strlen(byte_order_mark));
+    json_error_t fault;
+    json_t *tree = json_loadb((const char *)text.data, text.length, JSON_REJECT_DUPLICATES, &fault);
+    if (!tree) {
+        bool encoding = json_error_code(&fault) == json_error_invalid_utf8 ||
+                        memchr(text.data, '\0', text.length);
+        error_set(error, "%s: line %d, column %d: %s", path, fault.line, fault.column,
+                  encoding ? "not UTF-8 text; save the file as UTF-8" : fault.text);
+    }
+    buffer_free(&text);
+    return tree;
+}
+
+/* A copy of text that may not be empty: as a path beside `file`, unless that is "". */
+static char *read_copy(struct json_node node, const char *file)
+{
+    const char *text = json_read_text(node, "");
+    char *copy = text[0] ? file_beside(file, text) : NULL;
+    if (!copy)
+        json_read_fail(node, text[0] ? "out of memory" : "must not be empty");
+    return copy;
+}
+
+static void read_place(struct json_node node, const char *file, struct local_workload *workload)
+{
+    struct json_node namespace = json_read_member(&node, "networkNamespace");
+    struct json_node host = json_read_member(&node, "host");
+    if (!namespace.value == !host.value)
+        json_read_fail(node, "needs either \"networkNamespace\" or \"host\"");
+    else if (host.value)
+        workload->host = host_place_read(host);
+    else
+        workload->namespace_path = read_copy(namespace, file);
+}
+
+static void read_local_workload(struct json_node node, struct config_file *config)
+{
+    JSON_READ_KEYS(node, "name", "namespace", "serviceAccount", "networkNamespace", "host",
+                   "certificate", "key");
+    struct local_workload *workload = &config->workloads[config->workload_count++];
+    workload->name = read_copy(json_read_required(&node, "name"), "");
+    workload->namespace = read_copy(json_read_required(&node, "namespace"), "");
+    workload->service_account = read_copy(json_read_required(&node, "serviceAccount"), "");
+    read_place(node, config->path, workload);
+    if (workload->host)
+        config->host = workload;
+    struct json_node certificate = json_read_required(&node, "certificate");
+    struct json_node key = json_read_member(&node, "key");
+    workload->certificate_path = read_copy(certificate, config->path);
+    workload->key_path = read_copy(key.value ? key : certificate, config->path);
+    if (node.reader->failed)
+        return;
+    if (asprintf(&workload->uid, "%s/%s", workload->namespace, workload->name) < 0) {
+        workload->uid = NULL;
+        json_read_fail(node, "out of memory");
+        return;
+    }
+    for (size_t i = 0; i < node.index; i++) {
+        if (strcmp(config->workloads[i].uid, workload->uid) == 0)
+            json_read_fail(node, "localWorkloads[%zu] is %s too", i, workload->uid);
+        const char *other_path = config->workloads[i].namespace_path;
+        if (workload->host && !other_path)
+            json_read_fail(node, "localWorkloads[%zu] is the host too", i);
+        if (!workload->host && other_path && strcmp(other_path, workload->namespace_path) == 0)
+            json_read_fail(node, "localWorkloads[%zu] has the same network namespace", i);
+    }
+}
+
+static void read_local_parts(const struct json_node *root, struct config_file *config)
+{
+    struct json_node roots = json_read_member(root, "trustRoots");
+    if (json_read_length(roots) > CONFIG_MOST_ROOT_FILES)
+        json_read_fail(roots, "more than the limit of %d files", CONFIG_MOST_ROOT_FILES);
+    JSON_READ_ELEMENTS (path, &roots)
+        config->root_paths[config->root_count++] = read_copy(path, config->path);
+
+    struct json_node workloads = json_read_member(root, "localWorkloads");
+    size_t count = json_read_length(workloads);
+    if (count > CONFIG_MOST_LOCAL_WORKLOADS)
+        json_read_fail(workloads, "more than the limit of %d", CONFIG_MOST_LOCAL_WORKLOADS);
+    else if (count > 0 && config->root_count == 0)
+        json_read_fail(roots, "local workloads need at least one file of root certificates");
+    else if (!(config->workloads = calloc(count + 1, sizeof *config->workloads)))
+        json_read_fail(workloads, "out of memory");
+    else
+        JSON_READ_ELEMENTS (workload, &workloads)
+            read_local_workload(workload, config);
+}
+
+bool config_file_read(const char *path, struct config_file *out, struct error *error)
+{
+    out->path = path;
+    out->tree = parse_file(path, out->digest, error);
+    if (!out->tree)
+        return false;
+    struct json_reader reader;
+    struct json_node root = json_reader_begin(&reader, out->tree, error);
+    JSON_READ_KEYS(root, "settings", "trustRoots", "meshRanges", "workloads", "services",
+                   "policies", "localWorkloads", "$schema");
+    struct json_node own_settings = json_read_member(&root, "settings");
+    settings_read_file(&own_settings, path, &out->settings);
+    read_local_parts(&root, out);
+    return json_reader_end(&reader) ? settings_override(&out->settings, error)
+                                    : error_prefix(error, "%s", path);
+}
+
+/* Finds the one record that mesh_find_local will give for the pod. */
+static const struct workload *find_record(struct json_node node, const struct mesh_change *change,
+                                          const struct local_workload *local)
+{
+    const struct workload *found = NULL;
+    const struct workload *elsewhere = NULL;
+    for (size_t i = 0; i < change->added.count; i++) {
+        const struct workload *record = (const struct workload *)change->added.records[i];
+        if (record->record.kind != RECORD_WORKLOAD ||
+            strcmp(record->labels.name, local->name) != 0 ||
+            strcmp(record->labels.namespace, local->namespace) != 0 ||
+            strcmp(record->traits->service_account, local->service_account) != 0)
+            continue;
+        if (settings.node_name[0] && strcmp(record->node, settings.node_name) != 0)
+            elsewhere = record;
+        else if (found)
+            json_read_fail(node, "the workloads \"%s\" and \"%s\" both match it", found->record.key,
+                           record->record.key);
+        else
+            found = record;
+    }
+    if (found)
+        return found;
+    if (elsewhere)
+        json_read_fail(node, "its workload has the node \"%s\", but nodeName is \"%s\"",
+                       elsewhere->node, settings.node_name);
+    else
+        json_read_fail(node,
+                       "no entry of \"workloads\" has the name \"%s\", the namespace \"%s\" and "
+                       "the serviceAccount \"%s\"",
+                       local->name, local->namespace, local->service_account);
+    return NULL;
+}
+
+static void place_in_mesh(const struct json_node *workloads, const struct mesh_change *change,
+                          struct config_file *config)
+{
+    const char *checked_network = NULL;
+    JSON_READ_ELEMENTS (node, workloads) {
+        struct local_workload *local = &config->workloads[node.index];
+        const struct workload *record = find_record(node, change, local);
+        if (!record)
+            return;
+        local->identity = name_ref(record->labels.identity);
+        if (record->network != checked_network)
+            config_leaks_check_networks(node, change, record);
+        checked_network = record->network;
+        struct error error;
+        if (local->host &&
+            !host_capture_plan(local->host, record, change, &settings, &config->capture, &error))
+            json_read_fail(node, "%s", error.text);
+    }
+}
+
+bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
+                           struct error *error)
+{
+    struct json_reader reader;
+    struct json_node root = json_reader_begin(&reader, config->tree, error);
+    mesh_json_read(&root, MESH_DIALECT_HBONED, change);
+    policy_check(&root, MESH_DIALECT_HBONED, change);
+    struct json_node listed = json_read_member(&root, "workloads");
+    config_leaks_check_addresses(&listed, change);
+    struct json_node workloads = json_read_member(&root, "localWorkloads");
+    place_in_mesh(&workloads, change, config);
+    json_decref(config->tree);
+    config->tree = NULL;
+    return json_reader_end(&reader) || error_prefix(error, "%s", config->path);
+}
+
+static struct pem_text as_pem(const char *name, const struct buffer *text)
+{
+    return (struct pem_text){name, text->data, text->length};
+}
+
+/* Each file is checked alone, so that an empty one cannot hide behind the others. */
+static bool append_roots(const char *path, struct buffer *roots, struct error *error)
+{
+    struct buffer text = {0};
+    if (!file_read(path, PEM_MOST_BYTES, &text, error))
+        return false;
+    struct pem_text pem = as_pem(path, &text);
+    STACK_OF(X509) *certificates = sk_X509_new_null();
+    error_set(error, "%s: out of memory", path);
+    bool good = certificates && pem_read_certificates(&pem, certificates, error) &&
+                buffer_append(roots, text.data, text.length) && buffer_append_text(roots, "\n");
+    sk_X509_pop_free(certificates, X509_free);
+    buffer_free(&text);
+    return good;
+}
+
+bool config_file_read_roots(const struct config_file *config, struct buffer *roots,
+                            struct error *error)
+{
+    bool good = true;
+    for (size_t i = 0; i < config->root_count; i++) {
+        struct error cause;
+        if (!append_roots(config->root_paths[i], roots, &cause) && good)
+            good = error_set(error, "%s: trustRoots[%zu]: %s", config->path, i, cause.text);
+    }
+    return good;
+}
+
+const struct credential *local_workload_read_credential(const struct local_workload *workload,
+                                                        const struct buffer *roots,
+                                                        struct error *error)
+{
+    const struct credential *credential = NULL;
+    struct buffer chain = {0};
+    struct buffer key = {0};
+    if (file_read(workload->certificate_path, PEM_MOST_BYTES, &chain, error) &&
+        file_read(workload->key_path, PEM_MOST_BYTES, &key, error)) {
+        struct pem_text texts[] = {as_pem(workload->certificate_path, &chain),
+                                   as_pem(workload->key_path, &key), as_pem("trustRoots", roots)};
+        credential = credential_from_pem(&texts[0], &texts[1], &texts[2], error);
+    }
+    buffer_wipe(&chain); /* it may hold the key too */
+    buffer_wipe(&key);
+    if (!credential || credential_has_identity(credential, workload->identity))
+        return credential;
+    error_set(error, "%s: the certificate is for %s, but the workload is %s",
+              workload->certificate_path, credential_identity(credential), workload->identity);
+    credential_unref(credential);
+    return NULL;
+}
+
+bool local_workload_audit(const struct local_workload *workload, struct error *error)
+{
+    return (credential_audit(workload->credential, clock_wall_ms(), error) ||
+            error_prefix(error, "%s", workload->certificate_path)) &&
+           key_file_audit(workload->key_path, error);
+}
+
+bool config_file_read_credentials(struct config_file *config, struct error *error)
+{
+    struct buffer roots = {0};
+    bool good = config_file_read_roots(config, &roots, error);
+    for (size_t i = 0; good && i < config->workload_count; i++) {
+        struct local_workload *workload = &config->workloads[i];
+        workload->credential = local_workload_read_credential(workload, &roots, error);
+        if (!workload->credential)
+            good = error_prefix(error, "%s: localWorkloads[%zu]", config->path, i);
+    }
+    buffer_free(&roots);
+    return good;
+}
+
+void config_file_free(struct config_file *config)
+{
+    for (size_t i = 0; i < config->workload_count; i++) {
+        struct local_workload *workload = &config->workloads[i];
+        free(workload->uid);
+        free(workload->name);
+        free(workload->namespace);
+        free(workload->service_account);
+        free(workload->namespace_path);
+        free(workload->host);
+        free(workload->certificate_path);
+        free(workload->key_path);
+        name_unref(workload->identity);
+        credential_unref(workload->credential);
+    }
+    free(config->workloads);
+    host_capture_free(&config->capture);
+    for (size_t i = 0; i < config->root_count; i++)
+        free(config->root_paths[i]);
+    settings_free(&config->settings);
+    json_decref(config->tree);
+    *config = (struct config_file){0};
+}

@@ -1,0 +1,62 @@
+/* The JSON file of a proxy that runs without Kubernetes, and the files that it names. Reading
+ * changes nothing in the daemon. Every message begins with the file at fault. */
+#pragma once
+
+#include "identity/credential.h"
+#include "mesh/mesh_change.h"
+#include "settings/settings.h"
+#include "source/file/host_capture.h"
+
+enum {
+    CONFIG_MOST_BYTES = 64 * MIB,
+    CONFIG_MOST_LOCAL_WORKLOADS = 4096,
+    CONFIG_MOST_ROOT_FILES = 64,
+    CONFIG_DIGEST_SIZE = 45, /* SHA-256 in base 64, and a NUL */
+};
+
+/* Paths are as seen from the working folder. */
+struct local_workload {
+    char *uid; /* NAMESPACE/NAME: of the pod, and its key in the certificate store */
+    char *name;
+    char *namespace;
+    char *service_account;
+    char *namespace_path; /* one of these two is NULL */
+    struct host_place *host;
+    char *certificate_path;
+    char *key_path;
+    const char *identity;                /* a name; from config_file_read_mesh */
+    const struct credential *credential; /* from config_file_read_credentials */
+};
+
+/* Starts zeroed. Free it whatever the results. */
+struct config_file {
+    const char *path; /* the caller's */
+    json_t *tree;
+    char digest[CONFIG_DIGEST_SIZE]; /* of the file's bytes, as text */
+    struct settings settings;        /* with the variables applied */
+    char *root_paths[CONFIG_MOST_ROOT_FILES];
+    size_t root_count;
+    struct local_workload *workloads;
+    size_t workload_count;
+    const struct local_workload *host; /* the one of them that is the machine, or NULL */
+    struct host_capture capture;       /* the host's; from config_file_read_mesh */
+};
+
+/* Reads all but the mesh, and opens no other file. */
+bool config_file_read(const char *path, struct config_file *out, struct error *error);
+/* Once only, since it frees the tree. The mesh takes defaults from the daemon's settings. */
+bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
+                           struct error *error);
+/* After the mesh. */
+bool config_file_read_credentials(struct config_file *config, struct error *error);
+void config_file_free(struct config_file *config);
+
+/* The two steps of reading one credential. `roots` starts empty; free it whatever the result. A
+ * file that cannot be used is an error, but the roots of the others are still there. */
+bool config_file_read_roots(const struct config_file *config, struct buffer *roots,
+                            struct error *error);
+const struct credential *local_workload_read_credential(const struct local_workload *workload,
+                                                        const struct buffer *roots,
+                                                        struct error *error);
+/* Finds the faults that do not stop a credential from loading: see identity/credential_audit.h. */
+bool local_workload_audit(const struct local_workload *workload, struct error *error);
