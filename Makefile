@@ -49,7 +49,7 @@ PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' -Idaemon \
 COMPILE := $(CC) $(PREPROCESS) -g -fPIE -fno-strict-aliasing -pthread $(WARNINGS) $(MODE) $(CFLAGS)
 LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS) $(LDFLAGS)
 LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
-	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lz -lm
+	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lmnl -lz -lm
 
 SCHEMAS := $(wildcard daemon/*/*.proto daemon/*/*/*.proto)
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)

@@ -3,7 +3,7 @@
 
 BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-dev libjansson-dev \
 	libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libprotobuf-dev libyaml-dev \
-	libc-ares-dev libhttp-parser-dev libseccomp-dev zlib1g-dev
+	libc-ares-dev libhttp-parser-dev libseccomp-dev libmnl-dev zlib1g-dev
 RUN_PACKAGES := iproute2 nftables openssl
 TESTBED_PACKAGES := $(RUN_PACKAGES) python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \

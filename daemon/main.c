@@ -1,6 +1,7 @@
 /* Wires the parts together, and turns signals into reloads and drains. */
 #include "admin/admin.h"
 #include "admin/http_server.h"
+#include "base/file.h"
 #include "base/reserve.h"
 #include "capture/keeper.h"
 #include "cli/cli.h"
@@ -54,6 +55,7 @@ static void announce_if_ready(struct ev_loop *loop, ev_prepare *watcher, int eve
     service_notify("READY=1");
 }
 
+/* The soft limit is low only for the sake of select(2), and each flow takes a descriptor or two. */
 static void raise_descriptor_limit(void)
 {
     struct rlimit limit;
@@ -70,8 +72,7 @@ static void fill_standard_descriptors(void)
     do {
         fd = open("/dev/null", O_RDWR);
     } while (fd >= 0 && fd <= STDERR_FILENO);
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
 }
 
 /* With a file, namespaces are checked when a workload names one. */
@@ -82,6 +83,8 @@ static bool check_capabilities(struct error *error)
             (sources.pods == PODS_FROM_FILE || socket_may_enter_namespaces(error)));
 }
 
+/* The order matters. The keeper of the rules forks while there is one thread and every privilege.
+ * The hand-over comes before any pod, whose listeners it may have to borrow. */
 static bool start(const char *config_path, struct error *error)
 {
     if ((config_path && !keeper_start(config_path, error)) || !sources_load(config_path, error) ||
@@ -101,6 +104,7 @@ static bool start(const char *config_path, struct error *error)
     return handover_start(error) && admin_start(error) && sources_start(handover_borrow, error);
 }
 
+/* Last, so that the filter need not allow what only a start does. */
 static bool confine(struct error *error)
 {
     return watchdog_start(settings.stall_timeout_ms, error) &&

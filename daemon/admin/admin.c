@@ -5,19 +5,11 @@
 #include "admin/http_server.h"
 #include "admin/metrics.h"
 #include "admin/tools_socket.h"
-#include "io/worker.h"
 #include "log/log.h"
 #include "process/lifecycle.h"
 #include "process/readiness.h"
 #include "settings/settings.h"
 #include "telemetry/series.h"
-
-struct endpoint {
-    const char *path; /* NULL ends a list */
-    enum http_method method;
-    http_handler *handle;
-    const char *summary; /* for the index */
-};
 
 bool admin_describe_readiness(struct buffer *out)
 {
@@ -61,12 +53,10 @@ static void serve_config_dump(UNUSED const struct http_request *request,
 /* Every route that changes the daemon asks this first. If not, the response has been made. */
 static bool may_change(const struct http_request *request, struct http_response *response)
 {
-    static struct log_ration ration;
     struct error cause;
     if (caller_may_change(request->fd, &cause))
         return true;
-    if (log_ration_allows(&ration, LOG_ADMIN, worker_now_ms()))
-        LOG_FIELDS(LOG_WARN, LOG_ADMIN, "change refused", LOG_TEXT("cause", cause.text));
+    LOG_RATIONED(LOG_WARN, LOG_ADMIN, "change refused", LOG_TEXT("cause", cause.text));
     http_response_printf(response, HTTP_STATUS_FORBIDDEN,
                          "only root and the daemon's own user may change it, but %s\n", cause.text);
     return false;
@@ -136,49 +126,17 @@ static void serve_index(UNUSED const struct http_request *request, struct http_r
                       endpoint->path, endpoint->summary);
 }
 
-static void dispatch(const struct endpoint *endpoint, const struct http_request *request,
-                     struct http_response *response)
-{
-    while (endpoint->path && !http_request_path_is(request, endpoint->path))
-        endpoint++;
-    enum http_method method = request->parser.method;
-    if (!endpoint->path) {
-        http_response_printf(response, HTTP_STATUS_NOT_FOUND, "no such path on this port\n");
-    } else if ((method == HTTP_HEAD ? HTTP_GET : method) != endpoint->method) {
-        response->allow = endpoint->method == HTTP_GET ? "GET, HEAD" : "POST";
-        http_response_printf(response, HTTP_STATUS_METHOD_NOT_ALLOWED, "this path takes %s\n",
-                             response->allow);
-    } else {
-        endpoint->handle(request, response);
-    }
-}
-
-static void on_readiness_request(const struct http_request *request, struct http_response *response)
-{
-    dispatch(readiness_endpoints, request, response);
-}
-
-static void on_stats_request(const struct http_request *request, struct http_response *response)
-{
-    dispatch(stats_endpoints, request, response);
-}
-
-static void on_admin_request(const struct http_request *request, struct http_response *response)
-{
-    dispatch(admin_endpoints, request, response);
-}
-
-static bool serve(const char *setting, const char *address, http_handler *handle,
+static bool serve(const char *setting, const char *address, const struct endpoint *endpoints,
                   struct error *error)
 {
-    return !*address || http_server_start(address, handle, error) ||
+    return !*address || http_server_start(address, endpoints, error) ||
            error_prefix(error, "%s", setting);
 }
 
 bool admin_start(struct error *error)
 {
     return series_start(error) && tools_socket_start(error) &&
-           serve("readinessAddress", settings.readiness_address, on_readiness_request, error) &&
-           serve("statsAddress", settings.stats_address, on_stats_request, error) &&
-           serve("adminAddress", settings.admin_address, on_admin_request, error);
+           serve("readinessAddress", settings.readiness_address, readiness_endpoints, error) &&
+           serve("statsAddress", settings.stats_address, stats_endpoints, error) &&
+           serve("adminAddress", settings.admin_address, admin_endpoints, error);
 }

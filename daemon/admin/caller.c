@@ -4,7 +4,6 @@
 #include "settings/settings.h"
 
 #include <dirent.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -6,8 +6,6 @@
 #include "settings/settings.h"
 #include "json/json_text.h"
 
-#include <stdlib.h>
-
 struct config_dump {
     struct http_source source;
     enum record_kind kind;     /* being listed, or next */

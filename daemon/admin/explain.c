@@ -9,9 +9,6 @@
 #include "source/file/config_source.h"
 #include "json/json_text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 static const char *const verdict_names[] = {[VERDICT_ALLOWED] = "allowed",
                                             [VERDICT_DENIED] = "denied",
                                             [VERDICT_NO_ROUTE] = "no route",
@@ -35,10 +32,7 @@ void explanation_say(struct explanation *explanation, const char *format, ...)
     if (!explanation->steps)
         return;
     char sentence[sizeof(struct error)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(sentence, sizeof sentence, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(sentence, format);
     explanation->failed |= json_array_append_new(explanation->steps, json_text(sentence)) != 0;
 }
 
@@ -156,13 +150,12 @@ static void add_candidate(struct survey *survey, const struct route *route)
     own.steps = json_array();
     enum verdict verdict = explanation_follow(&own, route, &reason);
     tally(survey, verdict, reason.text);
-    json_t *candidate =
-        json_pack("{ss ss so sb so so ss so}", "protocol", route_protocol_name(route->protocol),
-                  "nextHop", address_text(&route->next_hop).text, "workload",
-                  route->workload ? json_text(route->workload->record.key) : json_null(),
-                  "waypoint", route->to_waypoint, "identity",
-                  route->peer.identity ? json_text(route->peer.identity) : json_null(), "steps",
-                  own.steps, "verdict", verdict_names[verdict], "reason", json_text(reason.text));
+    json_t *candidate = json_pack(
+        "{ss ss so sb so so ss so}", "protocol", route_protocol_name(route->protocol), "nextHop",
+        address_text(&route->next_hop).text, "workload",
+        json_optional_text(route->workload ? route->workload->record.key : NULL), "waypoint",
+        route->to_waypoint, "identity", json_optional_text(route->peer.identity), "steps",
+        own.steps, "verdict", verdict_names[verdict], "reason", json_text(reason.text));
     survey->explanation.failed |=
         json_array_append_new(survey->candidates, candidate) != 0 || own.failed;
 }

@@ -1,8 +1,6 @@
 #include "admin/http_request.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
 
 static struct http_request *request_of(http_parser *parser)
 {

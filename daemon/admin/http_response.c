@@ -1,8 +1,5 @@
 #include "admin/http_response.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -29,10 +26,7 @@ void http_response_printf(struct http_response *response, enum http_status statu
                           const char *format, ...)
 {
     char text[2 * KIB];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     response->status = status;
     buffer_append_text(&response->body, text);
 }

@@ -6,8 +6,6 @@
 #include "io/worker.h"
 #include "settings/settings.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -39,7 +37,7 @@ struct connection {
 };
 
 struct server {
-    http_handler *handle;
+    const struct endpoint *endpoints;
     struct acceptor acceptor;
     TAILQ_HEAD(, connection) connections; /* oldest first */
     size_t connection_count;
@@ -94,6 +92,23 @@ static void limit_held_bytes(struct server *server)
     }
 }
 
+static void dispatch(const struct endpoint *endpoint, const struct http_request *request,
+                     struct http_response *response)
+{
+    while (endpoint->path && !http_request_path_is(request, endpoint->path))
+        endpoint++;
+    enum http_method method = request->parser.method;
+    if (!endpoint->path) {
+        http_response_printf(response, HTTP_STATUS_NOT_FOUND, "no such path on this port\n");
+    } else if ((method == HTTP_HEAD ? HTTP_GET : method) != endpoint->method) {
+        response->allow = endpoint->method == HTTP_GET ? "GET, HEAD" : "POST";
+        http_response_printf(response, HTTP_STATUS_METHOD_NOT_ALLOWED, "this path takes %s\n",
+                             response->allow);
+    } else {
+        endpoint->handle(request, response);
+    }
+}
+
 static void respond(struct connection *connection, enum http_status status)
 {
     const http_parser *parser = &connection->request.parser;
@@ -101,7 +116,7 @@ static void respond(struct connection *connection, enum http_status status)
     if (status == HTTP_STATUS_OK) {
         limit_held_bytes(connection->server);
         response->status = HTTP_STATUS_OK;
-        connection->server->handle(&connection->request, response);
+        dispatch(connection->server->endpoints, &connection->request, response);
         response->head_only = parser->method == HTTP_HEAD;
         response->may_chunk = parser->http_major == 1 && parser->http_minor >= 1;
     } else {
@@ -163,10 +178,8 @@ static void connection_read(struct connection *connection)
     }
 }
 
-static void on_ready(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_ready(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
     if (connection->state == CONNECTION_WRITING)
         connection_write(connection);
@@ -198,7 +211,7 @@ static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct
     server->connection_count++;
     http_request_init(&connection->request);
     connection->request.fd = fd;
-    ev_io_init(&connection->socket, on_ready, fd, 0);
+    worker_start_io(&connection->socket, on_ready, fd, 0);
     ev_init(&connection->deadline, on_deadline);
     /* After the loop was held up, a request that came in time is read before its deadline acts. */
     ev_set_priority(&connection->deadline, EV_MINPRI);
@@ -215,32 +228,31 @@ void http_server_share_ports(bool share)
 static void on_local_connection(struct acceptor *acceptor, int fd, const struct address *client)
 {
     struct ucred peer;
-    socklen_t length = sizeof peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
         (peer.uid == 0 || peer.uid == geteuid()))
         on_connection(acceptor, fd, client);
     else
         close(fd);
 }
 
-static bool server_start(int listener, bool is_local, http_handler *handle)
+static bool server_start(int listener, bool is_local, const struct endpoint *endpoints)
 {
     struct server *server = calloc(1, sizeof *server);
     if (!server)
         return false;
-    server->handle = handle;
+    server->endpoints = endpoints;
     TAILQ_INIT(&server->connections);
     server->acceptor.on_accepted = is_local ? on_local_connection : on_connection;
     acceptor_start(&server->acceptor, listener);
     return true;
 }
 
-bool http_server_start_local(int listener, http_handler *handle)
+bool http_server_start_local(int listener, const struct endpoint *endpoints)
 {
-    return server_start(listener, true, handle);
+    return server_start(listener, true, endpoints);
 }
 
-static bool listen_on(struct address address, http_handler *handle, struct error *error)
+static bool listen_on(struct address address, const struct endpoint *endpoints, struct error *error)
 {
     int fd = socket_listen(&PLACE_OWN, &address, SOCK_STREAM, listen_flags);
     if (fd < 0) {
@@ -251,27 +263,27 @@ static bool listen_on(struct address address, http_handler *handle, struct error
         errno = cause;
         return false;
     }
-    if (server_start(fd, false, handle))
+    if (server_start(fd, false, endpoints))
         return true;
     close(fd);
     return error_set(error, "out of memory");
 }
 
-bool http_server_start(const char *text, http_handler *handle, struct error *error)
+bool http_server_start(const char *text, const struct endpoint *endpoints, struct error *error)
 {
     struct address address;
     if (address_parse(text, &address)) {
         struct ip any = ip_wildcard(false);
         if (ip_equal(&address.ip, &any))
             address.ip = ip_wildcard(!settings.ipv6_enabled);
-        return listen_on(address, handle, error);
+        return listen_on(address, endpoints, error);
     }
     char host[sizeof "localhost"];
     if (!address_split(text, host, sizeof host, &address.port))
         return error_set(error, "the address must be localhost:PORT or IP:PORT");
     /* IPv6 may be switched off here. */
-    return listen_on((struct address){ip_loopback(true), address.port}, handle, error) &&
+    return listen_on((struct address){ip_loopback(true), address.port}, endpoints, error) &&
            (!settings.ipv6_enabled ||
-            listen_on((struct address){ip_loopback(false), address.port}, handle, error) ||
+            listen_on((struct address){ip_loopback(false), address.port}, endpoints, error) ||
             errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT);
 }

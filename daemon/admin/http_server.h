@@ -8,10 +8,17 @@
 
 typedef void http_handler(const struct http_request *request, struct http_response *response);
 
+struct endpoint {
+    const char *path; /* NULL ends a list */
+    enum http_method method;
+    http_handler *handle;
+    const char *summary; /* for the index */
+};
+
 /* Serves `address`, which is "IP:PORT" or "localhost:PORT", until the process exits. */
-bool http_server_start(const char *address, http_handler *handle, struct error *error);
+bool http_server_start(const char *address, const struct endpoint *endpoints, struct error *error);
 /* Whether servers started from now on let another daemon of this user listen on their ports. */
 void http_server_share_ports(bool share);
 /* The same on a listening Unix socket, for root and the daemon's own user only. False when out of
  * memory. */
-bool http_server_start_local(int listener, http_handler *handle);
+bool http_server_start_local(int listener, const struct endpoint *endpoints);

@@ -5,32 +5,12 @@
 #include "mesh/route/gateway.h"
 #include "mesh/store.h"
 #include "mesh/words.h"
-
-#include <stdio.h>
-#include <stdlib.h>
+#include "json/json_text.h"
 
 struct mesh_dump {
     struct record_list list;
     size_t next;
 };
-
-/* These two consume `value`. When out of memory they free the container and leave it NULL, which
- * in turn fails whatever it is put into. */
-static void put(json_t **object, const char *key, json_t *value)
-{
-    if (json_object_set_new(*object, key, value) != 0) {
-        json_decref(*object);
-        *object = NULL;
-    }
-}
-
-static void append(json_t **list, json_t *value)
-{
-    if (json_array_append_new(*list, value) != 0) {
-        json_decref(*list);
-        *list = NULL;
-    }
-}
 
 static const char *unless_empty(const char *text)
 {
@@ -50,7 +30,7 @@ static json_t *write_ports(const struct port_map *ports)
     for (size_t i = 0; i < ports->count; i++) {
         char key[sizeof "65535"];
         snprintf(key, sizeof key, "%u", ports->mappings[i].service_port);
-        put(&object, key, json_integer(ports->mappings[i].target_port));
+        json_put(&object, key, json_integer(ports->mappings[i].target_port));
     }
     return object;
 }
@@ -58,23 +38,23 @@ static json_t *write_ports(const struct port_map *ports)
 static void put_traits(json_t **object, const struct workload_traits *traits)
 {
     if (traits->waypoint)
-        put(object, "waypoint", write_gateway(traits->waypoint));
+        json_put(object, "waypoint", write_gateway(traits->waypoint));
     if (traits->network_gateway)
-        put(object, "networkGateway", write_gateway(traits->network_gateway));
+        json_put(object, "networkGateway", write_gateway(traits->network_gateway));
     if (traits->native_tunnel)
-        put(object, "nativeTunnel", json_true());
+        json_put(object, "nativeTunnel", json_true());
     if (traits->application_tunnel != APPLICATION_TUNNEL_ABSENT) {
         json_t *tunnel =
             json_pack("{ss}", "protocol", application_tunnel_words[traits->application_tunnel]);
-        put(&tunnel, "port",
-            traits->application_port ? json_integer(traits->application_port) : json_null());
-        put(object, "applicationTunnel", tunnel);
+        json_put(&tunnel, "port",
+                 traits->application_port ? json_integer(traits->application_port) : json_null());
+        json_put(object, "applicationTunnel", tunnel);
     }
     if (traits->membership_count > 0) {
         json_t *keys = json_array();
         for (size_t i = 0; i < traits->membership_count; i++)
-            append(&keys, json_string(traits->memberships[i].service_key));
-        put(object, "services", keys);
+            json_append(&keys, json_string(traits->memberships[i].service_key));
+        json_put(object, "services", keys);
     }
 }
 
@@ -84,7 +64,7 @@ static json_t *write_workload(const struct workload *workload)
     const struct workload_traits *traits = workload->traits;
     json_t *ips = json_array();
     for (size_t i = 0; i < workload->ip_count; i++)
-        append(&ips, json_string(ip_text(&workload->ips[i]).text));
+        json_append(&ips, json_string(ip_text(&workload->ips[i]).text));
     /* clang-format off */
     json_t *object = json_pack(
         "{so ss* ss ss ss ss ss* ss* ss* ss* ss ss* ss* ss* ss* ss ss sI}",
@@ -109,14 +89,14 @@ static json_t *write_workload(const struct workload *workload)
     /* clang-format on */
     put_traits(&object, traits);
     if (*labels->region || *labels->zone || *workload->subzone)
-        put(&object, "locality",
-            json_pack("{ss ss ss}", "region", labels->region, "zone", labels->zone, "subzone",
-                      workload->subzone));
+        json_put(&object, "locality",
+                 json_pack("{ss ss ss}", "region", labels->region, "zone", labels->zone, "subzone",
+                           workload->subzone));
     if (workload->policy_count > 0) {
         json_t *keys = json_array();
         for (size_t i = 0; i < workload->policy_count; i++)
-            append(&keys, json_string(workload->policies[i].key));
-        put(&object, "authorizationPolicies", keys);
+            json_append(&keys, json_string(workload->policies[i].key));
+        json_put(&object, "authorizationPolicies", keys);
     }
     return object;
 }
@@ -128,17 +108,17 @@ static void put_addresses(json_t **object, const struct service *service)
     for (size_t i = 0; i < service->address_count; i++) {
         const struct service_address *address = &service->addresses[i];
         if (service_address_is_vip(address))
-            append(&vips,
-                   json_sprintf("%s/%s", address->network, ip_text(&address->range.ip).text));
+            json_append(&vips,
+                        json_sprintf("%s/%s", address->network, ip_text(&address->range.ip).text));
         else
-            append(&ranges, json_pack("{ss ss}", "network", address->network, "cidr",
-                                      cidr_text(&address->range).text));
+            json_append(&ranges, json_pack("{ss ss}", "network", address->network, "cidr",
+                                           cidr_text(&address->range).text));
     }
-    put(object, "vips", vips);
+    json_put(object, "vips", vips);
     if (ranges && json_array_size(ranges) == 0)
         json_decref(ranges);
     else
-        put(object, "cidrVips", ranges);
+        json_put(object, "cidrVips", ranges);
 }
 
 /* As in ztunnel, endpoints that cannot be chosen for their health are left out. */
@@ -150,10 +130,10 @@ static json_t *write_endpoints(const struct service *service)
         const struct workload *workload = endpoints->workloads[i];
         if (workload->unhealthy && !service->balancing.allow_unhealthy)
             continue;
-        put(&object, workload->record.key,
-            json_pack("{ss so ss}", "workloadUid", workload->record.key, "port",
-                      write_ports(&workload_membership(workload, service)->ports), "status",
-                      status_words[workload->unhealthy]));
+        json_put(&object, workload->record.key,
+                 json_pack("{ss so ss}", "workloadUid", workload->record.key, "port",
+                           write_ports(&workload_membership(workload, service)->ports), "status",
+                           status_words[workload->unhealthy]));
     }
     return object;
 }
@@ -162,7 +142,7 @@ static json_t *write_balancing(const struct balancing *balancing)
 {
     json_t *scopes = json_array();
     for (size_t i = 0; i < balancing->scope_count; i++)
-        append(&scopes, json_string(balance_scope_words[balancing->scopes[i]]));
+        json_append(&scopes, json_string(balance_scope_words[balancing->scopes[i]]));
     return json_pack("{so ss ss}", "routingPreferences", scopes, "mode",
                      balance_mode_words[balancing->mode], "healthPolicy",
                      health_policy_words[balancing->allow_unhealthy]);
@@ -172,7 +152,7 @@ static json_t *write_service(const struct service *service)
 {
     json_t *names = json_array();
     for (size_t i = 0; i < service->alternative_name_count; i++)
-        append(&names, json_string(service->alternative_names[i]));
+        json_append(&names, json_string(service->alternative_names[i]));
     /* clang-format off */
     json_t *object = json_pack(
         "{ss ss ss so so so ss* sb ss}",
@@ -188,18 +168,18 @@ static json_t *write_service(const struct service *service)
     /* clang-format on */
     put_addresses(&object, service);
     if (service->waypoint)
-        put(&object, "waypoint", write_gateway(service->waypoint));
+        json_put(&object, "waypoint", write_gateway(service->waypoint));
     if (service->weighted_waypoint_count > 0) {
         json_t *waypoints = json_array();
         for (size_t i = 0; i < service->weighted_waypoint_count; i++) {
             const struct gateway *waypoint = &service->weighted_waypoints[i];
-            append(&waypoints, json_pack("{so sI}", "destination", write_gateway(waypoint),
-                                         "weight", (json_int_t)waypoint->weight));
+            json_append(&waypoints, json_pack("{so sI}", "destination", write_gateway(waypoint),
+                                              "weight", (json_int_t)waypoint->weight));
         }
-        put(&object, "weightedWaypoints", waypoints);
+        json_put(&object, "weightedWaypoints", waypoints);
     }
     if (service->balancing.present)
-        put(&object, "loadBalancer", write_balancing(&service->balancing));
+        json_put(&object, "loadBalancer", write_balancing(&service->balancing));
     return object;
 }
 

@@ -15,7 +15,6 @@
 #include "telemetry/series.h"
 
 #include <dirent.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
 struct metrics {

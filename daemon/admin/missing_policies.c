@@ -18,13 +18,8 @@ static json_t *row_for(const struct mesh *mesh, const struct listed_policy *list
 json_t *missing_policies_json(const struct mesh *mesh, const struct workload *workload)
 {
     json_t *rows = json_array();
-    for (size_t i = 0; workload && i < workload->policy_count; i++) {
-        const struct listed_policy *listed = &workload->policies[i];
-        if (policy_is_missing(mesh, listed) &&
-            json_array_append_new(rows, row_for(mesh, listed)) != 0) {
-            json_decref(rows);
-            return NULL;
-        }
-    }
+    for (size_t i = 0; workload && i < workload->policy_count; i++)
+        if (policy_is_missing(mesh, &workload->policies[i]))
+            json_append(&rows, row_for(mesh, &workload->policies[i]));
     return rows;
 }

@@ -9,7 +9,6 @@
 #include "json/json_text.h"
 
 #include <openssl/base64.h>
-#include <stdlib.h>
 
 /* What a worker copies of a flow, so that it does no formatting. */
 struct flow_copy {
@@ -20,11 +19,6 @@ struct flow_copy {
     struct address source;
     struct address original;
     struct address actual;
-};
-
-struct pod_listing {
-    json_t *pods;
-    bool failed;
 };
 
 static json_t *time_json(int64_t wall_ms)
@@ -54,16 +48,16 @@ static bool add_certificate(const struct cert_description *certificate, void *li
     json_t *json = json_pack("{so ss so so}", "pem", base64_json(certificate->pem), "serialNumber",
                              certificate->serial, "validFrom", time_json(certificate->start_ms),
                              "expirationTime", time_json(certificate->expiry_ms));
-    return json_array_append_new(list, json) == 0;
+    json_append(list, json);
+    return true;
 }
 
 static json_t *part_json(const struct credential *credential, enum credential_part part)
 {
     json_t *list = json_array();
-    if (!credential || credential_describe(credential, part, add_certificate, list))
-        return list;
-    json_decref(list);
-    return NULL;
+    if (credential && !credential_describe(credential, part, add_certificate, &list))
+        json_append(&list, NULL);
+    return list;
 }
 
 static bool add_credential(const struct cert_listing *listing, void *list)
@@ -79,16 +73,16 @@ static bool add_credential(const struct cert_listing *listing, void *list)
                   json_text(credential ? credential_identity(credential) : listing->key), "state",
                   json_text(state.text), "certChain", part_json(credential, CREDENTIAL_CHAIN),
                   "rootCerts", part_json(credential, CREDENTIAL_ROOTS));
-    return json_array_append_new(list, json) == 0;
+    json_append(list, json);
+    return true;
 }
 
 json_t *state_json_certificates(void)
 {
     json_t *list = json_array();
-    if (cert_store_list(clock_wall_ms(), add_credential, list))
-        return list;
-    json_decref(list);
-    return NULL;
+    if (!cert_store_list(clock_wall_ms(), add_credential, &list))
+        json_append(&list, NULL);
+    return list;
 }
 
 /* Borrowed from `pods`; NULL if it has no such pod. */
@@ -100,20 +94,20 @@ static json_t *find_pod(json_t *pods, const char *uid)
     return pod;
 }
 
-static void add_pod(struct pod_listing *listing, const char *state, const struct pod_spec *pod)
+static void add_pod(json_t **pods, const char *state, const struct pod_spec *pod)
 {
     json_t *key = json_text(pod->uid);
     json_t *json =
         json_pack("{ss s{so so so} s{s[] s[]}}", "state", state, "info", "name",
                   json_text(pod->name), "namespace", json_text(pod->namespace), "serviceAccount",
                   json_text(pod->service_account), "connections", "inbound", "outbound");
-    listing->failed |= json_object_set_new(listing->pods, json_string_value(key), json) != 0;
+    json_put(pods, json_string_value(key), json);
     json_decref(key);
 }
 
-static void add_pending_pod(void *listing, const struct pod_spec *pod)
+static void add_pending_pod(void *pods, const struct pod_spec *pod)
 {
-    add_pod(listing, "Pending", pod);
+    add_pod(pods, "Pending", pod);
 }
 
 static void copy_flow(void *copies, const struct pod *pod, const struct flow_facts *facts,
@@ -151,34 +145,29 @@ static bool add_flow(json_t *pods, const struct flow_copy *flow)
                json_object_get(connections, flow->inbound ? "inbound" : "outbound"), json) == 0;
 }
 
-static void add_flows(struct pod_listing *listing)
+static bool add_flows(json_t *pods)
 {
     struct buffer copies = {0};
     proxy_visit_flows(copy_flow, &copies);
-    listing->failed |= copies.failed;
+    bool all = !copies.failed;
     const struct flow_copy *flows = (const struct flow_copy *)copies.data;
     for (size_t i = 0; i < copies.length / sizeof *flows; i++) {
-        listing->failed |= !add_flow(listing->pods, &flows[i]);
+        all &= add_flow(pods, &flows[i]);
         name_unref(flows[i].pod_uid);
         name_unref(flows[i].service);
     }
     buffer_free(&copies);
+    return all;
 }
 
 json_t *state_json_pods(void)
 {
-    struct pod_listing listing = {.pods = json_object()};
-    zds_visit_pending(add_pending_pod, &listing);
+    json_t *pods = json_object();
+    zds_visit_pending(add_pending_pod, &pods);
     for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
         if (!pod->is_self)
-            add_pod(&listing, "Up",
-                    &(struct pod_spec){.uid = pod->uid,
-                                       .name = pod->name,
-                                       .namespace = pod->namespace,
-                                       .service_account = pod->service_account});
-    add_flows(&listing);
-    if (!listing.failed)
-        return listing.pods;
-    json_decref(listing.pods);
-    return NULL;
+            add_pod(&pods, "Up", &POD_NAMES(pod));
+    if (!add_flows(pods))
+        json_put(&pods, "", NULL);
+    return pods;
 }

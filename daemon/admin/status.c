@@ -18,16 +18,13 @@
 #include "source/zds/zds.h"
 #include "json/json_text.h"
 
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 struct listing {
     json_t *rows;
     json_int_t count; /* the unlisted too */
     const char *pod;
     size_t limit;
-    bool failed;
 };
 
 /* Counts a row, and says whether to make it. */
@@ -36,16 +33,6 @@ static bool wants(struct listing *listing, const char *namespace, const char *na
     if (*listing->pod && !name_is_called(listing->pod, namespace, name))
         return false;
     return (size_t)listing->count++ < listing->limit;
-}
-
-static void add(struct listing *listing, json_t *row)
-{
-    listing->failed |= json_array_append_new(listing->rows, row) != 0;
-}
-
-static json_t *optional_text(const char *text)
-{
-    return text ? json_text(text) : json_null();
 }
 
 static json_t *pod_title(const char *namespace, const char *name)
@@ -65,18 +52,18 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
         mesh_find_local(mesh, pod->name, pod->namespace, pod->service_account);
     json_t *addresses = json_array();
     for (size_t i = 0; record && i < record->ip_count; i++)
-        listing->failed |=
-            json_array_append_new(addresses, json_string(ip_text(&record->ips[i]).text)) != 0;
+        json_append(&addresses, json_string(ip_text(&record->ips[i]).text));
     const char *state = !served ? "pending" : record ? "served" : "no record";
     const char *place = !served || served->place.namespace_fd >= 0    ? "namespace"
                         : served->is_self || sources.pods == PODS_OWN ? "own pod"
                                                                       : "host";
-    add(listing,
-        json_pack("{so so ss ss so so sb so}", "pod", pod_title(pod->namespace, pod->name), "uid",
-                  json_text(pod->uid), "state", state, "place", place, "addresses", addresses,
-                  "identity", optional_text(record ? record->labels.identity : NULL), "keepsSource",
-                  served && served->keeps_source, "missingPolicies",
-                  missing_policies_json(mesh, record)));
+    json_append(&listing->rows,
+                json_pack("{so so ss ss so so sb so}", "pod", pod_title(pod->namespace, pod->name),
+                          "uid", json_text(pod->uid), "state", state, "place", place, "addresses",
+                          addresses, "identity",
+                          json_optional_text(record ? record->labels.identity : NULL),
+                          "keepsSource", served && served->keeps_source, "missingPolicies",
+                          missing_policies_json(mesh, record)));
     mesh_unlock();
 }
 
@@ -89,12 +76,7 @@ static void list_pods(struct listing *listing)
 {
     zds_visit_pending(add_pending_pod, listing);
     for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
-        add_pod(listing,
-                &(struct pod_spec){.uid = pod->uid,
-                                   .name = pod->name,
-                                   .namespace = pod->namespace,
-                                   .service_account = pod->service_account},
-                pod);
+        add_pod(listing, &POD_NAMES(pod), pod);
 }
 
 static json_t *certificate_fault(const struct cert_listing *entry, int64_t now_ms)
@@ -103,19 +85,20 @@ static json_t *certificate_fault(const struct cert_listing *entry, int64_t now_m
     const char *key_path = config_source_key_path(entry->key);
     bool sound = !entry->credential || (credential_audit(entry->credential, now_ms, &fault) &&
                                         (!key_path || key_file_audit(key_path, &fault)));
-    return optional_text(sound ? NULL : fault.text);
+    return json_optional_text(sound ? NULL : fault.text);
 }
 
-static bool add_certificate(const struct cert_listing *entry, void *listing)
+static bool add_certificate(const struct cert_listing *entry, void *rows)
 {
     static const char *const states[] = {
         [CERT_AVAILABLE] = "available", [CERT_PENDING] = "pending", [CERT_UNAVAILABLE] = "failed"};
     const struct credential *credential = entry->credential;
     int64_t now_ms = clock_wall_ms();
-    add(listing,
+    json_append(
+        rows,
         json_pack("{so so ss so so so so}", "key", json_text(entry->key), "identity",
                   json_text(credential ? credential_identity(credential) : entry->key), "state",
-                  states[entry->state], "cause", optional_text(entry->cause), "fault",
+                  states[entry->state], "cause", json_optional_text(entry->cause), "fault",
                   certificate_fault(entry, now_ms), "ageSeconds",
                   credential ? json_integer((now_ms - credential_start_ms(credential)) / 1000)
                              : json_null(),
@@ -125,10 +108,7 @@ static bool add_certificate(const struct cert_listing *entry, void *listing)
     return true;
 }
 
-static const char *direction(bool inbound)
-{
-    return inbound ? "inbound" : "outbound";
-}
+static const char *const directions[] = {"outbound", "inbound"};
 
 static void add_tunnel(struct listing *listing, const struct pod *pod, const struct tunnel *tunnel)
 {
@@ -136,13 +116,14 @@ static void add_tunnel(struct listing *listing, const struct pod *pod, const str
     struct h2_view session = h2_view(tunnel_h2(tunnel));
     struct h2_windows windows = h2_windows(tunnel_h2(tunnel));
     const char *state = view.is_retired ? "retired" : view.tls ? "open" : "connecting";
-    add(listing,
+    json_append(
+        &listing->rows,
         json_pack("{sI so ss ss sb ss so so sI sI sI sI sI sI}", "id", (json_int_t)view.id, "pod",
-                  pod_title(pod->namespace, pod->name), "direction", direction(view.is_server),
+                  pod_title(pod->namespace, pod->name), "direction", directions[view.is_server],
                   "state", state, "inner", view.is_inner, "peer", address_text(&view.peer).text,
-                  "identity", optional_text(view.tls ? tls_peer_identity(view.tls) : NULL),
-                  "cipher", optional_text(view.tls ? tls_cipher_name(view.tls) : NULL), "streams",
-                  (json_int_t)session.stream_count, "blockedStreams",
+                  "identity", json_optional_text(view.tls ? tls_peer_identity(view.tls) : NULL),
+                  "cipher", json_optional_text(view.tls ? tls_cipher_name(view.tls) : NULL),
+                  "streams", (json_int_t)session.stream_count, "blockedStreams",
                   (json_int_t)windows.blocked_streams, "roundTripMicroseconds",
                   (json_int_t)session.round_trip_us, "sendWindow", (json_int_t)session.send_window,
                   "receiveWindow", (json_int_t)windows.receive, "largestStreamWindow",
@@ -157,21 +138,23 @@ static void list_tunnels(void *listing)
                 add_tunnel(listing, site->pod, tunnel);
 }
 
-static void add_flow(void *listing, const struct pod *pod, const struct flow_facts *facts,
+static void add_flow(void *context, const struct pod *pod, const struct flow_facts *facts,
                      const struct byte_counts *bytes)
 {
+    struct listing *listing = context;
     if (!wants(listing, pod->namespace, pod->name))
         return;
     bool tunnelled_in = facts->inbound && facts->authority.port && !facts->authority_hostname;
-    add(listing,
+    json_append(
+        &listing->rows,
         json_pack("{so ss ss ss ss so so so sI sI sI}", "pod", pod_title(pod->namespace, pod->name),
-                  "direction", direction(facts->inbound), "protocol",
+                  "direction", directions[facts->inbound], "protocol",
                   route_protocol_name(facts->protocol), "source", address_text(&facts->source).text,
                   "destination",
                   address_text(tunnelled_in ? &facts->authority : &facts->original).text, "nextHop",
-                  optional_text(facts->inbound ? NULL : address_text(&facts->actual).text),
-                  "service", optional_text(facts->service ? facts->service->hostname : NULL),
-                  "peerIdentity", optional_text(facts->peer_identity), "ageSeconds",
+                  json_optional_text(facts->inbound ? NULL : address_text(&facts->actual).text),
+                  "service", json_optional_text(facts->service ? facts->service->hostname : NULL),
+                  "peerIdentity", json_optional_text(facts->peer_identity), "ageSeconds",
                   (json_int_t)(worker_now_ms() - facts->start_ms) / 1000, "bytesSent",
                   (json_int_t)bytes->sent, "bytesReceived", (json_int_t)bytes->received));
 }
@@ -193,8 +176,9 @@ static json_t *file_json(void)
     if (!file)
         return json_null();
     char *path = file_absolute(file->path);
-    json_t *json = json_pack("{so ss so}", "path", json_text(path ?: file->path), "digest",
-                             file->digest, "captureFault", optional_text(keeper_link_complaint()));
+    json_t *json =
+        json_pack("{so ss so}", "path", json_text(path ?: file->path), "digest", file->digest,
+                  "captureFault", json_optional_text(keeper_link_complaint()));
     free(path);
     return json;
 }
@@ -203,23 +187,21 @@ json_t *status_json(const char *pod, size_t limit)
 {
     limit = MIN(limit, STATUS_MOST_LISTED);
     struct listing pods = {.rows = json_array(), .pod = pod, .limit = SIZE_MAX};
-    struct listing certificates = {.rows = json_array()};
+    json_t *certificates = json_array();
     struct listing tunnels = {.rows = json_array(), .pod = pod, .limit = limit};
     struct listing flows = {.rows = json_array(), .pod = pod, .limit = limit};
     struct buffer readiness = {0};
     bool ready = admin_describe_readiness(&readiness);
     list_pods(&pods);
-    certificates.failed |= !cert_store_list(clock_wall_ms(), add_certificate, &certificates);
+    if (!cert_store_list(clock_wall_ms(), add_certificate, &certificates))
+        json_append(&certificates, NULL);
     workers_call(list_tunnels, &tunnels);
     proxy_visit_flows(add_flow, &flows);
     json_t *status = json_pack(
         "{ss sb ss so so so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
         "readiness", (const char *)readiness.data, "file", file_json(), "process", process_json(),
-        "pods", pods.rows, "certificates", certificates.rows, "tunnelCount", tunnels.count,
-        "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
+        "pods", pods.rows, "certificates", certificates, "tunnelCount", tunnels.count, "tunnels",
+        tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
     buffer_free(&readiness);
-    if (!pods.failed && !certificates.failed && !tunnels.failed && !flows.failed)
-        return status;
-    json_decref(status);
-    return NULL;
+    return status;
 }

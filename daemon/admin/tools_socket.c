@@ -4,14 +4,12 @@
 #include "admin/http_server.h"
 #include "admin/status.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "pod/pod_store.h"
 #include "json/json_text.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -46,11 +44,9 @@ static void on_request(const struct http_request *request, struct http_response 
     } else if (http_request_path_is(request, "/explain")) {
         answer = explain_json(parameter(request, "from", &first), parameter(request, "to", &second),
                               &error);
-    } else if (http_request_path_is(request, "/namespace")) {
+    } else {
         pass_namespace(parameter(request, "uid", &first), response);
         answer = json_object();
-    } else {
-        error_set(&error, "the daemon does not know this request");
     }
     if (!answer) {
         http_response_printf(response, HTTP_STATUS_BAD_REQUEST, "%s", error.text);
@@ -66,17 +62,20 @@ static void on_request(const struct http_request *request, struct http_response 
 
 bool tools_socket_start(struct error *error)
 {
+    static const struct endpoint endpoints[] = {{"/status", HTTP_GET, .handle = on_request},
+                                                {"/explain", HTTP_GET, .handle = on_request},
+                                                {"/namespace", HTTP_GET, .handle = on_request},
+                                                {0}};
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1,
-                          TOOLS_SOCKET_PREFIX "%" PRId64, clock_read_us(CLOCK_MONOTONIC));
+                          TOOLS_SOCKET_PREFIX "%" PRId64, clock_monotonic_us());
     int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_STREAM);
     if (fd >= 0 &&
         bind(fd, (struct sockaddr *)&name,
              (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) == 0 &&
-        listen(fd, SOMAXCONN) == 0 && http_server_start_local(fd, on_request))
+        listen(fd, SOMAXCONN) == 0 && http_server_start_local(fd, endpoints))
         return true;
     error_set(error, "cannot open the socket for status, doctor and explain: %s", strerror(errno));
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return false;
 }

@@ -1,8 +1,8 @@
 #include "base/address.h"
 
+#include "base/decimal.h"
+
 #include <arpa/inet.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum {
     V4_AT = 12,
@@ -55,18 +55,7 @@ bool ip_parse(const char *text, struct ip *out)
            inet_pton(AF_INET6, text, out->bytes) == 1;
 }
 
-/* Every connection prints several addresses, and inet_ntop goes through sprintf. */
-static char *put_decimal(char *out, unsigned value)
-{
-    unsigned scale = 1;
-    while (value / scale >= 10)
-        scale *= 10;
-    for (; scale > 0; scale /= 10)
-        *out++ = (char)('0' + value / scale % 10);
-    *out = '\0';
-    return out;
-}
-
+/* IPv4 is written here, since inet_ntop goes through sprintf. */
 static char *put_ip(char *out, const struct ip *ip)
 {
     if (!ip_is_v4(ip)) {
@@ -76,7 +65,7 @@ static char *put_ip(char *out, const struct ip *ip)
     for (size_t i = V4_AT; i < sizeof ip->bytes; i++) {
         if (i > V4_AT)
             *out++ = '.';
-        out = put_decimal(out, ip->bytes[i]);
+        out = decimal_put(out, ip->bytes[i], 1);
     }
     return out;
 }
@@ -132,7 +121,7 @@ struct address_text address_text(const struct address *address)
     if (brackets)
         *out++ = ']';
     *out++ = ':';
-    put_decimal(out, address->port);
+    decimal_put(out, address->port, 1);
     return result;
 }
 
@@ -202,6 +191,6 @@ struct address_text cidr_text(const struct cidr *cidr)
     struct address_text result;
     char *out = put_ip(result.text, &cidr->ip);
     *out++ = '/';
-    put_decimal(out, cidr->length);
+    decimal_put(out, cidr->length, 1);
     return result;
 }

@@ -1,10 +1,9 @@
 /* IP addresses, ports and ranges as plain values. IPv4 is held in its IPv4-mapped form. */
 #pragma once
 
+#include "base/prelude.h"
+
 #include <netinet/in.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
 #include <sys/socket.h>
 
 enum {

@@ -2,11 +2,6 @@
 
 #include "base/reserve.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 struct arena_block {
     struct arena_block *previous;
     size_t size;
@@ -99,12 +94,12 @@ void *arena_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descri
 
 void arena_free(struct arena *arena)
 {
-    while (arena->last) {
-        struct arena_block *block = arena->last;
-        arena->last = block->previous;
-        if (!arena->is_scratch)
+    struct arena old = *arena; /* which may lie in one of its own blocks */
+    *arena = (struct arena){.is_scratch = old.is_scratch};
+    for (struct arena_block *block = old.last, *previous = NULL; block; block = previous) {
+        previous = block->previous;
+        if (!old.is_scratch)
             explicit_bzero(block->bytes, block->size);
         reserve_free(block);
     }
-    arena->failed = false;
 }

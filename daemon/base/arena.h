@@ -3,7 +3,6 @@
  * base/reserve.h, since a commit that could not be read would lose a whole tunnel. */
 #pragma once
 
-#include "base/macros.h"
 #include "base/queue.h"
 
 #include <protobuf-c/protobuf-c.h>
@@ -25,4 +24,5 @@ ProtobufCBinaryData arena_pack(struct arena *arena, const ProtobufCMessage *mess
 /* NULL if the bytes are not such a message. */
 void *arena_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                    ProtobufCBinaryData bytes);
+/* Leaves it empty. The arena may hold the very object that it is part of. */
 void arena_free(struct arena *arena);

@@ -2,11 +2,6 @@
 
 #include "base/reserve.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 uint8_t *buffer_extend(struct buffer *buffer, size_t length)
 {
     if (buffer->failed || length > SIZE_MAX / 4 - buffer->length) {

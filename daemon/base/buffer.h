@@ -2,10 +2,7 @@
  * To parse bytes, use BoringSSL's checked cursor: CBS, in <openssl/bytestring.h>. */
 #pragma once
 
-#include "base/macros.h"
-
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/prelude.h"
 
 struct buffer {
     uint8_t *data; /* followed by a NUL that `length` does not count */

@@ -1,7 +1,8 @@
 /* The two clocks. Code that decides takes the time as an argument, so tests can fake it. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
+
 #include <time.h>
 
 static inline int64_t clock_read_us(clockid_t clock)

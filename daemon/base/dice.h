@@ -1,7 +1,7 @@
 /* Quick random numbers for balancing, jitter and trace ids. Never for keys. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
 
 /* The next number of the sequence that `state` stands for. Any seed will do. */
 uint64_t dice_next(uint64_t *state);

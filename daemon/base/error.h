@@ -1,9 +1,7 @@
 /* A message for the operator, filled in where a fault is found and logged where it is handled. */
 #pragma once
 
-#include "base/macros.h"
-
-#include <stdbool.h>
+#include "base/prelude.h"
 
 struct error {
     char text[768];

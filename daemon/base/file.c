@@ -1,10 +1,6 @@
 #include "base/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -41,11 +37,11 @@ bool file_read(const char *path, size_t most_bytes, struct buffer *out, struct e
     /* O_NONBLOCK, or opening a pipe would wait for its writer. */
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     int cause = fd < 0 ? errno : read_whole(fd, most_bytes, out);
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     if (cause == 0)
         return true;
 
+    /* It may be half a key. */
     buffer_wipe(out);
     if (cause == EFBIG)
         error_set(error, "%s: larger than the limit of %zu KiB", path, most_bytes / KIB);
@@ -62,6 +58,16 @@ bool file_read(const char *path, size_t most_bytes, struct buffer *out, struct e
     return false;
 }
 
+int64_t file_read_number(const char *path)
+{
+    struct buffer text = {0};
+    int64_t number = file_read(path, KIB, &text, &(struct error){0})
+                         ? strtoll((const char *)text.data, NULL, 10)
+                         : -1;
+    buffer_free(&text);
+    return number;
+}
+
 char *file_absolute(const char *path)
 {
     if (path[0] == '/')
@@ -73,10 +79,17 @@ char *file_absolute(const char *path)
     return good ? joined : NULL;
 }
 
-char *file_beside(const char *file, const char *path)
+const char *file_beside(const char *file, const char *path, struct arena *arena)
 {
     const char *slash = strrchr(file, '/');
     int folder_length = slash && path[0] != '/' ? (int)(slash - file) + 1 : 0;
-    char *joined = NULL;
-    return asprintf(&joined, "%.*s%s", folder_length, file, path) < 0 ? NULL : joined;
+    return arena_printf(arena, "%.*s%s", folder_length, file, path);
+}
+
+void file_close(int fd)
+{
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    errno = cause;
 }

@@ -1,8 +1,6 @@
 #include "base/hash_index.h"
 
 #include <openssl/siphash.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     FIRST_CAPACITY = 4
@@ -72,10 +70,9 @@ static bool grow(struct hash_shard **shard)
     if (!grown)
         return false;
     grown->capacity = capacity;
-    for (size_t at = 0; old && at < old->capacity; at++) {
+    for (size_t at = 0; old && at < old->capacity; at++)
         if (old->slots[at].item)
             place(grown, old->slots[at]);
-    }
     free(old);
     *shard = grown;
     return true;
@@ -165,12 +162,10 @@ void *hash_index_each(const struct hash_index *index, size_t *position)
 
 void *hash_index_find_text(const struct hash_index *index, const char *key, size_t offset)
 {
-    uint32_t hash = hash_text(key);
-    char *item = NULL;
-    for (size_t at = 0;
-         (item = hash_index_find(index, hash, &at)) && strcmp(item + offset, key) != 0;)
-        continue;
-    return item;
+    HASH_INDEX_FOREACH (char, item, index, hash_text(key))
+        if (strcmp(item + offset, key) == 0)
+            return item;
+    return NULL;
 }
 
 void *hash_index_intern(struct hash_index *index, const char *key, size_t offset)
@@ -178,8 +173,7 @@ void *hash_index_intern(struct hash_index *index, const char *key, size_t offset
     char *item = hash_index_find_text(index, key, offset);
     if (item)
         return item;
-    /* With the padding that may follow the offset, so that the item is a whole struct. */
-    item = calloc(1, offset + strlen(key) + sizeof(max_align_t));
+    item = calloc(1, roundup(offset + strlen(key) + 1, sizeof(void *)));
     if (item && hash_index_add(index, hash_text(key), item)) {
         memcpy(item + offset, key, strlen(key) + 1);
         return item;

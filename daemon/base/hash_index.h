@@ -3,9 +3,7 @@
  * million entries the largest move is of a few thousand. It does no locking. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/prelude.h"
 
 enum {
     HASH_INDEX_SHARDS = 256
@@ -30,6 +28,13 @@ void hash_index_clear(struct hash_index *index);
 /* Both return NULL at the end. `*position` starts at 0, and any change to the index spoils it. */
 void *hash_index_find(const struct hash_index *index, uint32_t hash, size_t *position);
 void *hash_index_each(const struct hash_index *index, size_t *position);
+
+/* Declares `item`, of `type`, and runs the statement that follows for each entry with this hash. */
+#define HASH_INDEX_FOREACH(type, item, index, hash)                                                \
+    for (size_t item##_at = 0, item##_hash = (hash), item##_once = 1; item##_once;                 \
+         item##_once = 0)                                                                          \
+        for (__typeof__(type) *(item);                                                             \
+             ((item) = hash_index_find(index, (uint32_t)item##_hash, &item##_at));)
 
 /* For items that end in their key, as an array of text at `offset`. Interning allocates one that
  * is missing, zeroed but for the key, and gives NULL when out of memory. */

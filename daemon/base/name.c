@@ -1,12 +1,9 @@
 #include "base/name.h"
 
 #include "base/hash_index.h"
-#include "base/macros.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct name {
     atomic_uint references;
@@ -20,33 +17,14 @@ static struct hash_index names;
 /* Most fields of most records are empty, so that name is not counted. */
 static const char empty[] = "";
 
-static struct name *find_or_add(const char *text, size_t length, uint32_t hash)
-{
-    struct name *name;
-    for (size_t position = 0; (name = hash_index_find(&names, hash, &position));) {
-        if (strcmp(name->text, text) == 0) {
-            atomic_fetch_add_explicit(&name->references, 1, memory_order_relaxed);
-            return name;
-        }
-    }
-    name = malloc(sizeof *name + length + 1);
-    if (!name || !hash_index_add(&names, hash, name)) {
-        free(name);
-        return NULL;
-    }
-    atomic_init(&name->references, 1);
-    memcpy(name->text, text, length + 1);
-    return name;
-}
-
 const char *name_intern(const char *text)
 {
-    size_t length = strlen(text);
-    if (length == 0)
+    if (!*text)
         return empty;
-    uint32_t hash = hash_bytes(text, length);
     pthread_mutex_lock(&lock);
-    struct name *name = find_or_add(text, length, hash);
+    struct name *name = hash_index_intern(&names, text, offsetof(struct name, text));
+    if (name)
+        atomic_fetch_add_explicit(&name->references, 1, memory_order_relaxed);
     pthread_mutex_unlock(&lock);
     return name ? name->text : NULL;
 }
@@ -65,11 +43,11 @@ void name_unref(const char *name)
     if (!name || !*name)
         return;
     struct name *entry = CONTAINER_OF(name, struct name, text);
+    /* Only the last reference needs the lock. */
     unsigned count = atomic_load_explicit(&entry->references, memory_order_relaxed);
-    while (count > 1) {
+    while (count > 1)
         if (atomic_compare_exchange_weak(&entry->references, &count, count - 1))
             return;
-    }
     uint32_t hash = hash_text(name);
     pthread_mutex_lock(&lock);
     bool last = atomic_fetch_sub(&entry->references, 1) == 1;

@@ -1,8 +1,7 @@
 /* Interned, reference-counted strings. Equal names are one pointer. Any thread may call these. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/prelude.h"
 
 /* A new reference to the name with this text. NULL when out of memory. */
 const char *name_intern(const char *text);

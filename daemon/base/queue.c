@@ -1,11 +1,8 @@
 #include "base/queue.h"
 
-#include "base/macros.h"
 #include "base/reserve.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     BLOCK_BYTES = 17 * 1024 - 32, /* holds any TLS 1.3 record */
@@ -49,6 +46,7 @@ static void free_block(struct queue_block *block)
 
 static void return_block(struct queue_block *block)
 {
+    /* The reserve gets its blocks back at once: it is for emergencies, not for stock. */
     if (stock_count == STOCK_MOST_BLOCKS || reserve_owns(block)) {
         free_block(block);
         return;

@@ -2,9 +2,8 @@
  * Zeroed, a queue is empty; an empty queue owns nothing. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/prelude.h"
+
 #include <sys/uio.h>
 
 struct queue {

@@ -2,12 +2,8 @@
  * is back. That is enough for the moments in which malloc fails. */
 #include "base/reserve.h"
 
-#include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #ifdef __SANITIZE_ADDRESS__

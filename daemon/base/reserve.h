@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-#include <stddef.h>
-
 /* Call before threads start. The pages take no memory until they are used. */
 bool reserve_start(size_t bytes, struct error *error);
 /* For when malloc has failed. NULL if the reserve has no room either. */

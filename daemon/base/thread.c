@@ -1,7 +1,6 @@
 #include "base/thread.h"
 
 #include <semaphore.h>
-#include <string.h>
 #include <sys/mman.h>
 
 struct launch {

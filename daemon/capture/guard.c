@@ -5,7 +5,6 @@
 #include "capture/watch.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <unistd.h>
 
 static bool restore_if_flushed(const char *config_path, struct error *error)

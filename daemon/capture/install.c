@@ -1,38 +1,34 @@
 #include "capture/install.h"
 
 #include "base/file.h"
+#include "capture/rules.h"
+#include "io/netlink.h"
 
-#include <errno.h>
+#include <net/if.h>
 #include <spawn.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The words of `ip`'s arguments that name our rule and our route. systemd-networkd deletes those
- * that it did not make, unless their protocol is the kernel's. */
-#define RULE(table) "priority", "32764", "fwmark", "0x111/0xfff", "lookup", table
-#define ROUTE(table) "local", "default", "dev", "lo", "table", table
-#define KEPT "protocol", "kernel"
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* The kernel's headers give way to libc's only if those come first. */
+#include <linux/fib_rules.h>
+#include <linux/rtnetlink.h>
+
 #define DELETE_TABLE "table inet hboned\ndelete table inet hboned\n"
 
-/* A pod's is istio-cni's. On a host, a number as round as that may well be in use. */
-static const char *const routing_tables[] = {[SITE_POD] = "100", [SITE_HOST] = "15008"};
-
-struct command {
-    const char *const *words;
-    const char *input;     /* the rest may be NULL */
-    const char *harmless;  /* a complaint that holds this is no failure */
-    struct buffer *output; /* is appended to */
+enum {
+    RULE_PRIORITY = 32764,
+    RULE_MARK_MASK = 0xfff,
+    LOOPBACK_INDEX = 1, /* in every namespace */
 };
+
+/* A pod's is istio-cni's. On a host, a number as round as that may well be in use. */
+static const uint32_t routing_tables[] = {[SITE_POD] = 100, [SITE_HOST] = 15008};
 
 /* `streams` are its stdin, stdout and stderr. Returns 0 or an errno value. */
 static int spawn(const char *const *words, const int streams[3], int *status)
 {
-    /* An empty environment also keeps the program's complaints in English. */
     char *environment[] = {NULL};
     posix_spawn_file_actions_t actions;
     pid_t child;
@@ -53,106 +49,129 @@ static bool read_output(int fd, struct buffer *out)
     return room && pread(fd, room, (size_t)status.st_size, 0) == status.st_size;
 }
 
-static bool judge_complaint(const struct command *command, int fd, struct error *error)
+static bool report_complaint(const char *const *words, int fd, struct error *error)
 {
-    char said[400];
-    ssize_t length = pread(fd, said, sizeof said - 1, 0);
-    said[MAX(length, 0)] = '\0';
-    said[strcspn(said, "\n")] = '\0';
-    const char *const *words = command->words;
-    return (command->harmless && strstr(said, command->harmless)) ||
-           error_set(error, "%s %s %s failed: %s", words[0], words[1], words[2], said);
+    char said[400] = "";
+    UNUSED ssize_t length = pread(fd, said, sizeof said - 1, 0);
+    return error_set(error, "nft %s %s failed: %.*s", words[1], words[2], (int)strcspn(said, "\n"),
+                     said);
 }
 
-static bool run(struct command command, struct error *error)
+/* Runs nft with `input`, and appends what it prints to `output`, unless that is NULL. */
+static bool run_nft(const char *const *words, const char *input, struct buffer *output,
+                    struct error *error)
 {
-    const char *input = command.input ?: "";
     int streams[3];
     int cause = 0;
     int status = 0;
-    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++) {
-        if ((streams[i] = memfd_create(command.words[0], MFD_CLOEXEC)) < 0)
+    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++)
+        if ((streams[i] = memfd_create("nft", MFD_CLOEXEC)) < 0)
             cause = errno;
-    }
     if (cause == 0 &&
         pwrite(streams[STDIN_FILENO], input, strlen(input), 0) != (ssize_t)strlen(input))
         cause = ENOMEM;
     if (cause == 0)
-        cause = spawn(command.words, streams, &status);
-    if (cause == 0 && command.output && !read_output(streams[STDOUT_FILENO], command.output))
+        cause = spawn(words, streams, &status);
+    if (cause == 0 && output && !read_output(streams[STDOUT_FILENO], output))
         cause = ENOMEM;
-    bool good =
-        cause == 0
-            ? status == 0 || judge_complaint(&command, streams[STDERR_FILENO], error)
-            : error_set(error, "cannot run %s: %s%s", command.words[0], strerror(cause),
-                        cause == ENOENT ? ". Install nftables and iproute2, and put them on PATH"
-                                        : "");
-    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++) {
-        if (streams[i] >= 0)
-            close(streams[i]);
-    }
+    bool good = cause == 0
+                    ? status == 0 || report_complaint(words, streams[STDERR_FILENO], error)
+                    : error_set(error, "cannot run nft: %s%s", strerror(cause),
+                                cause == ENOENT ? ". Install nftables, and put it on PATH" : "");
+    for (size_t i = 0; i < ARRAY_LENGTH(streams); i++)
+        file_close(streams[i]);
     return good;
 }
 
-#define RUN(error, ...) run((struct command){.words = __VA_ARGS__}, error)
-
-/* /proc/sys/net shows the namespace of whoever opens it. */
-static bool has_ipv6(void)
+static bool load_script(const char *script, struct error *error)
 {
-    struct buffer disabled = {0};
-    bool has =
-        file_read("/proc/sys/net/ipv6/conf/lo/disable_ipv6", KIB, &disabled, &(struct error){0}) &&
-        disabled.data[0] == '0';
-    buffer_free(&disabled);
-    return has;
+    return run_nft((const char *const[]){"nft", "-f", "-", NULL}, script, NULL, error);
 }
 
-static bool add_routes(const char *family, const char *table, struct error *error)
+/* A change that has been made before is no failure. */
+static bool change(const struct nlmsghdr *request, const char *what, struct error *error)
 {
-    return RUN(error, WORDS("ip", family, "route", "replace", ROUTE(table), KEPT)) &&
-           RUN(error, WORDS("ip", family, "rule", "add", RULE(table), KEPT),
-               .harmless = strerror(EEXIST));
+    int cause = netlink_ask(NETLINK_ROUTE, request, NULL, NULL);
+    bool is_done =
+        request->nlmsg_flags & NLM_F_CREATE ? cause == EEXIST : cause == ENOENT || cause == ESRCH;
+    return cause == 0 || is_done || error_set(error, "cannot change %s: %s", what, strerror(cause));
 }
 
-static bool delete_routes(const char *family, const char *table, struct error *error)
+static bool raise_loopback(struct error *error)
 {
-    return RUN(error, WORDS("ip", family, "rule", "delete", RULE(table)),
-               .harmless = strerror(ENOENT)) &&
-           RUN(error,
-               WORDS("ip", family, "route", "flush", "table", table, "type", "local", "dev", "lo",
-                     "exact", "default"),
-               .harmless = "table does not exist");
+    struct ifinfomsg link = {
+        .ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    union netlink_request room;
+    return change(netlink_begin(&room, RTM_NEWLINK, NLM_F_ACK, &link, sizeof link),
+                  "the loopback interface", error);
+}
+
+/* systemd-networkd deletes rules and routes that it did not make, unless their protocol is the
+ * kernel's. A deletion names no protocol, and so matches any. */
+
+static bool set_route(uint8_t family, uint32_t table, bool wanted, struct error *error)
+{
+    struct rtmsg route = {family, .rtm_protocol = wanted ? RTPROT_KERNEL : RTPROT_UNSPEC,
+                          .rtm_scope = RT_SCOPE_HOST, .rtm_type = RTN_LOCAL};
+    union netlink_request room;
+    struct nlmsghdr *request = netlink_begin(
+        &room, wanted ? RTM_NEWROUTE : RTM_DELROUTE,
+        NLM_F_ACK | (wanted ? NLM_F_CREATE | NLM_F_REPLACE : 0), &route, sizeof route);
+    mnl_attr_put_u32(request, RTA_TABLE, table);
+    mnl_attr_put_u32(request, RTA_OIF, LOOPBACK_INDEX);
+    return change(request, "the route for replies", error);
+}
+
+static bool set_rule(uint8_t family, uint32_t table, bool wanted, struct error *error)
+{
+    struct fib_rule_hdr rule = {family, .action = FR_ACT_TO_TBL};
+    union netlink_request room;
+    struct nlmsghdr *request =
+        netlink_begin(&room, wanted ? RTM_NEWRULE : RTM_DELRULE,
+                      NLM_F_ACK | (wanted ? NLM_F_CREATE | NLM_F_EXCL : 0), &rule, sizeof rule);
+    mnl_attr_put_u32(request, FRA_PRIORITY, RULE_PRIORITY);
+    mnl_attr_put_u32(request, FRA_FWMARK, CAPTURE_RETURN_MARK);
+    mnl_attr_put_u32(request, FRA_FWMASK, RULE_MARK_MASK);
+    mnl_attr_put_u32(request, FRA_TABLE, table);
+    mnl_attr_put_u8(request, FRA_PROTOCOL, wanted ? RTPROT_KERNEL : RTPROT_UNSPEC);
+    return change(request, "the routing rule for replies", error);
 }
 
 bool capture_install(enum capture_site site, const char *script, struct error *error)
 {
-    const char *table = routing_tables[site];
-    return RUN(error, WORDS("nft", "-f", "-"), .input = script) &&
-           RUN(error, WORDS("ip", "link", "set", "lo", "up")) && add_routes("-4", table, error) &&
-           (!has_ipv6() || add_routes("-6", table, error));
+    uint32_t table = routing_tables[site];
+    /* /proc/sys/net shows the namespace of whoever opens it. */
+    bool has_ipv6 = file_read_number("/proc/sys/net/ipv6/conf/lo/disable_ipv6") == 0;
+    return load_script(script, error) && raise_loopback(error) &&
+           set_route(AF_INET, table, true, error) && set_rule(AF_INET, table, true, error) &&
+           (!has_ipv6 ||
+            (set_route(AF_INET6, table, true, error) && set_rule(AF_INET6, table, true, error)));
 }
 
 /* The routes go first: by that, a keeper tells this from a flush of the firewall. */
 bool capture_remove(enum capture_site site, struct error *error)
 {
-    const char *table = routing_tables[site];
-    return delete_routes("-4", table, error) &&
-           (access("/proc/sys/net/ipv6", F_OK) != 0 || delete_routes("-6", table, error)) &&
-           RUN(error, WORDS("nft", "-f", "-"), .input = DELETE_TABLE);
+    uint32_t table = routing_tables[site];
+    return set_rule(AF_INET, table, false, error) && set_route(AF_INET, table, false, error) &&
+           (access("/proc/sys/net/ipv6", F_OK) != 0 ||
+            (set_rule(AF_INET6, table, false, error) &&
+             set_route(AF_INET6, table, false, error))) &&
+           load_script(DELETE_TABLE, error);
 }
 
 bool capture_list(struct buffer *out, struct error *error)
 {
+    static const char *const words[] = {"nft",  "--stateless", "list", "table",
+                                        "inet", "hboned",      NULL};
     buffer_append_text(out, DELETE_TABLE);
-    return RUN(error, WORDS("nft", "--stateless", "list", "table", "inet", "hboned"),
-               .output = out);
+    return run_nft(words, "", out, error);
 }
 
 void capture_print(enum capture_site site, const char *script)
 {
-    const char *table = routing_tables[site];
     printf("%s\n# And for each FAMILY that is on, -4 and -6:\n"
-           "#   ip FAMILY route replace %s %s %s %s %s %s %s %s\n"
-           "#   ip FAMILY rule add %s %s %s %s %s %s %s %s\n",
-           script, ROUTE(table), KEPT, RULE(table), KEPT);
+           "#   ip FAMILY route replace local default dev lo table %u protocol kernel\n"
+           "#   ip FAMILY rule add priority %d fwmark %#x/%#x lookup %u protocol kernel\n",
+           script, routing_tables[site], RULE_PRIORITY, CAPTURE_RETURN_MARK, RULE_MARK_MASK,
+           routing_tables[site]);
 }

@@ -1,4 +1,5 @@
-/* Changes the rules and routes of the calling thread's network namespace, with `nft` and `ip`. */
+/* Changes the rules and routes of the calling thread's network namespace, with `nft` and netlink.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -3,11 +3,9 @@
 #include "capture/keeping.h"
 #include "capture/last_good.h"
 
-#include <errno.h>
 #include <malloc.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -127,10 +125,9 @@ static _Noreturn void keep(struct keeper *keeper)
         struct keeper_request request;
         if (waits[count].revents && !receive(keeper, &request))
             _exit(EXIT_SUCCESS);
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; i < count; i++)
             if (waits[i].revents)
                 keeping_review(&keeper->keeping, i);
-        }
         if (waits[count].revents)
             obey(keeper, &request);
         repair(keeper);

@@ -1,10 +1,9 @@
 #include "capture/keeping.h"
 
+#include "base/file.h"
 #include "capture/survey.h"
 #include "capture/watch.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum origin {
@@ -127,8 +126,7 @@ void keeping_undo(struct keeping *keeping)
 void keeping_free(struct keeping *keeping)
 {
     for (size_t i = 0; keeping->kept && i < keeping->places.count; i++) {
-        if (keeping->kept[i].watch_fd >= 0)
-            close(keeping->kept[i].watch_fd);
+        file_close(keeping->kept[i].watch_fd);
         buffer_free(&keeping->kept[i].listing);
     }
     free(keeping->kept);

@@ -3,12 +3,9 @@
 #include "base/file.h"
 #include "capture/places.h"
 #include "capture/survey.h"
+#include "json/json_text.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,12 +44,11 @@ static int replace_file(const char *path, const char *text)
 static char *encode(const struct rule_set *rules)
 {
     json_t *paths = json_array();
-    bool failed = false;
     for (size_t i = 0; i < rules->pod_count; i++)
-        failed |= json_array_append_new(paths, json_string(rules->pod_paths[i])) != 0;
+        json_append(&paths, json_string(rules->pod_paths[i]));
     json_t *saved =
         json_pack("{ss? ss? so}", "host", rules->host, "pod", rules->pod, "pods", paths);
-    char *text = failed ? NULL : json_dumps(saved, JSON_INDENT(1));
+    char *text = json_dumps(saved, JSON_INDENT(1));
     json_decref(saved);
     return text;
 }

@@ -1,10 +1,9 @@
 #include "capture/places.h"
 
+#include "base/file.h"
 #include "io/netns.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 /* Entering even its own namespace takes SYS_ADMIN, which a host's units do not have. */
@@ -66,11 +65,9 @@ void places_close(struct places *places)
         return;
     places_leave(places);
     for (size_t i = 0; i < places->count; i++) {
-        if (places->list[i].namespace_fd >= 0)
-            close(places->list[i].namespace_fd);
+        file_close(places->list[i].namespace_fd);
     }
-    if (places->home_fd >= 0)
-        close(places->home_fd);
+    file_close(places->home_fd);
     free(places->list);
     *places = (struct places){0};
 }

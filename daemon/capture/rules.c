@@ -3,11 +3,7 @@
 #include "base/file.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <net/if.h>
-#include <openssl/sha.h>
-#include <stdlib.h>
-#include <string.h>
 
 extern const char capture_template[], capture_host_template[];
 __asm__(".pushsection .rodata\n"

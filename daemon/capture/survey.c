@@ -1,11 +1,9 @@
 #include "capture/survey.h"
 
-#include "base/buffer.h"
+#include "io/netlink.h"
 #include "mesh/route/route.h"
 
-#include <errno.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <unistd.h>
 
 /* The kernel's headers give way to libc's only if those come first. */
@@ -22,147 +20,93 @@ struct surveyor {
     struct capture_survey *found;
 };
 
-/* The payload of a netlink attribute, or a run of attributes. Empty if missing. */
-struct bytes {
-    const uint8_t *data;
-    size_t length;
-};
-
-static void note_redirect(const struct surveyor *surveyor, struct bytes holder, size_t port_offset)
+/* `holder` has the port, big-endian, at `offset`. */
+static void note_redirect(const struct surveyor *surveyor, const uint8_t *holder, size_t length,
+                          size_t offset)
 {
-    if (holder.length < port_offset + sizeof(uint16_t))
-        return;
-    int port = holder.data[port_offset] << 8 | holder.data[port_offset + 1];
+    int port = length >= offset + sizeof(uint16_t) ? holder[offset] << 8 | holder[offset + 1] : 0;
     surveyor->found->redirects_outbound |= port == PORT_OUTBOUND;
     surveyor->found->redirects_inbound |= port == PORT_PLAINTEXT;
 }
 
-/* `options` are those of iptables' REDIRECT. */
-static void note_redirect_target(const struct surveyor *surveyor, struct bytes options)
+/* In the options of iptables' REDIRECT. */
+static size_t port_offset(const struct surveyor *surveyor)
 {
-    note_redirect(surveyor, options,
-                  surveyor->v4 ? offsetof(struct nf_nat_ipv4_multi_range_compat, range[0].min)
-                               : offsetof(struct nf_nat_range, min_proto));
+    return surveyor->v4 ? offsetof(struct nf_nat_ipv4_multi_range_compat, range[0].min)
+                        : offsetof(struct nf_nat_range, min_proto);
 }
 
-/* Takes attributes off `run` up to the next one of `type`, and gives its payload. */
-static struct bytes next_attribute(struct bytes *run, unsigned type)
+static bool is_text(const struct nlattr *attribute, const char *text)
 {
-    while (run->length >= NLA_HDRLEN) {
-        const struct nlattr *header = (const struct nlattr *)run->data;
-        if (header->nla_len < NLA_HDRLEN || header->nla_len > run->length)
-            break;
-        struct bytes payload = {run->data + NLA_HDRLEN, header->nla_len - NLA_HDRLEN};
-        size_t step = MIN((size_t)NLA_ALIGN(header->nla_len), run->length);
-        *run = (struct bytes){run->data + step, run->length - step};
-        if ((header->nla_type & NLA_TYPE_MASK) == type)
-            return payload;
-    }
-    return (struct bytes){0};
+    return attribute && mnl_attr_validate(attribute, MNL_TYPE_NUL_STRING) == 0 &&
+           strcmp(mnl_attr_get_str(attribute), text) == 0;
 }
 
-static struct bytes attribute(struct bytes run, unsigned type)
-{
-    return next_attribute(&run, type);
-}
-
-static bool is_text(struct bytes payload, const char *text)
-{
-    return payload.length > strlen(text) && memcmp(payload.data, text, strlen(text) + 1) == 0;
-}
-
-/* A rule for a virtual interface redirects to the outbound port too, but none of the pod's own. */
-static bool tests_input_interface(struct bytes name, struct bytes data)
-{
-    struct bytes key = attribute(data, NFTA_META_KEY);
-    return is_text(name, "meta") && key.length == sizeof(uint32_t) &&
-           ntohl(*(const uint32_t *)key.data) == NFT_META_IIFNAME;
-}
-
-static void note_own_rule(struct capture_survey *found, struct bytes comment)
+static void note_own_rule(struct capture_survey *found, const struct nlattr *comment)
 {
     size_t length = sizeof found->stamp - 1;
-    const uint8_t *stamp = comment.data ? memmem(comment.data, comment.length, CAPTURE_STAMP_PREFIX,
-                                                 strlen(CAPTURE_STAMP_PREFIX))
-                                        : NULL;
+    const char *stamp = comment ? memmem(comment, comment->nla_len, CAPTURE_STAMP_PREFIX,
+                                         strlen(CAPTURE_STAMP_PREFIX))
+                                : NULL;
     found->has_table = true;
-    if (stamp && stamp + length <= comment.data + comment.length)
+    if (stamp && stamp + length <= (const char *)comment + comment->nla_len)
         memcpy(found->stamp, stamp, length);
 }
 
-static void on_rule(const struct surveyor *surveyor, struct bytes message)
+static void read_expressions(const struct surveyor *surveyor, const struct nlattr *expressions)
 {
-    if (message.length < sizeof(struct nfgenmsg))
-        return;
-    int family = ((const struct nfgenmsg *)message.data)->nfgen_family;
-    if (family != NFPROTO_INET && family != (surveyor->v4 ? NFPROTO_IPV4 : NFPROTO_IPV6))
-        return;
-    struct bytes rule = {message.data + sizeof(struct nfgenmsg),
-                         message.length - sizeof(struct nfgenmsg)};
-    if (family == NFPROTO_INET && is_text(attribute(rule, NFTA_RULE_TABLE), "hboned"))
-        note_own_rule(surveyor->found, attribute(rule, NFTA_RULE_USERDATA));
-    struct bytes expressions = attribute(rule, NFTA_RULE_EXPRESSIONS);
-    struct bytes loaded = {0}; /* the constant that a redirect takes its port from */
-    for (struct bytes item; (item = next_attribute(&expressions, NFTA_LIST_ELEM)).data;) {
-        struct bytes name = attribute(item, NFTA_EXPR_NAME);
-        struct bytes data = attribute(item, NFTA_EXPR_DATA);
-        if (tests_input_interface(name, data))
+    const struct nlattr *loaded = NULL; /* the constant that a redirect takes its port from */
+    const struct nlattr *item = NULL;
+    mnl_attr_for_each_nested (item, expressions) {
+        const struct nlattr *name = netlink_find_in(item, NFTA_EXPR_NAME);
+        const struct nlattr *data = netlink_find_in(item, NFTA_EXPR_DATA);
+        const struct nlattr *key =
+            is_text(name, "meta") ? netlink_find_in(data, NFTA_META_KEY) : NULL;
+        const struct nlattr *options =
+            is_text(name, "target") ? netlink_find_in(data, NFTA_TARGET_INFO) : NULL;
+        /* A virtual interface's rule redirects to the outbound port too, but none of the pod's own.
+         */
+        if (key && ntohl(mnl_attr_get_u32(key)) == NFT_META_IIFNAME)
             return;
         if (is_text(name, "immediate"))
-            loaded = attribute(attribute(data, NFTA_IMMEDIATE_DATA), NFTA_DATA_VALUE);
-        else if (is_text(name, "redir"))
-            note_redirect(surveyor, loaded, 0);
-        else if (is_text(name, "target") && is_text(attribute(data, NFTA_TARGET_NAME), "REDIRECT"))
-            note_redirect_target(surveyor, attribute(data, NFTA_TARGET_INFO));
+            loaded = netlink_find_in(netlink_find_in(data, NFTA_IMMEDIATE_DATA), NFTA_DATA_VALUE);
+        else if (loaded && is_text(name, "redir"))
+            note_redirect(surveyor, mnl_attr_get_payload(loaded), mnl_attr_get_payload_len(loaded),
+                          0);
+        else if (options && is_text(netlink_find_in(data, NFTA_TARGET_NAME), "REDIRECT"))
+            note_redirect(surveyor, mnl_attr_get_payload(options),
+                          mnl_attr_get_payload_len(options), port_offset(surveyor));
     }
 }
 
-static void on_route(const struct surveyor *surveyor, struct bytes message)
+static void on_rule(const struct nlmsghdr *reply, void *context)
 {
-    surveyor->found->keeps_replies = message.length >= sizeof(struct rtmsg) &&
-                                     ((const struct rtmsg *)message.data)->rtm_type == RTN_LOCAL;
+    const struct surveyor *surveyor = context;
+    const struct nfgenmsg *rule = mnl_nlmsg_get_payload(reply);
+    bool is_inet = rule->nfgen_family == NFPROTO_INET;
+    if (is_inet && is_text(netlink_find(reply, sizeof *rule, NFTA_RULE_TABLE), "hboned"))
+        note_own_rule(surveyor->found, netlink_find(reply, sizeof *rule, NFTA_RULE_USERDATA));
+    const struct nlattr *expressions = netlink_find(reply, sizeof *rule, NFTA_RULE_EXPRESSIONS);
+    if (expressions &&
+        (is_inet || rule->nfgen_family == (surveyor->v4 ? NFPROTO_IPV4 : NFPROTO_IPV6)))
+        read_expressions(surveyor, expressions);
 }
 
-typedef void reply_reader(const struct surveyor *surveyor, struct bytes message);
-
-static int read_replies(int fd, reply_reader *on_reply, const struct surveyor *surveyor)
+static void on_route(const struct nlmsghdr *reply, void *found)
 {
-    for (;;) {
-        _Alignas(struct nlmsghdr) uint8_t replies[32 * KIB];
-        ssize_t length = recv(fd, replies, sizeof replies, 0);
-        if (length < 0)
-            return errno;
-        for (struct nlmsghdr *reply = (struct nlmsghdr *)replies; NLMSG_OK(reply, length);
-             reply = NLMSG_NEXT(reply, length)) {
-            if (reply->nlmsg_type == NLMSG_DONE || reply->nlmsg_type == NLMSG_ERROR)
-                return -*(const int *)NLMSG_DATA(reply);
-            on_reply(surveyor, (struct bytes){NLMSG_DATA(reply), NLMSG_PAYLOAD(reply, 0)});
-        }
-    }
+    const struct rtmsg *route = mnl_nlmsg_get_payload(reply);
+    ((struct capture_survey *)found)->keeps_replies = route->rtm_type == RTN_LOCAL;
 }
 
-/* Returns 0 or an errno value, as do the next three. */
-static int ask_netlink(int protocol, const struct nlmsghdr *request, reply_reader *on_reply,
-                       const struct surveyor *surveyor)
+/* Each survey returns 0 or an errno value. */
+static int survey_nftables(struct surveyor *surveyor)
 {
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol);
-    if (fd < 0)
-        return errno;
-    int cause =
-        send(fd, request, request->nlmsg_len, 0) < 0 ? errno : read_replies(fd, on_reply, surveyor);
-    close(fd);
-    return cause;
-}
-
-static int survey_nftables(const struct surveyor *surveyor)
-{
-    struct {
-        struct nlmsghdr header;
-        struct nfgenmsg all_families;
-    } request = {.header = {.nlmsg_len = sizeof request,
-                            .nlmsg_type = NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETRULE,
-                            .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP}};
-    int cause = ask_netlink(NETLINK_NETFILTER, &request.header, on_rule, surveyor);
+    const struct nfgenmsg all_families = {0};
+    int cause = netlink_ask(NETLINK_NETFILTER,
+                            netlink_begin(&(union netlink_request){0},
+                                          NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETRULE, NLM_F_DUMP,
+                                          &all_families, sizeof all_families),
+                            on_rule, surveyor);
     return cause == EPROTONOSUPPORT || cause == EINVAL ? 0 : cause; /* the kernel has no nftables */
 }
 
@@ -172,24 +116,12 @@ static int survey_route(const struct surveyor *surveyor)
     size_t length;
     ip_parse(surveyor->v4 ? "192.0.2.1" : "2001:db8::1", &outside);
     const uint8_t *bytes = ip_to_bytes(&outside, &length);
-    struct {
-        struct nlmsghdr header;
-        struct rtmsg route;
-        struct rtattr mark_header;
-        uint32_t mark;
-        struct rtattr destination_header;
-        uint8_t destination[sizeof outside];
-    } request = {
-        .header = {.nlmsg_len = (uint32_t)(sizeof request - sizeof outside + length),
-                   .nlmsg_type = RTM_GETROUTE,
-                   .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK},
-        .route = {.rtm_family = surveyor->v4 ? AF_INET : AF_INET6},
-        .mark_header = {RTA_LENGTH(sizeof request.mark), RTA_MARK},
-        .mark = CAPTURE_RETURN_MARK,
-        .destination_header = {(unsigned short)RTA_LENGTH(length), RTA_DST},
-    };
-    memcpy(request.destination, bytes, length);
-    int cause = ask_netlink(NETLINK_ROUTE, &request.header, on_route, surveyor);
+    struct rtmsg route = {.rtm_family = surveyor->v4 ? AF_INET : AF_INET6};
+    union netlink_request room;
+    struct nlmsghdr *request = netlink_begin(&room, RTM_GETROUTE, 0, &route, sizeof route);
+    mnl_attr_put_u32(request, RTA_MARK, CAPTURE_RETURN_MARK);
+    mnl_attr_put(request, RTA_DST, length, bytes);
+    int cause = netlink_ask(NETLINK_ROUTE, request, on_route, surveyor->found);
     return cause == ENETUNREACH || cause == EHOSTUNREACH ? 0 : cause;
 }
 
@@ -216,8 +148,8 @@ static void read_legacy_entries(const struct surveyor *surveyor, const uint8_t *
             (const void *)(at + (surveyor->v4 ? v4->target_offset : v6->target_offset));
         const char *input_interface = surveyor->v4 ? v4->ip.iniface : v6->ipv6.iniface;
         if (strcmp(target->u.user.name, "REDIRECT") == 0 && !*input_interface)
-            note_redirect_target(
-                surveyor, (struct bytes){target->data, target->u.target_size - sizeof *target});
+            note_redirect(surveyor, target->data, target->u.target_size - sizeof *target,
+                          port_offset(surveyor));
         at += surveyor->v4 ? v4->next_offset : v6->next_offset;
     }
 }

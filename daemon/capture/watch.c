@@ -1,9 +1,7 @@
 #include "capture/watch.h"
+#include "base/file.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 /* The kernel's headers give way to libc's only if those come first. */
 #include <linux/netfilter/nfnetlink.h>
@@ -21,8 +19,7 @@ int capture_watch_open(struct error *error)
         return fd;
     error_set(error, "cannot watch the rules: %s%s", strerror(errno),
               errno == EPERM ? ". Run as root, or grant the NET_ADMIN capability" : "");
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     return -1;
 }
 

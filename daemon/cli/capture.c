@@ -7,8 +7,6 @@
 #include "cli/print.h"
 #include "settings/settings_load.h"
 
-#include <stdio.h>
-
 #define USAGE                                                                                      \
     "usage: hboned capture install|remove|print|guard (--netns PATH | --config FILE) [OPTION]..."
 
@@ -26,50 +24,44 @@ struct request {
     struct capture_options options;
 };
 
+static bool take_option(void *context, const char *name, const char *value, struct error *error)
+{
+    struct request *request = context;
+    struct capture_options *options = &request->options;
+    if (!value)
+        options->dns = strcmp(name, "dns") == 0 ? TRISTATE_ON : TRISTATE_OFF;
+    else if (strcmp(name, "virtual-interface") != 0 &&
+             (request->netns_path || request->config_path))
+        return error_set(error, "give one --netns or one --config");
+    else if (strcmp(name, "virtual-interface") != 0)
+        *(strcmp(name, "netns") == 0 ? &request->netns_path : &request->config_path) = value;
+    else if (options->interface_count == CAPTURE_MOST_INTERFACES)
+        return error_set(error, "at most %d virtual interfaces", CAPTURE_MOST_INTERFACES);
+    else
+        options->interfaces[options->interface_count++] = value;
+    return true;
+}
+
 static bool parse_arguments(int argc, char **argv, struct request *out, struct error *error)
 {
     static const char *const actions[] = {"install", "remove", "print", "guard"};
-    static const struct option options[] = {
-        {"netns", required_argument, NULL, 'n'},
-        {"config", required_argument, NULL, 'c'},
-        {"dns", no_argument, NULL, 'd'},
-        {"no-dns", no_argument, NULL, 'D'},
-        {"no-inbound", no_argument, NULL, 'I'},
-        {"no-probes", no_argument, NULL, 'P'},
-        {"virtual-interface", required_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},
+    bool help = false;
+    *out = (struct request){0};
+    const struct command_option options[] = {
+        {"netns", .take = take_option, out, true},
+        {"config", .take = take_option, out, true},
+        {"virtual-interface", .take = take_option, out, true},
+        {"dns", .take = take_option, out},
+        {"no-dns", .take = take_option, out},
+        {"no-inbound", .flag = &out->options.no_inbound},
+        {"no-probes", .flag = &out->options.no_probes},
+        {"help", .flag = &help},
         {0},
     };
-    *out = (struct request){0};
-    for (int option; (option = options_next(argc, argv, options, error)) != OPTIONS_END;) {
-        switch (option) {
-        case 'n':
-        case 'c':
-            if (out->netns_path || out->config_path)
-                return error_set(error, "give one --netns or one --config");
-            *(option == 'n' ? &out->netns_path : &out->config_path) = optarg;
-            break;
-        case 'd':
-        case 'D':
-            out->options.dns = option == 'd' ? TRISTATE_ON : TRISTATE_OFF;
-            break;
-        case 'I':
-            out->options.no_inbound = true;
-            break;
-        case 'P':
-            out->options.no_probes = true;
-            break;
-        case 'v':
-            if (out->options.interface_count == CAPTURE_MOST_INTERFACES)
-                return error_set(error, "at most %d virtual interfaces", CAPTURE_MOST_INTERFACES);
-            out->options.interfaces[out->options.interface_count++] = optarg;
-            break;
-        case 'h':
-            return error_set(error, USAGE "; see hboned --help");
-        default:
-            return false;
-        }
-    }
+    if (!options_parse(argc, argv, options, error))
+        return false;
+    if (help)
+        return error_set(error, USAGE "; see hboned --help");
     for (size_t i = 0; i < ARRAY_LENGTH(actions) && optind == argc - 1; i++) {
         out->action = (enum action)i;
         if (strcmp(argv[optind], actions[i]) == 0 &&

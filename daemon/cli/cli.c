@@ -10,9 +10,6 @@
 #include "source/file/config_source.h"
 #include "source/sources.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 static const char usage[] =
     "hboned carries the TCP connections of pods over mutual-TLS HBONE tunnels.\n"
     "\n"
@@ -87,28 +84,20 @@ static bool run(int argc, char **argv, cli_server *serve, struct error *error)
     if (strcmp(word, "doctor") == 0)
         return doctor_command(argc - 1, argv + 1, error);
 
-    static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"replace", no_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},
-        {0},
-    };
     const char *config_path = NULL;
-    int option;
-    bool replace = false;
-    while ((option = options_next(argc, argv, options, error)) == 'c' || option == 'r') {
-        config_path = option == 'c' ? optarg : config_path;
-        replace |= option == 'r';
-    }
-    if (option == OPTIONS_WRONG)
+    bool replace = false, help = false, version = false;
+    const struct command_option options[] = {{"config", .text = &config_path},
+                                             {"replace", .flag = &replace},
+                                             {"help", .flag = &help},
+                                             {"version", .flag = &version},
+                                             {0}};
+    if (!options_parse(argc, argv, options, error))
         return false;
-
     /* What follows "proxy" does not count, as with ztunnel. */
     word = optind < argc ? argv[optind] : "proxy";
-    if (option == 'h' || strcmp(word, "help") == 0)
+    if (help || strcmp(word, "help") == 0)
         print_help();
-    else if (option == 'v' || strcmp(word, "version") == 0)
+    else if (version || strcmp(word, "version") == 0)
         version_print();
     else if (strcmp(word, "proxy") == 0)
         return serve(config_path, replace, error);

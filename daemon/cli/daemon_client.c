@@ -1,14 +1,11 @@
 #include "cli/daemon_client.h"
 
 #include "admin/tools_socket.h"
-#include "cli/options.h"
+#include "base/file.h"
 #include "io/descriptors.h"
 
-#include <errno.h>
 #include <http_parser.h>
 #include <pwd.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -16,14 +13,6 @@ enum {
     PATIENCE_S = 10,
     MOST_ANSWER_BYTES = 256 * MIB,
 };
-
-bool daemon_client_parse_pid(const char *text, pid_t *out, struct error *error)
-{
-    long number;
-    bool good = options_number("--pid", text, INT32_MAX, &number, error);
-    *out = (pid_t)number;
-    return good;
-}
 
 /* Any user can bind such a name, and make up answers. */
 static bool is_trusted(uid_t user)
@@ -41,7 +30,6 @@ static int connect_if_trusted(const char *text, pid_t wanted, struct ucred *stra
     memcpy(name.sun_path + 1, text, length);
     struct timeval patience = {.tv_sec = PATIENCE_S};
     struct ucred peer;
-    socklen_t peer_length = sizeof peer;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
@@ -49,7 +37,7 @@ static int connect_if_trusted(const char *text, pid_t wanted, struct ucred *stra
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
         connect(fd, (struct sockaddr *)&name,
                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length)) == 0 &&
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_length) == 0) {
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0) {
         if (wanted ? peer.pid == wanted : is_trusted(peer.uid))
             return fd;
         *stranger = peer;
@@ -77,8 +65,7 @@ static int connect_to_newest(pid_t wanted, struct error *error)
         int fd = start > newest_start ? connect_if_trusted(name + 1, wanted, &stranger) : -1;
         if (fd < 0)
             continue;
-        if (newest >= 0)
-            close(newest);
+        file_close(newest);
         newest = fd;
         newest_start = start;
     }
@@ -143,7 +130,7 @@ json_t *daemon_client_ask(const struct daemon_request *request, int *descriptor,
 {
     if (descriptor)
         *descriptor = -1;
-    int fd = connect_to_newest(request->pid, error);
+    int fd = connect_to_newest((pid_t)request->pid, error);
     if (fd < 0)
         return NULL;
     struct buffer answer = {0};

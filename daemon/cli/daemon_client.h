@@ -7,13 +7,11 @@
 #include <sys/types.h>
 
 struct daemon_request {
-    pid_t pid; /* of the daemon to ask; 0 for the newest that can be trusted */
+    long pid; /* of the daemon to ask; 0 for the newest that can be trusted */
     const char *path;
     const char *parameters[2][2]; /* keys and values; a NULL key is passed over */
 };
 
-/* For the option --pid. */
-bool daemon_client_parse_pid(const char *text, pid_t *out, struct error *error);
 /* NULL on failure, with errno ECONNREFUSED if no daemon runs. If `descriptor` is not NULL, it gets
  * the one that was passed, or -1. */
 json_t *daemon_client_ask(const struct daemon_request *request, int *descriptor,

@@ -6,9 +6,6 @@
 #include "source/file/config_source.h"
 #include "source/sources.h"
 
-#include <stdio.h>
-#include <string.h>
-
 static void print_steps(const json_t *holder)
 {
     const json_t *steps = json_object_get(holder, "steps");
@@ -37,28 +34,17 @@ static void print_explanation(const json_t *explanation)
 
 bool explain_command(int argc, char **argv, struct error *error)
 {
-    static const struct option options[] = {
-        {"from", required_argument, NULL, 'f'},   {"to", required_argument, NULL, 't'},
-        {"config", required_argument, NULL, 'c'}, {"json", no_argument, NULL, 'j'},
-        {"pid", required_argument, NULL, 'p'},    {0},
-    };
-    const char *from = NULL;
-    const char *to = NULL;
-    const char *config_path = NULL;
+    const char *from = NULL, *to = NULL, *config_path = NULL;
     bool as_json = false;
-    pid_t pid = 0;
-    for (int option; (option = options_next(argc, argv, options, error)) != OPTIONS_END;) {
-        if (option == 'f')
-            from = optarg;
-        else if (option == 't')
-            to = optarg;
-        else if (option == 'c')
-            config_path = optarg;
-        else if (option == 'j')
-            as_json = true;
-        else if (option != 'p' || !daemon_client_parse_pid(optarg, &pid, error))
-            return false;
-    }
+    long pid = 0;
+    const struct command_option options[] = {{"from", .text = &from},
+                                             {"to", .text = &to},
+                                             {"config", .text = &config_path},
+                                             {"json", .flag = &as_json},
+                                             {"pid", .number = &pid, .most = INT32_MAX},
+                                             {0}};
+    if (!options_parse(argc, argv, options, error))
+        return false;
     if (!from || !to || optind != argc || (pid && config_path))
         return error_set(error, "usage: hboned explain --from POD --to ADDRESS:PORT [--json] "
                                 "[--config FILE | --pid PID]");

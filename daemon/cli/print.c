@@ -1,10 +1,6 @@
 #include "cli/print.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_COLUMNS = 16,
@@ -25,10 +21,7 @@ void print_tame(char *text)
 void print_line(const char *format, ...)
 {
     char line[4 * KIB];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(line, format);
     print_tame(line);
     puts(line);
 }

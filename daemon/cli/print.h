@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <jansson.h>
-#include <stdint.h>
 
 /* Puts "?" in place of each control character. */
 void print_tame(char *text);

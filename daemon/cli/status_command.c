@@ -5,7 +5,6 @@
 #include "cli/tools.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static const struct column pod_columns[] = {
     {"POD", .key = "pod"},
@@ -74,35 +73,26 @@ static void print_status(const json_t *status)
 
 bool status_command(int argc, char **argv, struct error *error)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'},
-        {"limit", required_argument, NULL, 'l'},
-        {"pod", required_argument, NULL, 'n'},
-        {"pid", required_argument, NULL, 'p'},
-        {0},
-    };
-    struct daemon_request request = {.path = "/status",
-                                     .parameters = {{"limit", "100"}, {"pod", ""}}};
+    const char *pod = "";
     bool as_json = false;
-    long limit;
-    for (int option; (option = options_next(argc, argv, options, error)) != OPTIONS_END;) {
-        if (option == 'j')
-            as_json = true;
-        else if (option == 'n')
-            request.parameters[1][1] = optarg;
-        else if (option == 'l' &&
-                 options_number("--limit", optarg, STATUS_MOST_LISTED, &limit, error))
-            request.parameters[0][1] = optarg;
-        else if (option != 'p' || !daemon_client_parse_pid(optarg, &request.pid, error))
-            return false;
-    }
+    long limit = 100, pid = 0;
+    const struct command_option options[] = {
+        {"json", .flag = &as_json},
+        {"limit", .number = &limit, .most = STATUS_MOST_LISTED},
+        {"pod", .text = &pod},
+        {"pid", .number = &pid, .most = INT32_MAX},
+        {0}};
+    if (!options_parse(argc, argv, options, error))
+        return false;
     if (optind != argc)
         return error_set(error,
                          "usage: hboned status [--pod POD] [--limit N] [--json] [--pid PID]");
-    json_t *status = daemon_client_ask(&request, NULL, error);
+    char digits[24];
+    snprintf(digits, sizeof digits, "%ld", limit);
+    json_t *status = daemon_client_ask(
+        &(struct daemon_request){pid, "/status", {{"limit", digits}, {"pod", pod}}}, NULL, error);
     if (!status)
         return false;
-    const char *pod = request.parameters[1][1];
     bool found = !*pod || json_array_size(json_object_get(status, "pods")) > 0;
     if (found)
         (as_json ? print_json : print_status)(status);

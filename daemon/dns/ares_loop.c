@@ -4,7 +4,6 @@
 #include "io/worker.h"
 #include "settings/settings.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 struct watched_socket {
@@ -35,10 +34,8 @@ static void on_timeout(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UN
     settle();
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_socket(ev_io *watcher, int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     ares_process_fd(channel, events & EV_READ ? watcher->fd : ARES_SOCKET_BAD,
                     events & EV_WRITE ? watcher->fd : ARES_SOCKET_BAD);
     settle();
@@ -53,7 +50,7 @@ static void on_socket_state(UNUSED void *context, int fd, int readable, int writ
         socket = malloc(sizeof *socket);
         if (!socket)
             return; /* its queries time out */
-        ev_io_init(&socket->watcher, on_socket, fd, 0);
+        worker_start_io(&socket->watcher, on_socket, fd, 0);
         LIST_INSERT_HEAD(&sockets, socket, link);
     }
     worker_watch(&socket->watcher, (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));

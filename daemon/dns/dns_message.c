@@ -207,6 +207,7 @@ bool dns_reply_matches(const struct dns_question *question, uint16_t id, const u
     if (questions != 1 || length < question->question_end)
         return false;
     size_t name_end = question->question_end - NS_QFIXEDSZ;
+    /* A server need not keep the letter case. */
     for (size_t at = NS_HFIXEDSZ; at < name_end; at++)
         if (tolower(reply[at]) != tolower(question->query[at]))
             return false;

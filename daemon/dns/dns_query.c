@@ -9,8 +9,6 @@
 #include "settings/settings.h"
 #include "telemetry/dns_metrics.h"
 
-#include <stdlib.h>
-
 enum {
     /* A new pod can ask before its record has come. That is rare and brief, so its queries poll. */
     RECORD_POLL_MS = 25
@@ -77,7 +75,7 @@ static void on_upstream_done(void *context, const uint8_t *bytes, size_t length)
     query->upstream = NULL;
     ns_rcode code = bytes ? dns_reply_code(bytes) : ns_r_servfail;
     dns_metrics_forwarded(query->series, code != ns_r_noerror && code != ns_r_nxdomain,
-                          clock_read_us(CLOCK_MONOTONIC) - query->forwarded_us);
+                          clock_monotonic_us() - query->forwarded_us);
     if (!bytes) {
         fail(query, ns_r_servfail, "no name server replied");
         return;
@@ -93,7 +91,7 @@ static void forward(struct dns_query *query)
         fail(query, ns_r_servfail, "too many queries at once");
         return;
     }
-    query->forwarded_us = clock_read_us(CLOCK_MONOTONIC);
+    query->forwarded_us = clock_monotonic_us();
     query->upstream =
         dns_upstream_start(&query->pod->place, &query->question, on_upstream_done, query);
     if (!query->upstream)
@@ -174,6 +172,7 @@ struct dns_query *dns_query_start(struct pod *pod, const uint8_t *bytes, size_t 
     };
     memcpy(query->bytes, bytes, length);
     ev_init(&query->turn, on_turn);
+    /* From the loop, so that `done` never runs inside this call. */
     ev_feed_event(worker_loop(), &query->turn, EV_TIMER);
     return query;
 }

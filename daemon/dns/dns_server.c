@@ -1,12 +1,12 @@
 #include "dns/dns_server.h"
 
+#include "base/file.h"
 #include "dns/dns_message.h"
 #include "dns/dns_query.h"
 #include "dns/dns_stream.h"
 #include "io/acceptor.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 enum {
     /* Queries that wait for a name server hold a descriptor each. Past these limits they get
@@ -45,7 +45,10 @@ struct connection {
 
 struct dns_server {
     struct pod *pod;
-    ev_io receivers[FAMILIES];
+    struct receiver {
+        ev_io socket;
+        struct dns_server *server;
+    } receivers[FAMILIES];
     struct acceptor acceptors[FAMILIES];
     LIST_HEAD(, datagram) datagrams;
     TAILQ_HEAD(, connection) connections; /* the one that asked last comes last */
@@ -96,20 +99,19 @@ static void take_datagram(struct dns_server *server, const struct datagram *arri
         datagram_free(datagram);
 }
 
-static void on_datagrams(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_datagrams(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
+    struct dns_server *server = CONTAINER_OF(watcher, struct receiver, socket)->server;
     for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
         uint8_t bytes[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
         struct datagram arrival = {
-            .server = watcher->data, .receiver = watcher, .client_length = sizeof arrival.client};
+            .server = server, .receiver = watcher, .client_length = sizeof arrival.client};
         ssize_t length = recvfrom(watcher->fd, bytes, sizeof bytes, 0, &arrival.client.any,
                                   &arrival.client_length);
         if (length < 0)
             return;
         if (dns_is_query(bytes, (size_t)length))
-            take_datagram(watcher->data, &arrival, bytes, (size_t)length);
+            take_datagram(server, &arrival, bytes, (size_t)length);
     }
 }
 
@@ -171,10 +173,8 @@ static void connection_read(struct connection *connection)
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
 }
 
-static void on_connection_ready(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_connection_ready(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct connection *connection = CONTAINER_OF(watcher, struct connection, socket);
     if (connection->output.length > 0)
         connection_write(connection);
@@ -202,9 +202,8 @@ static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct
     connection->server = server;
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     server->connection_count++;
-    ev_io_init(&connection->socket, on_connection_ready, fd, 0);
+    worker_start_io(&connection->socket, on_connection_ready, fd, EV_READ);
     ev_init(&connection->idle, on_connection_idle);
-    worker_watch(&connection->socket, EV_READ);
     worker_start_timer(&connection->idle, CONNECTION_IDLE_MS);
 }
 
@@ -218,10 +217,8 @@ struct dns_server *dns_server_start(struct pod *pod)
     for (size_t i = 0; i < FAMILIES; i++) {
         int udp = pod->listeners[i == 0 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6];
         int tcp = pod->listeners[i == 0 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6];
-        ev_io_init(&server->receivers[i], on_datagrams, udp, 0);
-        server->receivers[i].data = server;
-        if (udp >= 0)
-            worker_watch(&server->receivers[i], EV_READ);
+        worker_start_io(&server->receivers[i].socket, on_datagrams, udp, EV_READ);
+        server->receivers[i].server = server;
         server->acceptors[i] = (struct acceptor){.on_accepted = on_connection, .context = server};
         acceptor_start(&server->acceptors[i], tcp);
     }
@@ -231,7 +228,7 @@ struct dns_server *dns_server_start(struct pod *pod)
 static void stop_listening(struct dns_server *server)
 {
     for (size_t i = 0; i < FAMILIES; i++) {
-        ev_io_stop(worker_loop(), &server->receivers[i]);
+        ev_io_stop(worker_loop(), &server->receivers[i].socket);
         acceptor_stop(&server->acceptors[i]);
     }
 }
@@ -261,8 +258,7 @@ static void on_retirement(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
         return;
     }
     for (size_t i = 0; i < FAMILIES; i++)
-        if (server->receivers[i].fd >= 0)
-            close(server->receivers[i].fd);
+        file_close(server->receivers[i].socket.fd);
     worker_retiring_count--;
     dns_server_stop(server);
 }
@@ -275,7 +271,7 @@ void dns_server_retire(struct dns_server *server)
     server->is_retired = true;
     /* A reply must come from the socket that took its query. */
     for (size_t i = 0; i < FAMILIES; i++)
-        server->receivers[i].fd = fcntl(server->receivers[i].fd, F_DUPFD_CLOEXEC, 0);
+        server->receivers[i].socket.fd = fcntl(server->receivers[i].socket.fd, F_DUPFD_CLOEXEC, 0);
     struct connection *connection = NULL;
     TAILQ_FOREACH (connection, &server->connections, link)
         if (!connection->query)

@@ -1,7 +1,6 @@
 #include "dns/dns_stream.h"
 
 #include <arpa/nameser.h>
-#include <errno.h>
 #include <unistd.h>
 
 enum dns_stream_result dns_stream_read(int fd, struct buffer *input)

@@ -8,10 +8,8 @@
 #include "log/log.h"
 #include "settings/settings.h"
 
-#include <errno.h>
 #include <openssl/rand.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 enum {
     RESEND_MS = 1000
@@ -76,17 +74,17 @@ static void finish(struct dns_upstream *upstream, const uint8_t *reply, size_t l
 
 static void report(const struct dns_upstream *upstream, const char *cause)
 {
-    static _Thread_local struct log_ration ration;
     const struct address *server = &upstream->conf->servers[present_server(upstream)];
-    if (log_ration_allows(&ration, LOG_DNS, worker_now_ms()))
-        LOG_FIELDS(LOG_WARN, LOG_DNS, "name server failed",
-                   LOG_TEXT("server", address_text(server).text), LOG_TEXT("error", cause));
+    LOG_RATIONED(LOG_WARN, LOG_DNS, "name server failed",
+                 LOG_TEXT("server", address_text(server).text), LOG_TEXT("error", cause));
 }
 
 static bool send_datagram(const struct dns_upstream *upstream)
 {
     return socket_send(upstream->socket.fd, upstream->query, upstream->question->query_length) >= 0;
 }
+
+static void on_socket(ev_io *watcher, int events);
 
 static bool ask(struct dns_upstream *upstream, const struct address *server)
 {
@@ -97,8 +95,8 @@ static bool ask(struct dns_upstream *upstream, const struct address *server)
                       : socket_open(upstream->place, name.any.sa_family, SOCK_DGRAM);
     if (fd < 0)
         return false;
-    ev_io_set(&upstream->socket, fd, over_tcp ? EV_WRITE : EV_READ);
-    ev_io_start(worker_loop(), &upstream->socket);
+    worker_start_io(&upstream->socket, on_socket, fd, over_tcp ? EV_WRITE : EV_READ);
+    /* A fresh id, since the client's may be easy to guess. */
     RAND_bytes(upstream->query, NS_INT16SZ);
     if (over_tcp)
         return dns_stream_queue(&upstream->output, upstream->query,
@@ -169,10 +167,8 @@ static void serve_stream(struct dns_upstream *upstream)
         fail_attempt(upstream, "no reply to the question came over TCP");
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_socket(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct dns_upstream *upstream = CONTAINER_OF(watcher, struct dns_upstream, socket);
     if (upstream->question->over_tcp)
         serve_stream(upstream);
@@ -209,7 +205,6 @@ struct dns_upstream *dns_upstream_start(const struct place *place,
         .deadline_ms = worker_now_ms() + settings.dns_timeout_ms,
     };
     memcpy(upstream->query, question->query, question->query_length);
-    ev_init(&upstream->socket, on_socket);
     ev_init(&upstream->timer, on_timer);
     if (begin_attempt(upstream))
         return upstream;

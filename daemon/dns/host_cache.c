@@ -4,8 +4,6 @@
 #include "dns/ares_loop.h"
 #include "settings/settings.h"
 
-#include <stdlib.h>
-
 enum {
     MOST_HOSTS = 4096,
     MOST_SEARCHES = 512,
@@ -84,23 +82,7 @@ static struct host *add_host(const char *name)
 {
     if (hosts.count >= MOST_HOSTS)
         forget(TAILQ_FIRST(&answered));
-    struct host *host = calloc(1, sizeof *host + strlen(name) + 1);
-    if (!host || !hash_index_add(&hosts, hash_text(name), host)) {
-        free(host);
-        return NULL;
-    }
-    strcpy(host->name, name);
-    return host;
-}
-
-static struct host *find_host(const char *name)
-{
-    uint32_t hash = hash_text(name);
-    struct host *host;
-    for (size_t position = 0; (host = hash_index_find(&hosts, hash, &position));)
-        if (strcmp(host->name, name) == 0)
-            break;
-    return host;
+    return hash_index_intern(&hosts, name, offsetof(struct host, name));
 }
 
 static void wait_for(struct host *host, struct host_waiter *waiter)
@@ -124,7 +106,7 @@ static void search(const char *name, struct host_waiter *waiter)
 
 void host_cache_find(const char *hostname, struct host_waiter *waiter)
 {
-    struct host *host = find_host(hostname);
+    struct host *host = hash_index_find_text(&hosts, hostname, offsetof(struct host, name));
     if (host && host->searching) {
         wait_for(host, waiter);
     } else if (host && worker_now_ms() < host->expiry_ms) {

@@ -1,7 +1,6 @@
 /* Each thread's cache of hostnames, filled by c-ares. Lookups of one name share one search. */
 #pragma once
 
-#include "base/macros.h"
 #include "dns/resolver.h"
 
 struct host_answer {

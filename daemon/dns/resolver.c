@@ -4,8 +4,6 @@
 #include "dns/dns_query.h"
 #include "dns/host_cache.h"
 
-#include <stdlib.h>
-
 struct resolver_lookup {
     resolver_done *done;
     void *context;

@@ -4,8 +4,6 @@
 #include "log/check.h"
 #include "telemetry/counters.h"
 
-#include <stdlib.h>
-
 static bool may_enter(const struct flow *flow, enum flow_state next)
 {
     switch (flow->state) {

@@ -1,9 +1,6 @@
 #include "flow/relay_internal.h"
 #include "settings/settings.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 enum {
     COPY_BYTES = 125 * 1024, /* two of the kernel's largest packets, and no sliver of a third */
     /* A plain sender on another machine may vanish with what we have not taken. This is the most
@@ -37,6 +34,7 @@ static void watch(struct relay *relay, struct leg *leg)
     worker_watch(&leg->watcher, events);
     if (relay->local.reading == READ_PAUSED || relay->remote.reading == READ_PAUSED)
         stall_add(&relay->stall);
+    /* Anything else may fail, or finish, without an event. */
     bool calm =
         events != 0 && !leg_is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
     if (!calm)
@@ -54,12 +52,13 @@ static void close_leg(struct leg *leg, bool cleanly)
     ev_io_stop(worker_loop(), &leg->watcher);
     if (leg->watcher.fd >= 0 && cleanly)
         socket_close_cleanly(leg->watcher.fd);
-    else if (leg->watcher.fd >= 0)
+    else
         share_close(leg->watcher.fd);
     leg->watcher.fd = -1;
     queue_clear(&leg->pending);
 }
 
+/* While flushing, the failure that began it is the one to report. */
 void relay_end(struct relay *relay, enum reason reason, const char *cause)
 {
     if (relay->state == RELAY_FLUSHING && relay->reason != REASON_NONE) {
@@ -162,6 +161,7 @@ static void on_sent(struct relay *relay, struct leg *leg, size_t length)
         stream_consume(relay->stream, length);
 }
 
+/* Writes at once if it can. Only what the socket refuses is copied. */
 static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, size_t length)
 {
     if (leg->failure)
@@ -269,6 +269,8 @@ static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sin
         relay_set_reading(relay, leg, READ_PAUSED);
 }
 
+/* The bytes stay in the socket until the tunnel pulls them, so a flow that waits holds no buffer.
+ */
 static void offer_to_stream(struct relay *relay, struct leg *leg)
 {
     if (stream_wake(relay->stream))
@@ -293,12 +295,11 @@ static void discard_input(struct relay *relay, struct leg *leg)
         relay_lose_leg(relay, leg, errno);
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_socket(ev_io *watcher, int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
-    struct relay *relay = watcher->data;
     struct leg *leg = CONTAINER_OF(watcher, struct leg, watcher);
+    struct relay *relay = leg->is_remote ? CONTAINER_OF(leg, struct relay, remote)
+                                         : CONTAINER_OF(leg, struct relay, local);
     if (events & EV_WRITE)
         on_writable(relay, leg);
     if (!(events & EV_READ) || leg->watcher.fd < 0 || leg->reading != READ_OPEN)
@@ -364,15 +365,14 @@ bool relay_is_aborting(const struct relay *relay)
 void relay_init(struct relay *relay,
                 void (*on_done)(struct relay *relay, enum reason reason, const char *cause))
 {
-    *relay = (struct relay){.on_done = on_done};
+    *relay = (struct relay){.on_done = on_done, .remote.is_remote = true};
     relay_set_socket(&relay->local, -1);
     relay_set_socket(&relay->remote, -1);
-    relay->local.watcher.data = relay->remote.watcher.data = relay;
 }
 
 void relay_set_socket(struct leg *leg, int fd)
 {
-    ev_io_init(&leg->watcher, on_socket, fd, 0);
+    worker_start_io(&leg->watcher, on_socket, fd, 0);
 }
 
 void relay_set_stream(struct relay *relay, struct stream *stream)

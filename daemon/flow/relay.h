@@ -31,11 +31,12 @@ enum write_state {
 
 /* A socket of the relay. */
 struct leg {
-    ev_io watcher; /* its descriptor is -1 if there is none; its data is the relay */
+    ev_io watcher; /* its descriptor is -1 if there is none */
     struct queue pending;
     int64_t waiting_since_ms; /* when `pending` began to fill, or its reader last took some */
     uint8_t reading;          /* enum read_state */
     uint8_t writing;          /* enum write_state */
+    bool is_remote;
     bool probes_often;
     bool runs_ahead; /* it is read even though the other socket has bytes pending */
     int failure;     /* errno of a failed write; what the socket had received is still passed on */

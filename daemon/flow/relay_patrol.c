@@ -6,8 +6,6 @@
  * at by flow/stalls.h, far more often. */
 #include "flow/relay_internal.h"
 
-#include <errno.h>
-
 enum {
     PATROL_PERIOD_MS = 100,
     PATROL_LONGEST_GAP = 32,
@@ -111,6 +109,7 @@ static bool patrol(struct relay *relay)
         relay_lose_leg(relay, failed, failed->failure);
     }
     uint32_t number = ++relay->patrols;
+    /* Asking the kernel costs system calls, so the gaps between those patrols double. */
     if (relay->state == RELAY_DONE || !(powerof2(number) || number % PATROL_LONGEST_GAP == 0))
         return true;
     bool needed = patrol_leg(relay, local);

@@ -1,9 +1,6 @@
 #include "flow/stalls.h"
 
-#include "base/macros.h"
 #include "io/far_socket.h"
-
-#include <assert.h>
 
 enum {
     /* Most senders that close do so just after the write that stalled. A kubelet takes hundreds of
@@ -51,8 +48,7 @@ void stalls_stop(struct stalls *stalls)
 {
     assert(stalls->count == 0);
     ev_timer_stop(worker_loop(), &stalls->timer);
-    if (stalls->lookup_fd >= 0)
-        share_close(stalls->lookup_fd);
+    share_close(stalls->lookup_fd);
     stalls->lookup_fd = -1;
     stalls->period_ms = 0;
 }

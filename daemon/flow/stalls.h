@@ -6,8 +6,6 @@
 #include "io/socket.h"
 #include "io/worker.h"
 
-#include <sys/queue.h>
-
 /* Embedded in what is looked at. */
 struct stall {
     TAILQ_ENTRY(stall) listed;

@@ -1,9 +1,6 @@
 #include "grpc/internal.h"
 
-#include "base/address.h"
-
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum {
     UNARY_MOST_BYTES = 4 * MIB,
@@ -80,6 +77,7 @@ static void report(struct grpc_call *call)
     protobuf_c_message_free_unpacked(response, NULL);
 }
 
+/* Every call is reported and freed here, from the loop, whatever ended it. */
 static void on_call_timer(struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct grpc_call *call = CONTAINER_OF(timer, struct grpc_call, timer);

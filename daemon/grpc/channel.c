@@ -1,7 +1,6 @@
 #include "grpc/internal.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum {
     OWN_HEADERS = 10

@@ -1,7 +1,5 @@
 #include "grpc/internal.h"
 
-#include <stdlib.h>
-
 enum {
     PING_AFTER_SILENCE_MS = 30000, /* istiod hangs up on more than one ping in 15 s */
     PING_AFTER_IDLE_MS = 1000,     /* from the call that ends such a silence */
@@ -66,12 +64,10 @@ static bool flush(struct connection *connection)
             error_set(&connection->error, "the HTTP/2 session has ended"));
 }
 
-static void on_writable(struct ev_loop *loop, ev_io *writer, int events)
+static void on_writable(ev_io *writer, UNUSED int events)
 {
-    if (worker_rewatch(writer, events))
-        return;
     struct connection *connection = CONTAINER_OF(writer, struct connection, writer);
-    ev_io_stop(loop, writer);
+    ev_io_stop(worker_loop(), writer);
     bool spent = connection != connection->channel->current && LIST_EMPTY(&connection->calls);
     if (spent || (connection->is_connected && !flush(connection)))
         close_connection(connection);
@@ -83,10 +79,8 @@ static void await_bytes(struct connection *connection, bool pinged)
     worker_start_timer(&connection->silence, pinged ? PING_TIMEOUT_MS : PING_AFTER_SILENCE_MS);
 }
 
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *reader, int events)
+static void on_readable(ev_io *reader, UNUSED int events)
 {
-    if (worker_rewatch(reader, events))
-        return;
     struct connection *connection = CONTAINER_OF(reader, struct connection, reader);
     uint8_t bytes[TRANSPORT_READ_BYTES];
     for (int turn = 0; turn < READS_PER_TURN; turn++) {
@@ -128,9 +122,8 @@ static void on_connected(void *context, int fd, const struct error *error)
     LOG(LOG_DEBUG, connection->channel->options.log_target, "connected to %s",
         connection->channel->options.address);
     connection->is_connected = true;
-    ev_io_set(&connection->reader, fd, EV_READ);
+    worker_start_io(&connection->reader, on_readable, fd, EV_READ);
     ev_io_set(&connection->writer, fd, EV_WRITE);
-    ev_io_start(worker_loop(), &connection->reader);
     await_bytes(connection, false);
     connection_wake(connection);
 }
@@ -161,8 +154,7 @@ struct connection *connection_open(struct grpc_channel *channel)
     if (!connection)
         return NULL;
     connection->channel = channel;
-    ev_init(&connection->reader, on_readable);
-    ev_init(&connection->writer, on_writable);
+    worker_start_io(&connection->writer, on_writable, -1, 0); /* at first only to be woken */
     ev_init(&connection->silence, on_silence);
     connection->transport =
         transport_open(&channel->target, channel->roots.trust, on_connected, connection);

@@ -1,7 +1,5 @@
 #include "grpc/grpc_framer.h"
 
-#include "base/macros.h"
-
 enum grpc_framing grpc_framer_next(struct grpc_framer *framer, CBS *input, CBS *piece)
 {
     while (framer->prefix_length < GRPC_PREFIX_BYTES) {

@@ -1,8 +1,9 @@
 /* Finds gRPC's length-prefixed messages in a stream of bytes, and copies none of them. */
 #pragma once
 
+#include "base/prelude.h"
+
 #include <openssl/bytestring.h>
-#include <stdbool.h>
 
 enum {
     GRPC_PREFIX_BYTES = 5

@@ -3,16 +3,12 @@
 #include "base/file.h"
 #include "identity/pem.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static struct trust *read_trust(const struct pem_text *text, struct error *error)
 {
-    STACK_OF(X509) *certificates = sk_X509_new_null();
+    STACK_OF(X509) *certificates = NULL;
     error_set(error, "out of memory");
-    struct trust *trust = certificates && pem_read_certificates(text, certificates, error)
-                              ? trust_acquire(certificates)
-                              : NULL;
+    struct trust *trust =
+        pem_read_certificates(text, &certificates, error) ? trust_acquire(certificates) : NULL;
     sk_X509_pop_free(certificates, X509_free);
     return trust;
 }

@@ -7,11 +7,9 @@
 #include "settings/settings.h"
 #include "tls/tls_context.h"
 
-#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -132,6 +130,8 @@ static SSL_CTX *make_context(void)
     return context;
 }
 
+static void on_io(ev_io *io, int events);
+
 static bool begin_attempt(struct transport *transport, const struct ip *ip)
 {
     int fd =
@@ -153,8 +153,7 @@ static bool begin_attempt(struct transport *transport, const struct ip *ip)
          !SSL_set_tlsext_host_name(transport->tls, transport->target->host)))
         return error_set(&transport->error, "out of memory");
     /* A dial that fails shows as the failure of the first write. */
-    ev_io_set(&transport->io, fd, EV_WRITE);
-    ev_io_start(worker_loop(), &transport->io);
+    worker_start_io(&transport->io, on_io, fd, EV_WRITE);
     begin_step(transport, STEP_CONNECTING, STEP_TIMEOUT_MS);
     return true;
 }
@@ -194,10 +193,8 @@ static bool check_server(struct transport *transport)
     return length > 0 || error_set(&transport->error, "the server does not offer HTTP/2");
 }
 
-static void on_io(UNUSED struct ev_loop *loop, ev_io *io, int events)
+static void on_io(ev_io *io, UNUSED int events)
 {
-    if (worker_rewatch(io, events))
-        return;
     struct transport *transport = CONTAINER_OF(io, struct transport, io);
     if (transport->step == STEP_CONNECTING)
         begin_step(transport, STEP_HANDSHAKING, HANDSHAKE_TIMEOUT_MS);
@@ -249,7 +246,6 @@ struct transport *transport_open(const struct transport_target *target, struct t
                                     .done = done,
                                     .context = context};
     transport->count = ip_parse(target->host, &transport->ips[0]) ? 1 : 0;
-    ev_init(&transport->io, on_io);
     ev_init(&transport->timer, on_timer);
     worker_start_timer(&transport->timer, transport->count > 0 ? 0 : STEP_TIMEOUT_MS);
     if (!transport->tls_context ||

@@ -20,6 +20,7 @@ void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increme
 void credit_session(struct h2_session *session, uint32_t received)
 {
     session->owed += received;
+    /* The connection's credit is also the lever by which a peer is made to wait. */
     if (session->owed < session->ours.tunnel_window / 4 || !headroom_adjust(session) ||
         session->withholds)
         return;
@@ -68,6 +69,7 @@ void credit_stream(struct stream *stream, uint32_t consumed)
     uint32_t window = open_window(stream);
     uint32_t spared = stream->session->peer_open_window ? headroom_offered(stream->session) : 0;
     int64_t due = (int64_t)window + spared - stream->unconsumed - stream->credit;
+    /* Fewer and larger updates: each one costs both ends a wake-up. */
     if (due <= window / 4)
         return;
     stream->credit = (int32_t)(stream->credit + due);

@@ -19,6 +19,7 @@ void data_on_begin(struct h2_session *session)
     }
     if (frame.length == 0 && !(frame.flags & NGHTTP2_FLAG_END_STREAM) && !flood_tolerate(session))
         return;
+    /* Also for a stream that we have closed: the peer has spent the connection's credit on it. */
     credit_session(session, frame.length);
     struct stream *stream = h2_find_stream(session, frame.stream_id);
     if (!stream || !stream->handler)
@@ -66,6 +67,8 @@ void data_on_end(struct h2_session *session)
     if (frame.flags == NGHTTP2_FLAG_NONE)
         return;
     struct stream *stream = h2_find_stream(session, frame.stream_id);
+    /* nghttp2 keeps the stream's state, so it must see the end. Padding uses up window like
+     * payload, and no owner will consume it. */
     if (stream && frame.flags & NGHTTP2_FLAG_END_STREAM) {
         receive_frame(session,
                       (struct frame_header){0, NGHTTP2_DATA, NGHTTP2_FLAG_END_STREAM, stream->id},
@@ -78,6 +81,7 @@ void data_on_end(struct h2_session *session)
     }
 }
 
+/* False if the window would overflow, which is the peer's fault (RFC 9113, 6.9.1). */
 static bool widen(int32_t *window, int64_t increment)
 {
     int64_t sum = *window + increment;

@@ -2,9 +2,6 @@
 
 #include "h2/internal.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
     HEADER_OVERHEAD = 32 /* RFC 9113, 6.5.2 */
 };

@@ -1,7 +1,6 @@
 #include "h2/framer.h"
 
 #include <nghttp2/nghttp2.h>
-#include <string.h>
 
 struct frame_header frame_header_read(const uint8_t bytes[FRAME_HEADER_BYTES])
 {
@@ -58,6 +57,7 @@ static enum framer_event fail(struct framer *framer, uint32_t code, const char *
     return FRAMER_ERROR;
 }
 
+/* Their number is bounded as well as their size: empty ones cost a peer nothing. */
 static enum framer_event begin_continuation(struct framer *framer, struct frame_header header)
 {
     if (!framer->block_open || header.type != NGHTTP2_CONTINUATION ||

@@ -24,7 +24,6 @@
 #include "h2/saved.h"
 
 #include <nghttp2/nghttp2.h>
-#include <string.h>
 
 enum {
     STREAM_FIRST_WINDOW = 128 * 1024,

@@ -3,8 +3,6 @@
 #include "h2/frame_report.h"
 #include "h2/internal.h"
 
-#include <stdio.h>
-
 ssize_t engine_give_frame(struct h2_session *session, struct frame_header header,
                           const uint8_t *body, size_t length)
 {
@@ -82,6 +80,8 @@ static void on_stream_closed(struct h2_session *session, struct stream *stream)
     bool early = !stream->answered;
     /* A local dial is answered at once, but the answer leaves only after the present read. */
     bool unseen = early || stream->id > session->earlier_stream_id;
+    /* REFUSED_STREAM promises that nothing was done, so the flow may try again. After the peer's
+     * END_STREAM, a mild reset only means "stop sending" (RFC 9113, 8.1). */
     enum reason reason = REASON_RESET;
     if (early && !session->is_server && code == NGHTTP2_REFUSED_STREAM)
         reason = REASON_REFUSED_STREAM;

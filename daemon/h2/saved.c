@@ -1,7 +1,5 @@
 #include "h2/internal.h"
 
-#include <stdlib.h>
-
 struct stream *h2_next_stream(const struct h2_session *session, const struct stream *stream)
 {
     return stream ? TAILQ_NEXT(stream, listed) : TAILQ_FIRST(&session->streams);

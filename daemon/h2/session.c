@@ -3,8 +3,6 @@
 #include "h2/frame_report.h"
 #include "h2/internal.h"
 
-#include <stdlib.h>
-
 enum {
     LEAST_FRAME_BYTES = 16384,
     LAST_STREAM_ID = INT32_MAX - 2,
@@ -67,6 +65,7 @@ static bool make_engine(struct h2_session *session)
     int result = NGHTTP2_ERR_NOMEM;
     if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         frame_report_set_callbacks(callbacks);
+        /* Windows are ours, and so is the client's preface, which the framer has taken. */
         nghttp2_option_set_no_auto_window_update(options, 1);
         nghttp2_option_set_no_closed_streams(options, 1);
         nghttp2_option_set_no_recv_client_magic(options, 1);

@@ -1,7 +1,5 @@
 #include "h2/internal.h"
 
-#include <stdlib.h>
-
 struct stream *stream_new(struct h2_session *session, int32_t id)
 {
     struct stream *stream = calloc(1, sizeof *stream);
@@ -111,6 +109,7 @@ void stream_respond(struct stream *stream, unsigned status, const char *baggage)
     }
     stream_detach(stream);
     output_response(session, stream->id, status, NULL);
+    /* The client would otherwise keep its half open (RFC 9113, 8.1). */
     if (!stream->received_end)
         output_reset(session, stream->id, NGHTTP2_NO_ERROR);
     session_on_stream_gone(session);
@@ -186,6 +185,7 @@ void stream_close(struct stream *stream, enum reason reason)
     /* A server follows its refusal with a reset. Waiting out this turn saves one of ours. */
     if (stream->session && (stream->session->is_server || stream->answered))
         reset(stream, reason == REASON_NONE ? NGHTTP2_CANCEL : NGHTTP2_CONNECT_ERROR);
+    /* Freed later, since a callback that closes a stream returns into code that still holds it. */
     stream->reap.run = on_reap;
     task_defer(&stream->reap);
 }

@@ -5,11 +5,9 @@
  * then. Callbacks may call any function here, and never run inside one. */
 #pragma once
 
+#include "base/prelude.h"
 #include "base/reason.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/uio.h>
 
 struct stream;

@@ -1,16 +1,15 @@
+#include "base/file.h"
 #include "handover/internal.h"
 #include "log/log.h"
 #include "proxy/proxy.h"
 #include "settings/settings.h"
 #include "source/sources.h"
 
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define HOST_FOLDER "/run/hboned"
 
-char *handover_path;
+const char *handover_path;
 
 bool handover_is_enabled(void)
 {
@@ -19,18 +18,14 @@ bool handover_is_enabled(void)
             (sources.has_file ? access(HOST_FOLDER, F_OK) == 0 : sources.pods == PODS_FROM_ZDS));
 }
 
-static char *choose_path(void)
+static const char *choose_path(void)
 {
+    static struct arena arena;
     if (settings.handover_socket[0] || sources.has_file)
-        return strdup(settings.handover_socket[0] ? settings.handover_socket
-                                                  : HOST_FOLDER "/handover.sock");
+        return settings.handover_socket[0] ? settings.handover_socket
+                                           : HOST_FOLDER "/handover.sock";
     /* Istio's chart mounts the folder of the ZDS socket from the node. */
-    const char *slash = strrchr(settings.zds_socket, '/');
-    int folder_length = slash ? (int)(slash + 1 - settings.zds_socket) : 0;
-    char *path = NULL;
-    return asprintf(&path, "%.*shboned-handover.sock", folder_length, settings.zds_socket) < 0
-               ? NULL
-               : path;
+    return file_beside(settings.zds_socket, "hboned-handover.sock", &arena);
 }
 
 static void on_stage(enum lifecycle_stage stage)
@@ -50,7 +45,7 @@ bool handover_start(struct error *error)
                error_set(error,
                          "--replace needs hand-over: set handoverSocket, or make " HOST_FOLDER);
     handover_path = choose_path();
-    if (!handover_path)
+    if (!*handover_path)
         return error_set(error, "out of memory");
     if (successor_start(error))
         return true;

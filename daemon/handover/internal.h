@@ -7,7 +7,7 @@
 #include "process/lifecycle.h"
 
 /* handover.c */
-extern char *handover_path;
+extern const char *handover_path;
 
 /* replace.c */
 bool replacement_is_pending(void);

@@ -1,8 +1,6 @@
 #include "handover/link.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -31,9 +29,8 @@ static bool check_errno(struct link *link)
 static void drop_first(struct link *link)
 {
     struct letter *letter = STAILQ_FIRST(&link->outgoing);
-    struct arena arena = letter->arena; /* which holds the letter itself */
     STAILQ_REMOVE_HEAD(&link->outgoing, queued);
-    arena_free(&arena);
+    arena_free(&letter->arena);
 }
 
 /* These two return whether they moved a packet. */
@@ -149,10 +146,9 @@ static void serve(struct link *link, bool is_overdue)
         watch(link, has_moved);
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_socket(ev_io *watcher, UNUSED int events)
 {
-    if (!worker_rewatch(watcher, events))
-        serve(CONTAINER_OF(watcher, struct link, socket), false);
+    serve(CONTAINER_OF(watcher, struct link, socket), false);
 }
 
 static void on_patience(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -202,7 +198,7 @@ bool link_is_flushed(const struct link *link)
 void link_open(struct link *link, int fd)
 {
     STAILQ_INIT(&link->outgoing);
-    ev_io_init(&link->socket, on_socket, fd, 0);
+    worker_start_io(&link->socket, on_socket, fd, 0);
     ev_init(&link->patience, on_patience);
     watch(link, false);
 }

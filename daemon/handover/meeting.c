@@ -1,11 +1,10 @@
 #include "handover/meeting.h"
 
+#include "base/file.h"
 #include "identity/revocation.h"
 #include "io/socket.h"
 #include "settings/settings.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -19,11 +18,8 @@ enum {
 
 static int fail(int fd, struct error *error, const char *action, const char *path)
 {
-    int cause = errno;
-    error_set(error, "cannot %s %s: %s", action, path, strerror(cause));
-    if (fd >= 0)
-        close(fd);
-    errno = cause;
+    error_set(error, "cannot %s %s: %s", action, path, strerror(errno));
+    file_close(fd);
     return -1;
 }
 

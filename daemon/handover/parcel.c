@@ -5,8 +5,6 @@
 #include "proxy/inbound/inbound_tunnel.h"
 #include "proxy/trust_review.h"
 
-#include <stdlib.h>
-
 enum {
     PLAIN_FLOWS_PER_PARCEL = 100
 };
@@ -33,13 +31,12 @@ static struct parcel *parcel_new(struct site *site, size_t most_tunnels, size_t 
 
 static void parcel_free(struct parcel *parcel)
 {
-    struct arena arena = parcel->arena; /* which holds the parcel itself */
     assert(parcel->site->parcels > 0);
     parcel->site->parcels--;
     descriptors_forget(&parcel->descriptors);
     name_unref(parcel->key.source_identity);
     name_unref(parcel->key.destination_identity);
-    arena_free(&arena);
+    arena_free(&parcel->arena);
 }
 
 void parcel_discard(void *argument)

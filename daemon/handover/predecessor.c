@@ -1,4 +1,5 @@
 /* Lends listeners to successors and, when told to stop, moves the flows to one of them. */
+#include "base/file.h"
 #include "handover/internal.h"
 #include "io/acceptor.h"
 #include "log/log.h"
@@ -8,8 +9,6 @@
 #include "source/zds/zds.h"
 #include "telemetry/counters.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,6 +47,7 @@ static ino_t inode_at_path(void)
     return stat(handover_path, &status) == 0 ? status.st_ino : 0;
 }
 
+/* A newer daemon takes the path by renaming its own socket over it. */
 static bool has_path(void)
 {
     return listener_inode != 0 && listener_inode == inode_at_path();
@@ -65,8 +65,7 @@ static void on_path_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
         zds_redial();
         return;
     }
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     worker_start_timer(timer, PATH_POLL_MS);
 }
 
@@ -186,8 +185,7 @@ static struct pod *find_pod(const struct successor *successor, struct letter *le
     struct pod *pod = pod_store_find(spec.uid);
     bool same = pod && pod_matches(pod, &spec) &&
                 (spec.namespace_fd >= 0 || successor->agreement.same_namespace);
-    if (spec.namespace_fd >= 0)
-        close(spec.namespace_fd);
+    file_close(spec.namespace_fd);
     return same ? pod : NULL;
 }
 

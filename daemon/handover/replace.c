@@ -1,10 +1,6 @@
 #include "handover/internal.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static int parent_pipe = -1;

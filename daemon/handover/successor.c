@@ -1,5 +1,6 @@
 /* Shares a predecessor's listeners without accepting on them, and later takes its flows. */
 #include "base/clock.h"
+#include "base/file.h"
 #include "handover/internal.h"
 #include "handover/parcel.h"
 #include "identity/revocation.h"
@@ -10,10 +11,8 @@
 #include "settings/settings.h"
 #include "source/zds/zds.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 enum {
     READY_POLL_MS = 10,
@@ -216,8 +215,7 @@ static void grow_descriptor_table(int any_fd)
     getrlimit(RLIMIT_NOFILE, &limit);
     int highest =
         fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, RESERVED_DESCRIPTORS) - 1);
-    if (highest >= 0)
-        close(highest);
+    file_close(highest);
 }
 
 /* Their file may have been deleted, which lifts nothing. If it is there, it replaces them. */

@@ -6,8 +6,6 @@
 
 #include <openssl/mem.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct entry {
     const struct credential *credential;
@@ -193,11 +191,10 @@ static bool copy_entries(struct entry ***copies, size_t *count)
     *copies = calloc(total + 1, sizeof(struct entry *));
     const struct entry *entry = NULL;
     for (size_t at = 0; *copies && (entry = hash_index_each(&entries, &at));) {
-        size_t size = sizeof *entry + strlen(entry->key) + 1;
-        struct entry *copy = malloc(size);
+        struct entry *copy = malloc(sizeof *entry + strlen(entry->key) + 1);
         if (!copy)
             break;
-        memcpy(copy, entry, size);
+        memcpy(copy, entry, offsetof(struct entry, key) + strlen(entry->key) + 1);
         if (copy->credential)
             credential_ref(copy->credential);
         (*copies)[(*count)++] = copy;

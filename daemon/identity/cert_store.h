@@ -4,8 +4,6 @@
 #include "base/error.h"
 #include "identity/credential.h"
 
-#include <stdint.h>
-
 enum {
     /* How long a source may take over one fetch. A loaded istiod, or the CA behind it, can need
      * many seconds. */

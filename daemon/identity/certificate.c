@@ -7,7 +7,6 @@
 #include <openssl/mem.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
-#include <stdlib.h>
 
 static bool identities_add(struct identities *identities, const char *text)
 {

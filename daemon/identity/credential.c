@@ -10,8 +10,6 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct credential {
     atomic_uint references;
@@ -148,28 +146,17 @@ const struct credential *credential_from_pem(const struct pem_text *chain,
                                              const struct pem_text *roots, struct error *error)
 {
     const struct credential *credential = NULL;
-    STACK_OF(X509) *certificates = sk_X509_new_null();
-    STACK_OF(X509) *anchors = sk_X509_new_null();
-    EVP_PKEY *private_key = NULL;
-    if (!certificates || !anchors) {
-        error_set(error, "out of memory");
-        goto out;
-    }
-    if (!pem_read_certificates(chain, certificates, error) ||
-        !pem_read_certificates(roots, anchors, error))
-        goto out;
-    private_key = pem_read_key(key, error);
-    if (!private_key)
-        goto out;
-    if (!find_leaf(certificates, private_key)) {
+    STACK_OF(X509) *certificates = NULL;
+    STACK_OF(X509) *anchors = NULL;
+    bool read = pem_read_certificates(chain, &certificates, error) &&
+                pem_read_certificates(roots, &anchors, error);
+    EVP_PKEY *private_key = read ? pem_read_key(key, error) : NULL;
+    if (private_key && !find_leaf(certificates, private_key))
         error_set(error, "%s: the private key does not match the certificate in %s", key->name,
                   chain->name);
-        goto out;
-    }
-    credential = credential_new(certificates, private_key, anchors, error);
-    if (!credential)
+    else if (private_key &&
+             !(credential = credential_new(certificates, private_key, anchors, error)))
         error_prefix(error, "%s", chain->name);
-out:
     EVP_PKEY_free(private_key);
     sk_X509_pop_free(certificates, X509_free);
     sk_X509_pop_free(anchors, X509_free);
@@ -181,10 +168,10 @@ const struct credential *credential_with_roots(const struct credential *credenti
 {
     const struct credential *fresh = NULL;
     STACK_OF(X509) *chain = chain_parse(credential->chain);
-    STACK_OF(X509) *anchors = sk_X509_new_null();
-    if (!chain || !anchors)
+    STACK_OF(X509) *anchors = NULL;
+    if (!chain)
         error_set(error, "out of memory");
-    else if (pem_read_certificates(roots, anchors, error))
+    else if (pem_read_certificates(roots, &anchors, error))
         fresh = credential_new(chain, credential->key, anchors, error);
     sk_X509_pop_free(chain, X509_free);
     sk_X509_pop_free(anchors, X509_free);

@@ -3,7 +3,6 @@
 #include "mesh/identity.h"
 
 #include <openssl/x509v3.h>
-#include <string.h>
 #include <strings.h>
 
 enum coverage {

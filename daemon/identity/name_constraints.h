@@ -2,8 +2,9 @@
  * them too, but finds a URI's host by rules that differ among its versions. */
 #pragma once
 
+#include "base/prelude.h"
+
 #include <openssl/x509.h>
-#include <stdbool.h>
 
 /* False, too, if the constraints cannot be read. */
 bool name_constraints_allow(const X509 *authority, const char *identity);

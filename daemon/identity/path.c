@@ -5,8 +5,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <time.h>
 
 /* A few certificates of one name make more paths than could ever be tried. */
@@ -31,10 +29,7 @@ bool path_fault_set(struct path_fault *fault, uint8_t alert, const X509 *culprit
 {
     fault->alert = alert;
     fault->culprit = culprit;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(fault->predicate.text, sizeof fault->predicate.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(fault->predicate.text, format);
     return false;
 }
 

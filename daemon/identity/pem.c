@@ -8,7 +8,6 @@
 #include <openssl/bytestring.h>
 #include <openssl/err.h>
 #include <openssl/mem.h>
-#include <string.h>
 
 static const char BEGIN[] = "-----BEGIN ";
 static const char END[] = "-----END ";
@@ -166,11 +165,13 @@ static bool report_none(const struct pem_text *text, const char *thing, const ch
                      text->name, thing, BEGIN, label, DASHES);
 }
 
-bool pem_read_certificates(const struct pem_text *text, STACK_OF(X509) *out, struct error *error)
+bool pem_read_certificates(const struct pem_text *text, STACK_OF(X509) **out, struct error *error)
 {
-    size_t before = sk_X509_num(out);
-    return each_block(text, read_certificate, out, error) &&
-           (sk_X509_num(out) > before || report_none(text, "certificate", "CERTIFICATE", error));
+    if (!*out && !(*out = sk_X509_new_null()))
+        return error_set(error, "%s: out of memory", text->name);
+    size_t before = sk_X509_num(*out);
+    return each_block(text, read_certificate, *out, error) &&
+           (sk_X509_num(*out) > before || report_none(text, "certificate", "CERTIFICATE", error));
 }
 
 bool pem_read_crls(const struct pem_text *text, STACK_OF(X509_CRL) *out, struct error *error)

@@ -16,8 +16,9 @@ struct pem_text {
     size_t length;
 };
 
-/* Appends all certificates of `text` to `out`. Having none is an error. */
-bool pem_read_certificates(const struct pem_text *text, STACK_OF(X509) *out, struct error *error);
+/* Appends all certificates of `text` to `*out`, which it makes if that is NULL, and which is the
+ * caller's whatever the result. Having none is an error. */
+bool pem_read_certificates(const struct pem_text *text, STACK_OF(X509) **out, struct error *error);
 /* The one private key of `text`: PKCS#8, SEC1 or PKCS#1, not encrypted. */
 EVP_PKEY *pem_read_key(const struct pem_text *text, struct error *error);
 /* Appends all revocation lists of `text` to `out`. Having none is an error. */

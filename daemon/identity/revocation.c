@@ -4,15 +4,11 @@
 #include "log/log.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/queue.h>
 
 enum {
     MOST_LISTS = 1000, /* in one file */

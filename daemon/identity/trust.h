@@ -1,9 +1,10 @@
 /* Sets of trust anchors. A node's credentials nearly all have the same, so equal sets are one. */
 #pragma once
 
+#include "base/prelude.h"
+
 #include <openssl/pool.h>
 #include <openssl/x509.h>
-#include <sys/queue.h>
 
 struct trust {
     STACK_OF(CRYPTO_BUFFER) *roots;

@@ -8,7 +8,6 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <string.h>
 
 /* Puts the certificate that `fault` is about before its predicate. */
 static bool refuse(struct verify_failure *failure, const char *owner,

@@ -2,8 +2,6 @@
 
 #include "io/worker.h"
 
-#include <errno.h>
-
 enum {
     PAUSE_MS = 100
 };
@@ -34,11 +32,10 @@ void acceptor_take(struct acceptor *acceptor, unsigned most)
     }
 }
 
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_readable(ev_io *watcher, UNUSED int events)
 {
     struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, listener);
-    if (!worker_rewatch(watcher, events))
-        acceptor_take(acceptor, 1 + acceptor->burst);
+    acceptor_take(acceptor, 1 + acceptor->burst);
 }
 
 static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
@@ -49,8 +46,7 @@ static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
 void acceptor_start(struct acceptor *acceptor, int listener)
 {
     ev_init(&acceptor->pause, on_pause_over);
-    ev_io_init(&acceptor->listener, on_readable, listener, 0);
-    worker_watch(&acceptor->listener, listener >= 0 ? EV_READ : 0);
+    worker_start_io(&acceptor->listener, on_readable, listener, EV_READ);
 }
 
 void acceptor_stop(struct acceptor *acceptor)

@@ -1,6 +1,6 @@
 #include "io/descriptors.h"
+#include "base/file.h"
 
-#include <string.h>
 #include <unistd.h>
 
 uint32_t descriptors_add(struct descriptors *list, int fd)
@@ -32,11 +32,8 @@ void descriptors_forget(struct descriptors *list)
 
 void descriptors_close(struct descriptors *list)
 {
-    for (uint32_t number = 1; number <= descriptors_count(list); number++) {
-        int fd = descriptors_take(list, number);
-        if (fd >= 0)
-            close(fd);
-    }
+    for (uint32_t number = 1; number <= descriptors_count(list); number++)
+        file_close(descriptors_take(list, number));
     descriptors_forget(list);
 }
 

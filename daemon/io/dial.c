@@ -2,8 +2,6 @@
 
 #include "settings/settings.h"
 
-#include <errno.h>
-
 static void stop(struct dial *dial)
 {
     ev_io_stop(worker_loop(), &dial->watcher);
@@ -18,8 +16,7 @@ static void finish(struct dial *dial, int fd, int failure)
         dial->done(dial, fd, NULL);
         return;
     }
-    if (fd >= 0)
-        share_close(fd);
+    share_close(fd);
     struct error cause;
     error_set(&cause, "connecting to %s: %s", address_text(&dial->target).text, strerror(failure));
     dial->done(dial, -1, cause.text);
@@ -37,10 +34,8 @@ static bool try_finish(struct dial *dial, int fd)
     return true;
 }
 
-static void on_writable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_writable(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     try_finish(CONTAINER_OF(watcher, struct dial, watcher), watcher->fd);
 }
 
@@ -54,12 +49,13 @@ void dial_start(struct dial *dial, const struct place *place, const struct ip *s
                 const struct address *target, unsigned flags)
 {
     dial->target = *target;
+    /* A dial within a pod is over when connect returns, so it is tried before any watcher is set.
+     */
     int fd = socket_dial(place, source, target, SOCKET_APPLICATION | flags);
     if (fd < 0) {
         finish(dial, fd, errno);
     } else if (!try_finish(dial, fd)) {
-        ev_io_init(&dial->watcher, on_writable, fd, EV_WRITE);
-        ev_io_start(worker_loop(), &dial->watcher);
+        worker_start_io(&dial->watcher, on_writable, fd, EV_WRITE);
         ev_init(&dial->deadline, on_deadline);
         worker_start_timer(&dial->deadline, settings.connect_timeout_ms);
     }

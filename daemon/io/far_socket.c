@@ -1,17 +1,23 @@
 #include "io/far_socket.h"
+#include "base/file.h"
+#include "io/netlink.h"
 
 #include <linux/inet_diag.h>
-#include <linux/netlink.h>
-#include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
-#include <unistd.h>
 
 struct answer {
-    struct nlmsghdr header;
-    struct inet_diag_msg body;
-    _Alignas(struct rtattr) char attributes[256]; /* any more are cut off */
+    struct inet_diag_msg socket;
+    uint32_t mark;
 };
+
+static void on_answer(const struct nlmsghdr *reply, void *context)
+{
+    struct answer *answer = context;
+    const struct nlattr *mark = netlink_find(reply, sizeof answer->socket, INET_DIAG_MARK);
+    answer->socket = *(const struct inet_diag_msg *)mnl_nlmsg_get_payload(reply);
+    answer->mark = mark ? mnl_attr_get_u32(mark) : 0;
+}
 
 int far_socket_lookup_open(const struct place *place)
 {
@@ -41,33 +47,26 @@ static bool look_up(int lookup_fd, int fd, struct answer *out)
     struct address other;
     if (lookup_fd < 0 || !find_addresses(fd, &own, &other))
         return false;
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 body;
-    } request = {
-        .header.nlmsg_len = sizeof request,
-        .header.nlmsg_type = SOCK_DIAG_BY_FAMILY,
-        .header.nlmsg_flags = NLM_F_REQUEST,
-        .body.sdiag_family = ip_is_v4(&own.ip) ? AF_INET : AF_INET6,
-        .body.sdiag_protocol = IPPROTO_TCP,
-        .body.id.idiag_sport = htons(own.port),
-        .body.id.idiag_dport = htons(other.port),
-        .body.id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE},
+    struct inet_diag_req_v2 query = {
+        .sdiag_family = ip_is_v4(&own.ip) ? AF_INET : AF_INET6,
+        .sdiag_protocol = IPPROTO_TCP,
+        .id = {htons(own.port), htons(other.port),
+               .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
     };
-    put_ip(request.body.id.idiag_src, &own.ip);
-    put_ip(request.body.id.idiag_dst, &other.ip);
+    put_ip(query.id.idiag_src, &own.ip);
+    put_ip(query.id.idiag_dst, &other.ip);
+    union netlink_request room;
     *out = (struct answer){0};
-    /* The kernel answers inside the send. */
-    return send(lookup_fd, &request, sizeof request, 0) == sizeof request &&
-           recv(lookup_fd, out, sizeof *out, 0) >= (ssize_t)offsetof(struct answer, attributes) &&
-           out->header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
+    return netlink_ask_on(lookup_fd,
+                          netlink_begin(&room, SOCK_DIAG_BY_FAMILY, 0, &query, sizeof query),
+                          on_answer, out) == 0;
 }
 
 bool far_socket_is_open(int lookup_fd, int fd)
 {
     struct answer answer;
-    return look_up(lookup_fd, fd, &answer) && (answer.body.idiag_state == TCP_ESTABLISHED ||
-                                               answer.body.idiag_state == TCP_CLOSE_WAIT);
+    return look_up(lookup_fd, fd, &answer) && (answer.socket.idiag_state == TCP_ESTABLISHED ||
+                                               answer.socket.idiag_state == TCP_CLOSE_WAIT);
 }
 
 bool far_socket_find_owner(int fd, struct far_owner *out)
@@ -75,17 +74,12 @@ bool far_socket_find_owner(int fd, struct far_owner *out)
     struct answer answer;
     int lookup_fd = far_socket_lookup_open(&PLACE_OWN);
     bool found = look_up(lookup_fd, fd, &answer);
-    if (lookup_fd >= 0)
-        close(lookup_fd);
+    file_close(lookup_fd);
     /* With no such connection, the kernel gives any listener on that port. A socket that has been
      * closed has no inode, and may pass for root's. */
-    if (!found || answer.body.idiag_state == TCP_LISTEN || answer.body.idiag_inode == 0)
+    if (!found || answer.socket.idiag_state == TCP_LISTEN || answer.socket.idiag_inode == 0)
         return false;
-    *out = (struct far_owner){.uid = answer.body.idiag_uid, .inode = answer.body.idiag_inode};
-    int left = sizeof answer.attributes;
-    for (struct rtattr *at = (void *)answer.attributes; RTA_OK(at, left); at = RTA_NEXT(at, left)) {
-        if (at->rta_type == INET_DIAG_MARK && RTA_PAYLOAD(at) == sizeof out->mark)
-            memcpy(&out->mark, RTA_DATA(at), sizeof out->mark);
-    }
+    *out = (struct far_owner){
+        .uid = answer.socket.idiag_uid, .inode = answer.socket.idiag_inode, .mark = answer.mark};
     return true;
 }

@@ -6,12 +6,8 @@
 #include "io/worker.h"
 #include "log/log.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
@@ -145,10 +141,8 @@ static bool event_matters(const struct file_watch *watch, const struct inotify_e
            json_object_get(watch->marks, mark_key(key, event->wd, event->len ? event->name : ""));
 }
 
-static void on_events(struct ev_loop *loop, ev_io *io, int events)
+static void on_events(ev_io *io, UNUSED int events)
 {
-    if (worker_rewatch(io, events))
-        return;
     struct file_watch *watch = CONTAINER_OF(io, struct file_watch, events);
     _Alignas(struct inotify_event) char bytes[4 * KIB];
     ssize_t length = read(io->fd, bytes, sizeof bytes);
@@ -164,7 +158,7 @@ static void on_events(struct ev_loop *loop, ev_io *io, int events)
     if (!ev_is_active(&watch->settled))
         watch->burst_start_ms = now_ms;
     if (now_ms - watch->burst_start_ms < MOST_DELAY_MS)
-        ev_timer_again(loop, &watch->settled);
+        ev_timer_again(worker_loop(), &watch->settled);
 }
 
 struct file_watch *file_watch_new(const char *const *paths, size_t count,
@@ -184,7 +178,7 @@ struct file_watch *file_watch_new(const char *const *paths, size_t count,
         return NULL;
     }
     *watch = (struct file_watch){.paths = json_array(), .on_change = on_change, .context = context};
-    ev_io_init(&watch->events, on_events, fd, EV_READ);
+    worker_start_io(&watch->events, on_events, fd, EV_READ);
     ev_timer_init(&watch->settled, on_settled, 0, clock_seconds(QUIET_MS));
 
     bool copied = true;
@@ -194,7 +188,6 @@ struct file_watch *file_watch_new(const char *const *paths, size_t count,
         file_watch_free(watch);
         return NULL;
     }
-    ev_io_start(worker_loop(), &watch->events);
     return watch;
 }
 

@@ -1,11 +1,10 @@
 #include "io/share.h"
 
+#include "base/file.h"
 #include "settings/settings.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 enum {
     /* Container runtimes set limits of a billion, which no memory could back. */
@@ -81,5 +80,5 @@ bool share_take(struct share *share, int fd)
 void share_close(int fd)
 {
     share_adopt(NULL, fd);
-    close(fd);
+    file_close(fd);
 }

@@ -16,5 +16,5 @@ void share_free(struct share *share);
 bool share_take(struct share *share, int fd);
 /* Charges one that cannot be refused. Takes -1. */
 void share_adopt(struct share *share, int fd);
-/* Closes a descriptor, whether charged or not. */
+/* Closes a descriptor, whether charged or not, as file_close does. */
 void share_close(int fd);

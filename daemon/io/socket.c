@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "settings/settings.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/sockios.h>
@@ -46,9 +45,7 @@ static bool set_reset_on_close(int fd, bool reset)
 
 static int close_and_fail(int fd)
 {
-    int cause = errno;
     share_close(fd);
-    errno = cause;
     return -1;
 }
 
@@ -167,6 +164,7 @@ int socket_listen(const struct place *place, const struct address *address, int 
     return fd;
 }
 
+/* A filter that drops SYNs. A client then sends its SYN again, to whoever listens by then. */
 bool socket_ignore_new_clients(int listener)
 {
     struct sock_filter drop_syn[] = {
@@ -347,19 +345,24 @@ size_t socket_unsent(int fd)
     return count_queued(fd, SIOCOUTQNSD);
 }
 
+/* Zeros on failure. */
+static struct tcp_info read_tcp_info(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info;
+}
+
 bool socket_was_connected(int fd)
 {
     /* Only an acknowledged SYN gives a round-trip time. */
-    struct tcp_info info = {0};
-    socklen_t length = sizeof info;
-    return getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_rtt > 0;
+    return read_tcp_info(fd).tcpi_rtt > 0;
 }
 
 void socket_fit_unsent(int fd)
 {
-    struct tcp_info info = {0};
-    socklen_t length = sizeof info;
-    if (getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_rtt < LONG_LINK_US)
+    struct tcp_info info = read_tcp_info(fd);
+    if (info.tcpi_rtt < LONG_LINK_US)
         return;
     uint64_t part = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss / 8;
     set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, (int)MIN(MAX(part, MOST_UNSENT_BYTES), MIB));
@@ -396,14 +399,14 @@ bool socket_is_deserted(int fd)
 {
     /* TCP_USER_TIMEOUT would also end a live peer that keeps its window shut. */
     struct probing probing = half_closed_probing();
-    struct tcp_info info = {0};
-    socklen_t length = sizeof info;
-    return settings.keepalive_enabled && getsockopt(fd, SOL_TCP, TCP_INFO, &info, &length) == 0 &&
+    struct tcp_info info = read_tcp_info(fd);
+    return settings.keepalive_enabled &&
            MAX(info.tcpi_retransmits, info.tcpi_probes) > probing.retries &&
            info.tcpi_last_ack_recv / 1000 >=
                (unsigned)(probing.idle_s + probing.retries * probing.interval_s);
 }
 
+/* Connecting to AF_UNSPEC is how Linux resets a connection without closing its descriptor. */
 void socket_abort(int fd)
 {
     (void)!connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));

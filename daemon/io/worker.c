@@ -5,14 +5,9 @@
 #include "base/reserve.h"
 #include "base/thread.h"
 
-#include <errno.h>
 #include <malloc.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -86,13 +81,14 @@ static void on_rewatch(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUS
     /* Waking is enough. */
 }
 
+/* These two run around each epoll_wait, and so measure the load and mark turns for the watchdog. */
 static void on_sleep(struct ev_loop *loop)
 {
     /* libev would sleep on its report of a descriptor that epoll has just refused. */
     if (ev_pending_count(loop) > 0 && !ev_is_active(&self->rewatch))
         ev_async_send(loop, &self->doorbell);
     atomic_store_explicit(&self->turn, 0, memory_order_relaxed);
-    int64_t now_us = clock_read_us(CLOCK_MONOTONIC);
+    int64_t now_us = clock_monotonic_us();
     self->period_awake_us += now_us - self->awake_since_us;
     int64_t period_us = now_us - self->period_start_us;
     if (period_us < LOAD_PERIOD_US)
@@ -105,7 +101,7 @@ static void on_sleep(struct ev_loop *loop)
 
 static void on_wake(UNUSED struct ev_loop *loop)
 {
-    self->awake_since_us = clock_read_us(CLOCK_MONOTONIC);
+    self->awake_since_us = clock_monotonic_us();
     atomic_store_explicit(&self->turn, ++self->turns, memory_order_relaxed);
 }
 
@@ -122,7 +118,7 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
     worker->loop = loop;
     worker->epoll_fd = epoll_fd;
     worker->turn = worker->turns = 1;
-    worker->awake_since_us = worker->period_start_us = clock_read_us(CLOCK_MONOTONIC);
+    worker->awake_since_us = worker->period_start_us = clock_monotonic_us();
     pthread_mutex_init(&worker->mailbox_lock, NULL);
     ev_async_init(&worker->doorbell, on_doorbell);
     ev_async_start(loop, &worker->doorbell);
@@ -266,16 +262,26 @@ void worker_watch(ev_io *watcher, int events)
         ev_io_start(self->loop, watcher);
 }
 
-bool worker_rewatch(ev_io *watcher, int events)
+static void on_io(struct ev_loop *loop, ev_io *watcher, int events)
 {
-    if (!(events & EV_ERROR))
-        return false;
-    /* Unless it is set anew, libev believes that epoll still has the descriptor. */
+    if (!(events & EV_ERROR)) {
+        ((void (*)(ev_io *, int))watcher->data)(watcher, events);
+        return;
+    }
+    /* When epoll has no room for a descriptor, libev stops its watcher and reports every event at
+     * once. Unless the watcher is set anew, libev believes that epoll still has the descriptor. */
     ev_io_set(watcher, watcher->fd, watcher->events);
-    ev_io_start(self->loop, watcher);
+    ev_io_start(loop, watcher);
     if (!ev_is_active(&self->rewatch))
         worker_start_timer(&self->rewatch, REWATCH_DELAY_MS);
-    return true;
+}
+
+void worker_start_io(ev_io *watcher, void (*on_ready)(ev_io *watcher, int events), int fd,
+                     int events)
+{
+    ev_io_init(watcher, on_io, fd, 0);
+    watcher->data = (void *)on_ready;
+    worker_watch(watcher, fd >= 0 ? events : 0);
 }
 
 void worker_unregister(int fd)
@@ -286,7 +292,7 @@ void worker_unregister(int fd)
 
 unsigned worker_load(const struct worker *worker)
 {
-    int64_t age_us = clock_read_us(CLOCK_MONOTONIC) - atomic_load(&worker->load_measured_us);
+    int64_t age_us = clock_monotonic_us() - atomic_load(&worker->load_measured_us);
     return age_us > 4 * (int64_t)LOAD_PERIOD_US ? 0 : atomic_load(&worker->load);
 }
 

@@ -6,7 +6,6 @@
 
 #include <ev.h>
 #include <pthread.h>
-#include <stdint.h>
 
 enum {
     WORKERS_MOST = 256
@@ -38,18 +37,17 @@ void workers_call(void (*function)(void *argument), void *argument);
 
 /* Starts or restarts a one-shot timer on this thread's loop. */
 void worker_start_timer(ev_timer *timer, int64_t delay_ms);
+/* Readies an idle `watcher`, and watches `fd` for `events`, which may be 0. Its `data` is taken. */
+void worker_start_io(ev_io *watcher, void (*on_ready)(ev_io *watcher, int events), int fd,
+                     int events);
 /* Makes `watcher` wait for exactly `events` on this thread's loop; 0 stops it. */
 void worker_watch(ev_io *watcher, int events);
 
 static inline int worker_watched(const ev_io *watcher)
 {
-    bool wanted = ev_is_active(watcher) || ev_is_pending(watcher); /* see worker_rewatch */
+    bool wanted = ev_is_active(watcher) || ev_is_pending(watcher); /* epoll may have refused it */
     return wanted ? watcher->events & (EV_READ | EV_WRITE) : 0;
 }
-
-/* Every ev_io callback begins with this, and returns if it is true. When epoll has no room for a
- * descriptor, libev stops its watcher and reports every event at once. This asks again. */
-bool worker_rewatch(ev_io *watcher, int events);
 
 /* Call after stopping the watcher of a socket that another process has too, or that another thread
  * will close. libev leaves it in epoll until its next event, and rebuilds its whole set if the

@@ -2,9 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum {
     PATH_SIZE = 320,
@@ -42,10 +39,7 @@ bool json_read_fail(struct json_node node, const char *format, ...)
         return false;
     node.reader->failed = true;
     struct error *error = node.reader->error;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->text, sizeof error->text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(error->text, format);
     char path[PATH_SIZE] = "";
     write_path(&node, path);
     return *path && error_prefix(error, "%s", path);

@@ -1,6 +1,5 @@
 #include "json/yaml_tree.h"
 
-#include <string.h>
 #include <yaml.h>
 
 struct reader {

@@ -5,9 +5,7 @@
  *           tests. In a release it logs, counts and gives false, and the caller ends that one. */
 #pragma once
 
-#include <assert.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/prelude.h"
 
 #define CHECK(condition) ((condition) || check_failed(#condition, __FILE__, __LINE__))
 /* The cause with which a caller ends what a CHECK was about. */

@@ -2,16 +2,11 @@
  * writer sends the other, so the lock is never held across a write. */
 #include "log/log.h"
 
-#include "base/clock.h"
 #include "base/thread.h"
 #include "log/log_line.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -55,15 +50,14 @@ static void write_lines(const char *bytes, size_t length)
         else if (errno != EINTR)
             break;
     }
-    for (; bytes < end; bytes++) {
+    for (; bytes < end; bytes++)
         if (*bytes == '\n')
             queue.dropped++;
-    }
 }
 
 static struct timespec deadline_in(int64_t delay_ms)
 {
-    int64_t at_us = clock_read_us(CLOCK_MONOTONIC) + delay_ms * 1000;
+    int64_t at_us = clock_monotonic_us() + delay_ms * 1000;
     return (struct timespec){.tv_sec = at_us / 1000000, .tv_nsec = at_us % 1000000 * 1000};
 }
 
@@ -125,6 +119,7 @@ static void enqueue(const char *line, size_t length)
     bool wake = false;
     pthread_mutex_lock(&queue.lock);
     if (length <= BATCH_SIZE - queue.length) {
+        /* Waking the writer costs a system call, so a busy log does it once for many lines. */
         wake = queue.idle ||
                (queue.length < BATCH_SIZE / 4 && queue.length + length >= BATCH_SIZE / 4);
         memcpy(queue.filling + queue.length, line, length);
@@ -154,10 +149,7 @@ void log_write(enum log_level level, enum log_target target, const char *message
 void log_printf(enum log_level level, enum log_target target, const char *format, ...)
 {
     char message[LOG_MOST_VALUE + 2]; /* a longer one is then shown as cut */
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(message, format);
     log_write(level, target, message, NULL, 0);
 }
 

@@ -3,10 +3,10 @@
  * peers can be passed as it is. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
 
 #include <stdatomic.h>
-#include <stdint.h>
 
 enum log_level {
     LOG_OFF,
@@ -81,6 +81,15 @@ struct log_ration {
 };
 /* True if the line may be logged now. Reports how many were held back when a new period begins. */
 bool log_ration_allows(struct log_ration *ration, enum log_target target, int64_t now_ms);
+
+/* LOG_FIELDS, with a ration of its own for each thread. */
+#define LOG_RATIONED(level, target, ...)                                                           \
+    do {                                                                                           \
+        static _Thread_local struct log_ration ration;                                             \
+        if (log_enabled(level, target) &&                                                          \
+            log_ration_allows(&ration, target, clock_monotonic_ms()))                              \
+            LOG_FIELDS(level, target, __VA_ARGS__);                                                \
+    } while (0)
 
 /* Until this is called, lines are written at once, in plain form, at level info. */
 bool log_start(const char *filter, bool json, struct error *error);

@@ -4,8 +4,6 @@
 
 #include <ctype.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
 
 enum {
     MOST_DIRECTIVES = 32,
@@ -75,10 +73,9 @@ static int closeness(const char *prefix, enum log_target target)
 
 static bool names_a_target(const char *prefix)
 {
-    for (enum log_target target = 0; target < LOG_TARGET_COUNT; target++) {
+    for (enum log_target target = 0; target < LOG_TARGET_COUNT; target++)
         if (closeness(prefix, target) > 0)
             return true;
-    }
     return false;
 }
 
@@ -125,10 +122,9 @@ static bool merge(struct filter *filter, const char *text, struct error *error)
                              "warn, info, debug and trace",
                              (int)MIN(length, TARGET_SIZE), text);
         size_t kept = 0;
-        for (size_t i = 0; i < filter->count; i++) {
+        for (size_t i = 0; i < filter->count; i++)
             if (strcmp(filter->directives[i].target, added.target) != 0)
                 filter->directives[kept++] = filter->directives[i];
-        }
         if (kept == MOST_DIRECTIVES)
             return error_set(error, "a filter names at most %d targets", MOST_DIRECTIVES);
         filter->directives[kept] = added;

@@ -1,9 +1,7 @@
 #include "log/log_line.h"
+#include "base/decimal.h"
 
 #include <jansson.h>
-#include <stdio.h>
-#include <string.h>
-#include <time.h>
 
 enum {
     /* Room for what may follow a check: an escape, "...", a number and the closing marks. */
@@ -11,17 +9,6 @@ enum {
 };
 
 #define PUT_LITERAL(at, text) ((char *)mempcpy(at, text, sizeof(text) - 1))
-
-static char *put_number(char *at, uint64_t number, size_t least_digits)
-{
-    char digits[20];
-    size_t count = 0;
-    do {
-        digits[sizeof digits - ++count] = (char)('0' + number % 10);
-        number /= 10;
-    } while (number > 0 || count < least_digits);
-    return mempcpy(at, digits + sizeof digits - count, count);
-}
 
 static char *put_time(char *at, int64_t wall_us)
 {
@@ -33,7 +20,7 @@ static char *put_time(char *at, int64_t wall_us)
         strftime(cached, sizeof cached, "%Y-%m-%dT%H:%M:%S.", gmtime_r(&second, &parts));
         cached_second = second;
     }
-    at = put_number(mempcpy(at, cached, sizeof cached - 1), (uint64_t)wall_us % 1000000, 6);
+    at = decimal_put(mempcpy(at, cached, sizeof cached - 1), (uint64_t)wall_us % 1000000, 6);
     return PUT_LITERAL(at, "Z");
 }
 
@@ -108,7 +95,7 @@ size_t log_line_format(char out[LOG_LINE_SIZE], const struct log_entry *entry, b
             separator = ' ';
         }
         at = field->kind == LOG_FIELD_NUMBER
-                 ? put_number(at, field->number, 1)
+                 ? decimal_put(at, field->number, 1)
                  : put_text(at, end, field->text, json || field->kind == LOG_FIELD_TEXT);
     }
     if (json)

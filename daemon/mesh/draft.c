@@ -1,7 +1,5 @@
 #include "mesh/draft.h"
 
-#include <stdlib.h>
-
 static int compare_memberships(const void *a, const void *b)
 {
     return strcmp(((const struct membership *)a)->service_key,

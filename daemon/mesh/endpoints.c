@@ -2,8 +2,6 @@
 
 #include "base/name.h"
 
-#include <stdlib.h>
-
 const char *workload_scope(const struct workload *workload, enum balance_scope scope)
 {
     switch (scope) {

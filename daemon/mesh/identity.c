@@ -1,7 +1,5 @@
 #include "mesh/identity.h"
 
-#include <string.h>
-
 /* Anything else has a meaning in a URI or a policy, where two readers could disagree about it. */
 static bool is_part_character(char character)
 {

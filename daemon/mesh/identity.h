@@ -1,8 +1,7 @@
 /* SPIFFE identities, in the one form that Istio gives them. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/prelude.h"
 
 #define IDENTITY_SCHEME "spiffe://"
 

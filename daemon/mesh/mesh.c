@@ -74,13 +74,10 @@ static bool same(const char *a, const char *b)
 const struct record *mesh_find_record(const struct mesh *mesh, enum record_kind kind,
                                       enum record_origin origin, const char *key)
 {
-    uint32_t hash = hash_text(key);
-    const struct record *record;
-    size_t position = 0;
-    do
-        record = hash_index_find(&mesh->by_key[kind], hash, &position);
-    while (record && (record->origin != origin || !same(record->key, key)));
-    return record;
+    HASH_INDEX_FOREACH (const struct record, record, &mesh->by_key[kind], hash_text(key))
+        if (record->origin == origin && same(record->key, key))
+            return record;
+    return NULL;
 }
 
 const struct record *mesh_next_record(const struct mesh *mesh, enum record_kind kind,
@@ -89,17 +86,14 @@ const struct record *mesh_next_record(const struct mesh *mesh, enum record_kind 
     return hash_index_each(&mesh->by_key[kind], position);
 }
 
-size_t mesh_record_count(const struct mesh *mesh, enum record_kind kind)
-{
-    return mesh->by_key[kind].count;
-}
-
 /* A pod's record outlasts its IP, as unhealthy. Health yields to the protocol, or a stale record
  * could send plaintext to a mesh pod that is not ready yet. */
 static int workload_rank(const struct workload *workload)
 {
-    return 8 * (strstr(workload->record.key, "//Pod/") != NULL) + 4 * workload->hbone +
-           2 * !workload->unhealthy + (workload->record.origin == ORIGIN_XDS);
+    bool is_pod = strstr(workload->record.key, "//Pod/") != NULL;
+    /* One bit each, in falling order of weight. */
+    return is_pod << 3 | workload->hbone << 2 | !workload->unhealthy << 1 |
+           (workload->record.origin == ORIGIN_XDS);
 }
 
 static const struct workload *better_workload(const struct workload *best,
@@ -114,10 +108,9 @@ static const struct workload *better_workload(const struct workload *best,
 const struct workload *mesh_find_local(const struct mesh *mesh, const char *name,
                                        const char *namespace, const char *service_account)
 {
-    uint32_t hash = hash_text(name);
     const struct workload *best = NULL;
-    const struct workload *workload;
-    for (size_t at = 0; (workload = hash_index_find(&mesh->local_workloads_by_name, hash, &at));) {
+    HASH_INDEX_FOREACH (const struct workload, workload, &mesh->local_workloads_by_name,
+                        hash_text(name)) {
         if (same(workload->labels.name, name) && same(workload->labels.namespace, namespace) &&
             same(workload->traits->service_account, service_account))
             best = better_workload(best, workload);
@@ -134,10 +127,9 @@ const struct workload *mesh_find_workload(const struct mesh *mesh, const char *n
                                           const struct ip *ip)
 {
     struct cidr host = cidr_of_host(ip);
-    uint32_t hash = store_hash_range(network, &host);
     const struct workload *best = NULL;
-    const struct workload *workload;
-    for (size_t at = 0; (workload = hash_index_find(&mesh->workloads_by_ip, hash, &at));) {
+    HASH_INDEX_FOREACH (const struct workload, workload, &mesh->workloads_by_ip,
+                        store_hash_range(network, &host)) {
         if (same(workload->network, network) && workload_has_ip(workload, ip))
             best = better_workload(best, workload);
     }
@@ -147,10 +139,9 @@ const struct workload *mesh_find_workload(const struct mesh *mesh, const char *n
 const struct workload *mesh_find_workload_named(const struct mesh *mesh, const char *namespace,
                                                 const char *hostname)
 {
-    uint32_t hash = store_hash_hostname(hostname);
     const struct workload *best = NULL;
-    const struct workload *workload;
-    for (size_t at = 0; (workload = hash_index_find(&mesh->workloads_by_hostname, hash, &at));) {
+    HASH_INDEX_FOREACH (const struct workload, workload, &mesh->workloads_by_hostname,
+                        store_hash_hostname(hostname)) {
         if (same(workload->labels.namespace, namespace) &&
             strcasecmp(workload->traits->hostname, hostname) == 0)
             best = better_workload(best, workload);
@@ -209,9 +200,8 @@ const struct service *mesh_find_service(const struct mesh *mesh, const char *net
             continue;
         struct cidr range = {*ip, (uint8_t)length};
         unsigned rank = length == host_length ? RANK_VIP : (unsigned)length * RANK_PER_PREFIX_BIT;
-        uint32_t hash = store_hash_range(network, &range);
-        const struct service *service;
-        for (size_t at = 0; (service = hash_index_find(&mesh->services_by_range, hash, &at));) {
+        HASH_INDEX_FOREACH (const struct service, service, &mesh->services_by_range,
+                            store_hash_range(network, &range)) {
             if (service_claims(service, network, &range))
                 contend(&contest, service, rank);
         }
@@ -221,10 +211,9 @@ const struct service *mesh_find_service(const struct mesh *mesh, const char *net
 
 static bool service_has_vip(const struct service *service)
 {
-    for (size_t i = 0; i < service->address_count; i++) {
+    for (size_t i = 0; i < service->address_count; i++)
         if (service_address_is_vip(&service->addresses[i]))
             return true;
-    }
     return false;
 }
 
@@ -232,9 +221,8 @@ const struct service *mesh_find_service_named(const struct mesh *mesh,
                                               const struct hostname_query *query)
 {
     struct service_contest contest = {.namespace = query->namespace};
-    uint32_t hash = store_hash_hostname(query->hostname);
-    const struct service *service;
-    for (size_t at = 0; (service = hash_index_find(&mesh->services_by_hostname, hash, &at));) {
+    HASH_INDEX_FOREACH (const struct service, service, &mesh->services_by_hostname,
+                        store_hash_hostname(query->hostname)) {
         if (strcasecmp(service->hostname, query->hostname) != 0 ||
             (query->needs_address && !service_has_vip(service)))
             continue;
@@ -253,9 +241,8 @@ const struct service *mesh_find_service_by_key(const struct mesh *mesh, const ch
 
 const struct cidr *mesh_find_range(const struct mesh *mesh, const struct ip *ip)
 {
-    for (size_t i = 0; i < mesh->range_count; i++) {
+    for (size_t i = 0; i < mesh->range_count; i++)
         if (cidr_contains(&mesh->ranges[i], ip))
             return &mesh->ranges[i];
-    }
     return NULL;
 }

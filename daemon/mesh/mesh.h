@@ -2,7 +2,6 @@
  * A record returned by a lookup lasts until the mesh is unlocked, unless the caller refs it. */
 #pragma once
 
-#include "base/macros.h"
 #include "mesh/records.h"
 
 struct mesh;
@@ -79,7 +78,6 @@ const struct record *mesh_find_record(const struct mesh *mesh, enum record_kind 
 /* Walks all records of a kind, and returns NULL at the end. `*position` starts at 0. */
 const struct record *mesh_next_record(const struct mesh *mesh, enum record_kind kind,
                                       size_t *position);
-size_t mesh_record_count(const struct mesh *mesh, enum record_kind kind);
 
 /* The listed mesh range that holds `ip`, or NULL. Nothing is sent there in plaintext. */
 const struct cidr *mesh_find_range(const struct mesh *mesh, const struct ip *ip);

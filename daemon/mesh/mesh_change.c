@@ -3,8 +3,6 @@
 #include "mesh/endpoints.h"
 #include "mesh/store.h"
 
-#include <stdlib.h>
-
 void mesh_announce(void)
 {
     EACH_OBSERVER (store_for_writer(), on_change)
@@ -86,10 +84,9 @@ static void drop(struct record_list *list, size_t index)
 static void close_gaps(struct record_list *list)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
+    for (size_t i = 0; i < list->count; i++)
         if (list->records[i])
             list->records[kept++] = list->records[i];
-    }
     list->count = kept;
 }
 
@@ -102,12 +99,10 @@ static bool drop_overwritten(struct record_list *added)
     bool ok = true;
     for (size_t i = added->count; ok && i-- > 0;) {
         uint32_t hash = hash_text(added->records[i]->key);
-        const struct record *later;
-        size_t position = 0;
-        do
-            later = hash_index_find(&seen, hash, &position);
-        while (later && !same_place(later, added->records[i]));
-        if (later)
+        bool is_overwritten = false;
+        HASH_INDEX_FOREACH (const struct record, later, &seen, hash)
+            is_overwritten |= same_place(later, added->records[i]);
+        if (is_overwritten)
             drop(added, i);
         else
             ok = hash_index_add(&seen, hash, added->records[i]);
@@ -280,10 +275,9 @@ bool mesh_commit(struct mesh_change *change, struct error *error)
 void mesh_mark(enum record_kind kind, enum record_origin origin)
 {
     struct record *record;
-    for (size_t at = 0; (record = hash_index_each(&store_for_writer()->by_key[kind], &at));) {
+    for (size_t at = 0; (record = hash_index_each(&store_for_writer()->by_key[kind], &at));)
         if (record->origin == origin)
             record->marked = true;
-    }
 }
 
 void mesh_unmark(enum record_kind kind, enum record_origin origin, const char *key)

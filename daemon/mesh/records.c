@@ -2,8 +2,6 @@
 #include "mesh/authz/policy.h"
 #include "mesh/record_parts.h"
 
-#include <stdlib.h>
-
 void *record_allocate(enum record_kind kind, struct record_label label, size_t size)
 {
     const char *key = text_or_empty(label.key);
@@ -100,9 +98,8 @@ void gateways_release(const struct gateway *gateways, size_t count)
 const struct port_mapping *port_map_find(const struct port_map *map, uint16_t service_port)
 {
     /* From the end, since the last of two equal keys wins. */
-    for (size_t i = map->count; i-- > 0;) {
+    for (size_t i = map->count; i-- > 0;)
         if (map->mappings[i].service_port == service_port)
             return &map->mappings[i];
-    }
     return NULL;
 }

@@ -31,13 +31,10 @@ uint32_t store_hash_scope(enum policy_scope scope, const char *namespace)
 
 struct endpoints *store_endpoints(const struct mesh *mesh, const char *key)
 {
-    uint32_t hash = hash_text(key);
-    struct endpoints *endpoints;
-    size_t position = 0;
-    do
-        endpoints = hash_index_find(&mesh->endpoints_by_key, hash, &position);
-    while (endpoints && strcmp(endpoints->key, key) != 0);
-    return endpoints;
+    HASH_INDEX_FOREACH (struct endpoints, endpoints, &mesh->endpoints_by_key, hash_text(key))
+        if (strcmp(endpoints->key, key) == 0)
+            return endpoints;
+    return NULL;
 }
 
 static struct endpoints *make_endpoints(struct mesh *mesh, const char *key)

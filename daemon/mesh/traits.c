@@ -4,7 +4,6 @@
 #include "mesh/record_parts.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
 struct shared_traits {
     uint32_t references;
@@ -38,6 +37,7 @@ static size_t ports_size(const struct port_map *ports)
     return ports->count * sizeof *ports->mappings;
 }
 
+/* Of the fields that vary most. same_traits decides. */
 static uint32_t hash_traits(const struct workload_traits *traits)
 {
     uint32_t hash = mix_text(mix_text(0, traits->service_account), traits->hostname);
@@ -135,11 +135,9 @@ const struct workload_traits *traits_share(const struct workload_traits *draft)
 {
     uint32_t hash = hash_traits(draft);
     pthread_mutex_lock(&lock);
-    struct shared_traits *shared;
-    size_t position = 0;
-    do
-        shared = hash_index_find(&all_traits, hash, &position);
-    while (shared && !same_traits(&shared->traits, draft));
+    struct shared_traits *shared = NULL;
+    HASH_INDEX_FOREACH (struct shared_traits, known, &all_traits, hash)
+        shared = same_traits(&known->traits, draft) ? known : shared;
     if (!shared)
         shared = shared_add(draft, hash);
     if (shared)

@@ -3,8 +3,6 @@
 #include "mesh/identity.h"
 #include "mesh/record_parts.h"
 
-#include <stdio.h>
-
 static void pack_labels(struct record_packer *packer, const struct workload_labels *labels,
                         struct workload_labels *out)
 {
@@ -109,19 +107,17 @@ void workload_unref(const struct workload *workload)
 
 bool workload_has_ip(const struct workload *workload, const struct ip *ip)
 {
-    for (size_t i = 0; i < workload->ip_count; i++) {
+    for (size_t i = 0; i < workload->ip_count; i++)
         if (ip_equal(&workload->ips[i], ip))
             return true;
-    }
     return false;
 }
 
 const struct ip *workload_first_ip(const struct workload *workload, bool v4)
 {
-    for (size_t i = 0; i < workload->ip_count; i++) {
+    for (size_t i = 0; i < workload->ip_count; i++)
         if (ip_is_v4(&workload->ips[i]) == v4)
             return &workload->ips[i];
-    }
     return NULL;
 }
 
@@ -129,10 +125,9 @@ const struct membership *workload_membership(const struct workload *workload,
                                              const struct service *service)
 {
     const struct workload_traits *traits = workload->traits;
-    for (size_t i = 0; i < traits->membership_count; i++) {
+    for (size_t i = 0; i < traits->membership_count; i++)
         if (strcmp(traits->memberships[i].service_key, service->record.key) == 0)
             return &traits->memberships[i];
-    }
     return NULL;
 }
 

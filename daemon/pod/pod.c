@@ -1,13 +1,11 @@
 #include "pod/pod.h"
 
 #include "base/name.h"
+#include "io/netns.h"
 #include "mesh/route/route.h"
 #include "settings/settings.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static bool is_bound_to(int fd, const struct address *address)
@@ -50,6 +48,7 @@ static bool open_proxy_listeners(struct pod *pod, const struct pod_spec *spec, s
     pod->keeps_source = !pod->is_self && settings.original_source != TRISTATE_OFF;
     unsigned flags = pod->keeps_source ? SOCKET_TRANSPARENT : 0;
     if (!listen_on(pod, spec, LISTENER_HBONE, any, SOCK_STREAM, flags, error)) {
+        /* With "auto", a daemon that may not make transparent sockets does without. */
         if (errno != EPERM || settings.original_source != TRISTATE_AUTO)
             return false;
         pod->keeps_source = false;
@@ -111,13 +110,9 @@ static bool take_spec(struct pod *pod, const struct pod_spec *spec, struct error
     pod->place.mark = spec->is_self ? 0 : settings.packet_mark;
     if (spec->namespace_fd < 0)
         return true;
-    struct stat status;
     pod->place.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0);
-    if (pod->place.namespace_fd < 0 || fstat(pod->place.namespace_fd, &status) != 0)
-        return error_set(error, "cannot keep the pod's namespace: %s", strerror(errno));
-    pod->namespace_device = status.st_dev;
-    pod->namespace_inode = status.st_ino;
-    return true;
+    return pod->place.namespace_fd >= 0 ||
+           error_set(error, "cannot keep the pod's namespace: %s", strerror(errno));
 }
 
 struct pod *pod_new(const struct pod_spec *spec, struct error *error)
@@ -130,6 +125,7 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
     }
     pod->references = 1;
     pod->place = PLACE_OWN;
+    /* In turns: nothing is known yet of how busy the pod will be. */
     pod->home = worker_at(next_home++ % workers_count());
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         pod->listeners[i] = -1;
@@ -153,15 +149,6 @@ void pod_spec_close(struct pod_spec *spec)
     memset(spec->listeners, 0, sizeof spec->listeners);
 }
 
-static bool same_namespace(const struct pod *pod, int namespace_fd)
-{
-    struct stat status;
-    if (namespace_fd < 0 || pod->place.namespace_fd < 0)
-        return namespace_fd == pod->place.namespace_fd;
-    return fstat(namespace_fd, &status) == 0 && status.st_dev == pod->namespace_device &&
-           status.st_ino == pod->namespace_inode;
-}
-
 bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
 {
     bool same_key = pod->certificate_key && spec->certificate_key
@@ -170,14 +157,15 @@ bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
     return same_key && strcmp(pod->uid, spec->uid) == 0 && strcmp(pod->name, spec->name) == 0 &&
            strcmp(pod->namespace, spec->namespace) == 0 &&
            strcmp(pod->service_account, spec->service_account) == 0 &&
-           pod->is_self == spec->is_self && same_namespace(pod, spec->namespace_fd);
+           pod->is_self == spec->is_self &&
+           (spec->namespace_fd < 0 ? pod->place.namespace_fd < 0
+                                   : netns_same(pod->place.namespace_fd, spec->namespace_fd));
 }
 
 void pod_close_listeners(struct pod *pod)
 {
     for (size_t i = 0; i < LISTENER_COUNT; i++) {
-        if (pod->listeners[i] >= 0)
-            share_close(pod->listeners[i]);
+        share_close(pod->listeners[i]);
         pod->listeners[i] = -1;
     }
 }
@@ -193,8 +181,7 @@ void pod_unref(struct pod *pod)
     if (!pod || atomic_fetch_sub(&pod->references, 1) != 1)
         return;
     pod_close_listeners(pod);
-    if (pod->place.namespace_fd >= 0)
-        share_close(pod->place.namespace_fd);
+    share_close(pod->place.namespace_fd);
     share_free(pod->place.share);
     name_unref(pod->uid);
     name_unref(pod->name);

@@ -54,14 +54,17 @@ struct pod {
     bool shares_listeners; /* they were borrowed or lent, so another daemon may accept on them */
     bool keeps_source;     /* dial applications from the client's address */
     struct place place;
-    dev_t namespace_device;
-    ino_t namespace_inode;
     int listeners[LISTENER_COUNT]; /* -1 if absent. Once the pod is served, its home owns these */
     struct worker *home;           /* accepts for the pod */
     atomic_bool removed;
     atomic_uint references;
     TAILQ_ENTRY(pod) stored;
 };
+
+/* For listings, which also show pods that are still a spec. */
+#define POD_NAMES(pod)                                                                             \
+    ((struct pod_spec){(pod)->uid, (pod)->name, (pod)->namespace,                                  \
+                       .service_account = (pod)->service_account})
 
 /* Opens the pod's listeners. NULL, with the port and the cause, if one cannot be opened. */
 struct pod *pod_new(const struct pod_spec *spec, struct error *error);

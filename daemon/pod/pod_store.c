@@ -4,7 +4,6 @@
 
 /* A node has a few hundred pods at most, and only enrolment searches them. */
 static TAILQ_HEAD(, pod) pods = TAILQ_HEAD_INITIALIZER(pods);
-static size_t count;
 static SLIST_HEAD(, pod_observer) observers;
 
 void pod_store_observe(struct pod_observer *observer)
@@ -35,7 +34,6 @@ void pod_store_add(struct pod *pod)
     assert(worker_is_control());
     pod_store_remove(pod->uid);
     TAILQ_INSERT_TAIL(&pods, pod, stored);
-    count++;
     log_pod(pod, "pod added");
     const struct pod_observer *observer = NULL;
     SLIST_FOREACH (observer, &observers, listed)
@@ -48,7 +46,6 @@ void pod_store_remove(const char *uid)
     if (!pod)
         return;
     TAILQ_REMOVE(&pods, pod, stored);
-    count--;
     atomic_store(&pod->removed, true);
     const struct pod_observer *observer = NULL;
     SLIST_FOREACH (observer, &observers, listed)
@@ -69,9 +66,4 @@ struct pod *pod_store_find(const char *uid)
 struct pod *pod_store_next(const struct pod *pod)
 {
     return pod ? TAILQ_NEXT(pod, stored) : TAILQ_FIRST(&pods);
-}
-
-size_t pod_store_count(void)
-{
-    return count;
 }

@@ -23,4 +23,3 @@ void pod_store_remove(const char *uid);
 struct pod *pod_store_find(const char *uid);
 /* The first pod if `pod` is NULL, else the one after it; NULL at the end. */
 struct pod *pod_store_next(const struct pod *pod);
-size_t pod_store_count(void);

@@ -1,6 +1,5 @@
 #include "process/budget.h"
 
-#include "base/macros.h"
 #include "base/queue.h"
 #include "process/memory_limit.h"
 #include "settings/settings.h"

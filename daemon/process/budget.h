@@ -1,7 +1,7 @@
 /* The node-wide budget for bytes that wait in queues, and how close they are to it. */
 #pragma once
 
-#include <stddef.h>
+#include "base/prelude.h"
 
 enum budget_level {
     BUDGET_AMPLE,

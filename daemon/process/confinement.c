@@ -4,7 +4,6 @@
 #include "process/refused_calls.h"
 #include "settings/settings.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/nsfs.h>

@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <linux/capability.h>
-#include <stdint.h>
 
 #define CAPABILITY(number) (UINT64_C(1) << (number))
 

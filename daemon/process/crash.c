@@ -1,12 +1,11 @@
 #include "process/crash.h"
 
+#include "base/decimal.h"
 #include "base/thread.h"
 
 #include <execinfo.h>
 #include <poll.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 #include <unwind.h>
@@ -45,17 +44,6 @@ void crash_say(const char *text)
     }
 }
 
-/* printf is not safe in a signal handler. */
-static void say_number(unsigned number)
-{
-    char text[sizeof "4294967295"] = "";
-    char *digit = &text[sizeof text - 1];
-    do {
-        *--digit = (char)('0' + number % 10);
-    } while (number /= 10);
-    crash_say(digit);
-}
-
 static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument)
 {
     struct frames *frames = argument;
@@ -74,7 +62,9 @@ static void report(const char *signal_name, const siginfo_t *info)
     crash_say(thread_name);
     if (info->si_signo == SIGSYS && info->si_code > 0) {
         crash_say(": forbidden system call ");
-        say_number((unsigned)info->si_syscall);
+        char number[sizeof "4294967295"];
+        decimal_put(number, (unsigned)info->si_syscall, 1);
+        crash_say(number);
     }
     crash_say("\n");
     /* backtrace(3) would load its unwinder now, which the system call filter forbids. */

@@ -2,10 +2,7 @@
  * named below moves on to the next. For the control thread only. */
 #pragma once
 
-#include "base/macros.h"
-
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/prelude.h"
 
 enum lifecycle_stage {
     LIFECYCLE_SERVING,

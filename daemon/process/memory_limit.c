@@ -3,9 +3,6 @@
 #include "base/file.h"
 
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Walks up to the root, which is also where a container sees its own group. Shortens `group`. */
@@ -17,13 +14,9 @@ static uint64_t lowest_limit(const char *mount, const char *hierarchy, char *gro
         *end = '\0';
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s%s%s/%s", mount, hierarchy, group, name);
-        struct buffer text = {0};
-        uint64_t limit = 0; /* and so for "max" */
-        if (file_read(path, KIB, &text, &(struct error){0}) && text.length > 0)
-            limit = strtoull((const char *)text.data, NULL, 10);
+        int64_t limit = file_read_number(path); /* 0 for "max" */
         if (limit > 0)
-            lowest = MIN(lowest, limit);
-        buffer_free(&text);
+            lowest = MIN(lowest, (uint64_t)limit);
     }
     return lowest;
 }

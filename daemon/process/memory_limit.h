@@ -1,7 +1,7 @@
 /* How much memory the process may use. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
 
 /* The least of the machine's memory and the limits of the process's cgroup and those above it, in
  * version 1 or 2. The arguments are /proc/self/cgroup and /sys/fs/cgroup, except in tests. */

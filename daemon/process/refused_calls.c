@@ -3,10 +3,8 @@
 #include "io/worker.h"
 #include "log/log.h"
 
-#include <errno.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <stdlib.h>
 
 enum {
     SENT_BY_THE_FILTER = 1, /* SYS_SECCOMP, which the C library's headers lack */

@@ -3,7 +3,7 @@
  * release of a library must not take the node's traffic down. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
 
 /* On the control thread, after crash_report_signals and before the filter is set. */
 void refused_calls_start(void);

@@ -1,17 +1,13 @@
 #include "process/service_manager.h"
 
+#include "base/file.h"
 #include "io/socket.h"
 #include "log/log.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <stddef.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 static atomic_bool silenced;
 
@@ -40,6 +36,5 @@ void service_notify(const char *state)
                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
         LOG_FIELDS(LOG_WARN, LOG_APP, "cannot notify the service manager", LOG_TEXT("socket", path),
                    LOG_TEXT("cause", strerror(errno)));
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
 }

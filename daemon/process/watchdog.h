@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 
-#include <stdint.h>
-
 /* After workers_start. A worker or the control thread that spends `timeout_ms` in one turn of its
  * loop is named on stderr, with its backtrace, and the process aborts. Until then systemd's
  * watchdog is fed, if WATCHDOG_USEC asks for that. */

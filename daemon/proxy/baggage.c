@@ -3,8 +3,6 @@
 #include "base/buffer.h"
 #include "base/dice.h"
 
-#include <stdlib.h>
-
 static const char *const type_keys[] = {
     [WORKLOAD_DEPLOYMENT] = "k8s.deployment.name",
     [WORKLOAD_CRONJOB] = "k8s.cronjob.name",

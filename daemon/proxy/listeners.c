@@ -2,13 +2,10 @@
 
 #include "dns/dns_server.h"
 #include "io/acceptor.h"
-#include "log/log.h"
 #include "proxy/inbound/inbound.h"
 #include "proxy/inbound/inbound_tunnel.h"
 #include "proxy/outbound/outbound.h"
 #include "proxy/outbound/socks5.h"
-
-#include <stdlib.h>
 
 enum {
     ACCEPTS_PER_TURN = 32,
@@ -71,6 +68,7 @@ static struct worker *pick_worker(enum pod_listener kind)
 static void dispatch(struct site *site, enum pod_listener kind, int fd, const struct address *peer)
 {
     struct worker *worker = pick_worker(kind);
+    /* Without memory to pass it on, this worker serves it. */
     struct passed *passed = worker == worker_self() ? NULL : malloc(sizeof *passed);
     if (!passed) {
         receivers[kind](site, fd, peer);
@@ -82,11 +80,9 @@ static void dispatch(struct site *site, enum pod_listener kind, int fd, const st
 
 static void on_paused(struct acceptor *acceptor, int failure)
 {
-    static _Thread_local struct log_ration ration;
     const struct site *site = acceptor->context;
-    if (log_ration_allows(&ration, LOG_PROXY, worker_now_ms()))
-        LOG_FIELDS(LOG_WARN, LOG_PROXY, "cannot accept connections for now",
-                   LOG_TEXT("pod", site->pod->name), LOG_TEXT("cause", strerror(failure)));
+    LOG_RATIONED(LOG_WARN, LOG_PROXY, "cannot accept connections for now",
+                 LOG_TEXT("pod", site->pod->name), LOG_TEXT("cause", strerror(failure)));
 }
 
 static void on_accepted(struct acceptor *acceptor, int fd, const struct address *peer)

@@ -121,6 +121,7 @@ static bool narrow_heavy_sites(const struct site *heaviest)
     for (struct site *site = NULL; (site = site_next(site));) {
         size_t weight = weight_of(site);
         bool *is_narrow = &site->flows.stalls.is_narrow;
+        /* It widens again only at half the weight, so that it does not flap. */
         *is_narrow =
             *is_narrow ? weight > left_when_weighed / 2 : is_tight && weight > left_when_weighed;
         any |= *is_narrow;

@@ -27,6 +27,7 @@ static bool accepts_shared; /* on listeners that another daemon has too */
 static ev_timer start_retry;
 static ev_timer drain_poll;
 
+/* The flag is cleared first, so that a change made meanwhile posts again. */
 static void on_notice(struct task *task)
 {
     atomic_store(&CONTAINER_OF(task, struct notice, task)->posted, false);

@@ -1,12 +1,9 @@
 #include "proxy/site.h"
 
-#include "base/clock.h"
 #include "base/hash_index.h"
 #include "proxy/baggage.h"
 #include "proxy/pressure.h"
 #include "settings/settings.h"
-
-#include <stdlib.h>
 
 enum {
     STOPPING_POLL_MS = 50
@@ -22,10 +19,10 @@ static uint32_t hash_of(const struct pod *pod)
 
 struct site *site_find(const struct pod *pod)
 {
-    struct site *site = NULL;
-    for (size_t at = 0; (site = hash_index_find(&by_pod, hash_of(pod), &at)) && site->pod != pod;)
-        continue;
-    return site;
+    HASH_INDEX_FOREACH (struct site, site, &by_pod, hash_of(pod))
+        if (site->pod == pod)
+            return site;
+    return NULL;
 }
 
 struct site *site_get(struct pod *pod)
@@ -121,6 +118,7 @@ static void free_site(struct site *site)
     free(site);
 }
 
+/* A flow with nothing left to pass on is cut at once. The others get until the deadline. */
 static void on_stopping(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     static const char cause[] = "the pod was removed";

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "flow/flow.h"
-#include "log/log.h"
 #include "pod/pod.h"
 #include "proxy/inbound/allow_cache.h"
 #include "tunnel/pool.h"

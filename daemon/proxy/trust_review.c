@@ -16,20 +16,14 @@ void trust_review_tunnel(const struct site *site, struct tunnel *tunnel)
     credential_unref(present);
 }
 
-/* Notes `present` in `seen`. */
-static bool has_changed(uint64_t *seen, uint64_t present)
-{
-    bool changed = *seen != present;
-    *seen = present;
-    return changed;
-}
-
 void trust_review_changes(void)
 {
     static _Thread_local uint64_t seen_lists;
     static _Thread_local uint64_t seen_credentials;
-    bool new_lists = has_changed(&seen_lists, revocation_generation());
-    bool new_credentials = has_changed(&seen_credentials, cert_store_generation());
+    uint64_t lists = revocation_generation(), credentials = cert_store_generation();
+    bool new_lists = seen_lists != lists, new_credentials = seen_credentials != credentials;
+    seen_lists = lists;
+    seen_credentials = credentials;
     for (struct site *site = NULL; (new_lists || new_credentials) && (site = site_next(site));) {
         for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
             if (new_lists)

@@ -4,8 +4,6 @@
 
 #include <math.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Reads a Kubernetes quantity, rounded up. Leaves `cores` alone if the variable is unset, or is 0,

@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 
-#include <stdint.h>
-
 enum {
     CPUS_MOST_WORKERS = 256
 };

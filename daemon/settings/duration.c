@@ -1,12 +1,7 @@
 #include "settings/duration.h"
 
-#include "base/macros.h"
-
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define BLANKS " \t\r\n"
 #define DIGITS "0123456789."
@@ -32,10 +27,9 @@ static const struct unit {
 static const struct unit *find_unit(const char *text, size_t length)
 {
     for (const struct unit *unit = units; unit < units + ARRAY_LENGTH(units); unit++) {
-        for (size_t i = 0; i < ARRAY_LENGTH(unit->names) && unit->names[i]; i++) {
+        for (size_t i = 0; i < ARRAY_LENGTH(unit->names) && unit->names[i]; i++)
             if (strlen(unit->names[i]) == length && strncasecmp(unit->names[i], text, length) == 0)
                 return unit;
-        }
     }
     return NULL;
 }

@@ -1,8 +1,7 @@
 /* Durations as people write them, and as ztunnel reads them: "30s", "1.5h", "1 min 30 sec". */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/prelude.h"
 
 #define DURATION_MOST_MS INT64_C(315360000000) /* 3650d */
 

@@ -5,7 +5,6 @@
 #include "base/error.h"
 
 #include <jansson.h>
-#include <stdint.h>
 
 enum tristate {
     TRISTATE_AUTO,

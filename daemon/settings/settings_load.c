@@ -8,9 +8,6 @@
 #include "json/yaml_tree.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define MESH_FILE "./etc/istio/config/mesh"
@@ -111,10 +108,11 @@ static void read_setting(const struct setting *row, struct json_node node, const
     if (row->istio_only) {
         good = error_set(&cause, "has no effect with a file; without one, set %s", row->variable);
     } else if (row->kind == SETTING_PATH && text && text[0]) {
-        char *beside = file_beside(path, text);
-        good = beside ? setting_from_text(row, beside, out, &cause)
-                      : error_set(&cause, "out of memory");
-        free(beside);
+        struct arena arena = {.is_scratch = true};
+        const char *beside = file_beside(path, text, &arena);
+        good = !arena.failed ? setting_from_text(row, beside, out, &cause)
+                             : error_set(&cause, "out of memory");
+        arena_free(&arena);
     } else {
         good = setting_from_json(row, node.value, out, &cause);
     }

@@ -4,11 +4,10 @@
 #include "log/log.h"
 #include "settings/cpus.h"
 #include "settings/duration.h"
+#include "json/json_text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define SECTION(title) {.section = (title)},
 #define SETTING(kind_name, field, initial, key_text, variable_name, ...)                           \
@@ -40,49 +39,31 @@ int64_t setting_most(const struct setting *setting)
 
 void setting_describe(const struct setting *setting, struct error *out)
 {
+    static const char *const fixed[SETTING_DURATION + 1] = {
+        [SETTING_TEXT] = "text",
+        [SETTING_PATH] = "a path",
+        [SETTING_FILTER] = "a filter such as info,access=off",
+        [SETTING_LISTENER] = "IP:PORT, localhost:PORT or empty",
+        [SETTING_SERVER] = "HOST:PORT, https://HOST:PORT or empty",
+        [SETTING_SWITCH] = "true or false",
+        [SETTING_TRISTATE] = "true, false or auto",
+    };
     int64_t most = setting_most(setting);
-    switch (setting->kind) {
-    case SETTING_TEXT:
-        error_set(out, "text");
-        break;
-    case SETTING_PATH:
-        error_set(out, "a path");
-        break;
-    case SETTING_FILTER:
-        error_set(out, "a filter such as info,access=off");
-        break;
-    case SETTING_LISTENER:
-        error_set(out, "IP:PORT, localhost:PORT or empty");
-        break;
-    case SETTING_SERVER:
-        error_set(out, "HOST:PORT, https://HOST:PORT or empty");
-        break;
-    case SETTING_SWITCH:
-        error_set(out, "true or false");
-        break;
-    case SETTING_CHOICE:
+    if (fixed[setting->kind])
+        error_set(out, "%s", fixed[setting->kind]);
+    else if (setting->kind == SETTING_CHOICE)
         error_set(out, "%s or %s", setting->choices[0], setting->choices[1]);
-        break;
-    case SETTING_TRISTATE:
-        error_set(out, "true, false or auto");
-        break;
-    case SETTING_NUMBER:
+    else if (setting->kind == SETTING_NUMBER)
         error_set(out, "a whole number from %" PRId64 " to %" PRId64, setting->least, most);
-        break;
-    case SETTING_WORKERS:
+    else if (setting->kind == SETTING_WORKERS)
         error_set(out, "a count up to %" PRId64 ", 0 for all CPUs, or a share such as 50%%", most);
-        break;
-    case SETTING_DURATION:
-        if (setting->most > 0)
-            error_set(out, "a duration from %s to %s", duration_text(setting->least).text,
-                      duration_text(most).text);
-        else if (setting->least > 0)
-            error_set(out, "a duration such as 30s, at least %s",
-                      duration_text(setting->least).text);
-        else
-            error_set(out, "a duration such as 30s");
-        break;
-    }
+    else if (setting->most > 0)
+        error_set(out, "a duration from %s to %s", duration_text(setting->least).text,
+                  duration_text(most).text);
+    else if (setting->least > 0)
+        error_set(out, "a duration such as 30s, at least %s", duration_text(setting->least).text);
+    else
+        error_set(out, "a duration such as 30s");
 }
 
 bool settings_keep(struct settings *owner, const char **field, const char *text, size_t length,
@@ -294,12 +275,8 @@ static json_t *redacted(const json_t *headers)
     json_t *view = json_object();
     const char *name;
     json_t *value;
-    json_object_foreach ((json_t *)headers, name, value) {
-        if (json_object_set_new(view, name, json_string("[redacted]")) != 0) {
-            json_decref(view);
-            return NULL;
-        }
-    }
+    json_object_foreach ((json_t *)headers, name, value)
+        json_put(&view, name, json_string("[redacted]"));
     return view;
 }
 
@@ -312,10 +289,7 @@ json_t *settings_to_json(void)
         if (row->section)
             continue;
         json_t *value = row->secret ? json_string("[redacted]") : setting_to_json(row, &settings);
-        if (json_object_set_new(view, row->key, value) != 0) {
-            json_decref(view);
-            return NULL;
-        }
+        json_put(&view, row->key, value);
     }
     return view;
 }

@@ -5,8 +5,6 @@
 #include "settings/duration.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* Whether `text`, in any case and with any blanks around it, is one of the NULL-ended `words`. */
 static bool is_one_of(const char *text, const char *const *words)

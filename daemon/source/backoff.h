@@ -1,9 +1,7 @@
 /* The wait before another attempt to reach istiod or istio-cni. */
 #pragma once
 
-#include "base/macros.h"
-
-#include <stdint.h>
+#include "base/prelude.h"
 
 enum {
     BACKOFF_FIRST_MS = 20,

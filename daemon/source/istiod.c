@@ -4,7 +4,6 @@
 #include "settings/settings.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {

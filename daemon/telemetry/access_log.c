@@ -1,9 +1,6 @@
 #include "telemetry/access_log.h"
 
-#include "log/log.h"
-
 #include <inttypes.h>
-#include <stdio.h>
 
 enum {
     MOST_FIELDS = 17

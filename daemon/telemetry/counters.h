@@ -1,7 +1,7 @@
 /* Counts that carry no workload labels. Each thread has its own, and a scrape adds them up. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
 
 enum counter {
     COUNTER_SOCKETS_OUTBOUND, /* gauges go up and down */

@@ -1,8 +1,6 @@
 #include "telemetry/page.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 void page_family(struct page *page, const char *name, enum metric_type type, const char *help)
 {

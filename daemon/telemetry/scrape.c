@@ -3,8 +3,6 @@
 #include "telemetry/dns_metrics.h"
 #include "telemetry/traffic.h"
 
-#include <stdlib.h>
-
 static const struct series_family *const family_lists[] = {traffic_families, dns_families};
 
 struct scrape {

@@ -7,8 +7,6 @@
 #include "telemetry/counters.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 
 struct key {
     uintptr_t kind;
@@ -165,6 +163,7 @@ static bool subjects_remain(const struct subjects *subjects)
            (!subjects->service || is_in_mesh(&subjects->service->record));
 }
 
+/* A worker may have begun a tally since the last collection. */
 static void remove_if_unused(struct series *series)
 {
     pthread_mutex_lock(&lock);

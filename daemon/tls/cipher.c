@@ -1,7 +1,5 @@
 #include "tls/cipher.h"
 
-#include "base/macros.h"
-
 #include <openssl/digest.h>
 #include <openssl/err.h>
 #include <openssl/mem.h>

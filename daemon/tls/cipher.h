@@ -1,8 +1,9 @@
 /* The three suites of TLS 1.3, and the one place where records meet an AEAD engine. */
 #pragma once
 
+#include "base/prelude.h"
+
 #include <openssl/aead.h>
-#include <stdbool.h>
 
 enum {
     CIPHER_MOST_KEY = 32,

@@ -2,13 +2,10 @@
 
 #include "base/name.h"
 #include "identity/revocation.h"
-#include "tls/tls_context.h"
 
 #include <openssl/bn.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct traffic_secret {
     uint8_t bytes[CIPHER_MOST_SECRET];
@@ -145,6 +142,7 @@ static void handle_stop(struct engine *engine, int result)
     ERR_clear_error();
 }
 
+/* BoringSSL must hold no byte that it has not handled, or our first record would be out of step. */
 static bool take_keys(const struct engine *engine, struct record_layer *records)
 {
     const SSL *ssl = engine->ssl;
@@ -213,7 +211,7 @@ bool engine_start(struct tls_session *session, const struct credential *credenti
     for (size_t i = 0; i < count; i++)
         engine->alternatives[i] = name_ref(expected->alternatives[i]);
 
-    engine->ssl = SSL_new(tls_tunnel_context());
+    engine->ssl = SSL_new(tls_tunnel_context);
     BIO *bio = engine->ssl ? BIO_new(transport) : NULL;
     if (!bio)
         return false;

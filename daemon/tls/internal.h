@@ -34,7 +34,9 @@ struct tls_session {
     struct record_layer records;
 };
 
+/* From tls_start. Certificates and verification are set for each connection. */
 extern struct tls_options tls_options;
+extern SSL_CTX *tls_tunnel_context;
 
 /* The first cause wins. */
 void tls_fail(struct tls_session *session, enum reason reason, const char *format, ...)

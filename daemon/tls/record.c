@@ -1,11 +1,8 @@
 #include "tls/record.h"
 
-#include "base/macros.h"
-
 #include <openssl/hkdf.h>
 #include <openssl/mem.h>
 #include <openssl/ssl.h>
-#include <string.h>
 
 /* HKDF-Expand-Label with an empty context (section 7.1). `label` has its "tls13 " prefix. */
 static bool expand(const struct cipher_suite *suite, const uint8_t *secret, const char *label,

@@ -1,11 +1,8 @@
+#include "base/arena.h"
 #include "base/name.h"
 #include "mesh/identity.h"
 #include "tls/internal.h"
 #include "tls/saved_session.pb-c.h"
-
-#include <openssl/mem.h>
-#include <stdlib.h>
-#include <string.h>
 
 static SavedTlsKeys save_keys(const struct record_keys *keys, const struct cipher_suite *suite)
 {
@@ -42,6 +39,7 @@ bool tls_save(const struct tls_session *session, struct buffer *out)
     saved.peer_closed = session->status == TLS_CLOSED;
     saved.close_due = session->ending == ENDING_ALERT_DUE;
     saved.close_sent = session->ending == ENDING_DONE;
+    /* The format has a list, and an index into it that stays 0. */
     saved.n_peer_identities = 1;
     saved.peer_identities = (char **)&peer->identity;
     saved.expiry_ms = session->expiry_ms;
@@ -122,21 +120,11 @@ static bool restore(struct tls_session *session, const SavedTlsSession *saved)
             buffer_append(&session->output, saved->unsent.data, saved->unsent.len));
 }
 
-static void *secret_allocate(UNUSED void *context, size_t size)
-{
-    return OPENSSL_malloc(size);
-}
-
-/* OPENSSL_free wipes what it frees. */
-static void secret_free(UNUSED void *context, void *pointer)
-{
-    OPENSSL_free(pointer);
-}
-
 struct tls_session *tls_restore(const uint8_t *state, size_t length, struct error *error)
 {
-    ProtobufCAllocator allocator = {secret_allocate, secret_free, NULL};
-    SavedTlsSession *saved = saved_tls_session__unpack(&allocator, length, state);
+    struct arena arena = {0}; /* which wipes the secrets */
+    const SavedTlsSession *saved = arena_unpack(&arena, &saved_tls_session__descriptor,
+                                                (ProtobufCBinaryData){length, (uint8_t *)state});
     struct tls_session *session = calloc(1, sizeof *session);
     if (session)
         session->output.is_shared = true;
@@ -145,7 +133,6 @@ struct tls_session *tls_restore(const uint8_t *state, size_t length, struct erro
         tls_free(session);
         session = NULL;
     }
-    if (saved)
-        saved_tls_session__free_unpacked(saved, &allocator);
+    arena_free(&arena);
     return session;
 }

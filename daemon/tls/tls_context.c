@@ -1,12 +1,9 @@
-#include "tls/tls_context.h"
 
 #include "base/reserve.h"
 #include "tls/engine.h"
 #include "tls/internal.h"
 
 #include <openssl/ssl.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     MOST_PEER_CHAIN_BYTES = 64 * KIB
@@ -35,7 +32,7 @@ static const uint16_t SIGNATURES[] = {
 static const uint8_t ALPN_H2[] = {2, 'h', '2'};
 
 struct tls_options tls_options;
-static SSL_CTX *tunnel_context;
+SSL_CTX *tls_tunnel_context;
 
 /* BoringSSL allocates through these three if the program has them. A KeyUpdate that found no memory
  * would end every flow of its tunnel. */
@@ -112,12 +109,7 @@ bool tls_start(struct tls_options options, struct error *error)
     SSL_CTX_set_alpn_select_cb(context, on_alpn, NULL);
     SSL_CTX_set_max_cert_list(context, MOST_PEER_CHAIN_BYTES);
     SSL_CTX_set0_buffer_pool(context, certificate_pool());
-    SSL_CTX_free(tunnel_context);
-    tunnel_context = context;
+    SSL_CTX_free(tls_tunnel_context);
+    tls_tunnel_context = context;
     return true;
-}
-
-SSL_CTX *tls_tunnel_context(void)
-{
-    return tunnel_context;
 }

@@ -17,6 +17,3 @@ bool tls_start(struct tls_options options, struct error *error);
 /* Gives `context` the versions, suites and groups that the options ask for, and offers ALPN h2 as
  * a client. For connections to the control plane, too. */
 bool tls_apply_policy(SSL_CTX *context, struct error *error);
-
-/* The context of all tunnels. Certificates and verification are set for each connection. */
-SSL_CTX *tls_tunnel_context(void);

@@ -1,10 +1,6 @@
 #include "tls/engine.h"
 
 #include <openssl/ssl.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 static struct tls_session *session_new(const struct credential *credential,
                                        const struct expected_peer *expected)

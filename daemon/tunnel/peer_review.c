@@ -4,17 +4,6 @@
 #include "tunnel/internal.h"
 #include "tunnel/pool.h"
 
-static void log_distrust(const struct tunnel *tunnel, const char *cause)
-{
-    static _Thread_local struct log_ration ration;
-    if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
-        LOG_FIELDS(LOG_INFO, LOG_TUNNEL, "tunnel retired: its peer is no longer trusted",
-                   LOG_NUMBER("tunnel", tunnel->id),
-                   LOG_BARE("peer", address_text(&tunnel->peer).text),
-                   LOG_TEXT("identity", tls_peer_identity(tunnel->tls)),
-                   LOG_NUMBER("flows", h2_view(tunnel->h2).stream_count), LOG_TEXT("cause", cause));
-}
-
 /* Nothing is lost by starting afresh: whoever waits for it dials again. */
 static void review_dial(struct tunnel *tunnel, const struct credential *present)
 {
@@ -32,7 +21,11 @@ static void review_open_tunnel(struct tunnel *tunnel, const struct credential *p
     if (standing == TLS_CURRENT)
         return;
     if (standing == TLS_DISTRUSTED)
-        log_distrust(tunnel, cause.text);
+        LOG_RATIONED(
+            LOG_INFO, LOG_TUNNEL, "tunnel retired: its peer is no longer trusted",
+            LOG_NUMBER("tunnel", tunnel->id), LOG_BARE("peer", address_text(&tunnel->peer).text),
+            LOG_TEXT("identity", tls_peer_identity(tunnel->tls)),
+            LOG_NUMBER("flows", h2_view(tunnel->h2).stream_count), LOG_TEXT("cause", cause.text));
     else if (h2_view(tunnel->h2).retirement == RETIREMENT_NONE)
         tunnel_log(tunnel, "tunnel retired: our certificate has been replaced");
     pool_withdraw(tunnel);

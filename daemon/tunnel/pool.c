@@ -6,9 +6,6 @@
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 struct pool_entry {
     const struct pool *pool;
     struct pool_key key;
@@ -75,6 +72,8 @@ static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED
     h2_retire(tunnel->h2);
 }
 
+/* Each waiter may expect another identity, so the peer is compared for each. Once the peer's limit
+ * is known, those that did not fit ask again, and so dial another tunnel. */
 static void on_room(void *owner, struct tunnel *tunnel)
 {
     struct pool_entry *entry = owner;

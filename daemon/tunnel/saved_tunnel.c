@@ -1,5 +1,3 @@
-#include "tunnel/saved_tunnel.h"
-
 #include "settings/settings.h"
 #include "tunnel/internal.h"
 
@@ -26,6 +24,8 @@ unsigned *tunnel_mark(struct tunnel *tunnel)
     return &tunnel->mark;
 }
 
+/* An inner tunnel that cannot move must not keep its carrier's other flows here for good: it is
+ * about to end, so the carrier waits for that. */
 static enum mobility own_mobility(const struct tunnel *tunnel)
 {
     bool closing_inside =

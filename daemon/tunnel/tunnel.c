@@ -5,12 +5,7 @@
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
 
-#include <errno.h>
 #include <nghttp2/nghttp2.h>
-#include <stdarg.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum {
     /* How long a server waits for the PING that follows its first GOAWAY. */
@@ -39,11 +34,6 @@ void tunnel_log(const struct tunnel *tunnel, const char *event)
         log_event(tunnel, LOG_DEBUG, event);
 }
 
-static const char *cause_of(const struct tunnel *tunnel)
-{
-    return tunnel->cause ? tunnel->cause : "the tunnel closed";
-}
-
 void tunnel_enter(struct tunnel *tunnel, enum tunnel_state state)
 {
     assert(state > tunnel->state);
@@ -66,7 +56,8 @@ static void on_reap(struct task *task)
     struct tunnel *tunnel = CONTAINER_OF(task, struct tunnel, reap);
     set_group(tunnel, NULL);
     if (tunnel->handler->on_closed)
-        tunnel->handler->on_closed(tunnel->owner, tunnel, tunnel->reason, cause_of(tunnel));
+        tunnel->handler->on_closed(tunnel->owner, tunnel, tunnel->reason,
+                                   tunnel->cause ? tunnel->cause : "the tunnel closed");
     h2_free(tunnel->h2);
     tls_free(tunnel->tls);
     queue_clear(&tunnel->unsent);
@@ -122,10 +113,9 @@ static void begin_closing(struct tunnel *tunnel, enum reason reason, const char 
 void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, ...)
 {
     struct error cause;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause.text, sizeof cause.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(cause.text, format);
+    /* An alert or a GOAWAY tells the peer's operator why. For the other reasons there is none to
+     * send, or nobody to hear it. */
     bool worth_telling = reason == REASON_TLS || reason == REASON_WRONG_IDENTITY ||
                          reason == REASON_REVOKED || reason == REASON_HTTP2;
     begin_closing(tunnel, reason, cause.text,
@@ -201,6 +191,7 @@ static void arm_deadline(void *owner)
                                                   : MAX(settings.ping_interval_ms - quiet_ms, 1));
 }
 
+/* A peer that has lost power sends no reset, and TCP's own timeouts take many minutes. */
 static void check_pulse(struct tunnel *tunnel)
 {
     int64_t now_ms = worker_now_ms();
@@ -333,8 +324,7 @@ struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls,
     if (!h2) {
         free(tunnel);
         tls_free(tls);
-        if (fd >= 0)
-            share_close(fd);
+        share_close(fd);
         return NULL;
     }
     *tunnel = (struct tunnel){.is_server = is_server,

@@ -4,9 +4,6 @@
 #include "base/reserve.h"
 #include "tunnel/internal.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 enum {
     SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD
 };
@@ -67,6 +64,8 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
         tunnel_on_peer_closed(tunnel);
 }
 
+/* A closing tunnel still reads, and drops what it gets: closing a socket with unread input would
+ * reset it, and lose our last records. */
 static void read_socket(struct tunnel *tunnel)
 {
     struct work_areas *areas = borrow_areas(tunnel);
@@ -217,10 +216,8 @@ static void on_next_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED in
     wire_flush_soon(CONTAINER_OF(timer, struct tunnel, next_turn));
 }
 
-static void on_socket(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_socket(ev_io *watcher, int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct tunnel *tunnel = CONTAINER_OF(watcher, struct tunnel, socket);
     if (tunnel->state == TUNNEL_DIALING) {
         tunnel_on_connected(tunnel);
@@ -246,7 +243,7 @@ void wire_watch(struct tunnel *tunnel)
 
 void wire_init(struct tunnel *tunnel, int fd)
 {
-    ev_io_init(&tunnel->socket, on_socket, fd, 0);
+    worker_start_io(&tunnel->socket, on_socket, fd, 0);
     ev_init(&tunnel->next_turn, on_next_turn);
     tunnel->flush.run = on_flush;
 }
@@ -320,8 +317,7 @@ void wire_close(struct tunnel *tunnel)
 {
     ev_io_stop(worker_loop(), &tunnel->socket);
     ev_timer_stop(worker_loop(), &tunnel->next_turn);
-    if (tunnel->socket.fd >= 0)
-        share_close(tunnel->socket.fd);
+    share_close(tunnel->socket.fd);
     if (tunnel->carrier && tunnel->reason == REASON_NONE)
         stream_finish(tunnel->carrier);
     stream_close(tunnel->carrier, tunnel->reason);

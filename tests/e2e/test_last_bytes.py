@@ -162,7 +162,7 @@ def test_what_came_before_an_abort_is_delivered_before_the_reset(grid, istio, se
     route = Route(grid, istio, sender, at_sender, "hboned")
     writer, reader = route.open()
     reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 * KIB)
-    size = 300 * KIB
+    size = 200 * KIB  # more than the reader's kernel takes, and less than the path holds
     write_and_end(writer, size, abort_once_acknowledged)
     wait_quiet(route.sender, 0)
     assert apps.read_exactly(reader, size) == TEXT[:size]

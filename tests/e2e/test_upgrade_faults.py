@@ -129,6 +129,21 @@ def test_no_flow_is_damaged_and_no_nonce_repeats(site, who, fate):
     assert len(set(seals)) == len(seals)
 
 
+def test_a_parcel_that_awaits_its_answer_holds_no_other_flow_up(site):
+    site.node.start()
+    outbound, inbound, plain = (way() for way in site.ways)
+    old = upgrades.follow(site.node)
+    site.node.daemon.signal(signal.SIGSTOP)
+    old.signal(signal.SIGTERM)
+    old.wait_for("handing over")
+    for _ in range(50):  # tunnels go first, so this one is not in the parcel
+        apps.assert_echoes(plain)
+    site.node.daemon.signal(signal.SIGCONT)
+    assert old.wait_for(re.compile("handed over|broke off"))["flows"] == 3
+    for flow in outbound, inbound, plain:
+        apps.assert_echoes(flow)
+
+
 @pytest.mark.parametrize("kind", faults.KINDS)
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 def test_one_failed_call_in_either_process_costs_no_flow(grid, site, kind, stride):

@@ -21,9 +21,10 @@ static inline void route_from(const struct mesh *mesh, const struct workload *so
         REQUIRE(address_parse(destinations[i], &query.destination));
         REQUIRE(route_outbound(mesh, &query, &plan, &error) != REASON_NONE || plan.count > 0);
         route_plan_release(&plan);
-        route_inbound(
-            mesh, &(struct inbound_query){source, ip_loopback(true), destinations[i], "web", source->labels.identity},
-            &(struct inbound_route){0}, &error);
+        route_inbound(mesh,
+                      &(struct inbound_query){source, ip_loopback(true), destinations[i], "web",
+                                              source->labels.identity},
+                      &(struct inbound_route){0}, &error);
     }
 }
 

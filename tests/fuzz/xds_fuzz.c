@@ -3,6 +3,7 @@
 #include "source/xds/xds_reader.h"
 #include "source/xds/xds_resources.h"
 
+#include "mesh/store.h"
 #include "mesh_check.h"
 
 /* Every other resource is declined, so that both ways through the reader are taken. */
@@ -47,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     REQUIRE(xds_resources_commit(&error));
     for (enum record_kind kind = 0; kind < RECORD_KIND_COUNT; kind++) {
-        REQUIRE(mesh_record_count(mesh_lock(), kind) == 0);
+        REQUIRE(mesh_lock()->by_key[kind].count == 0);
         mesh_unlock();
     }
     return 0;

@@ -1,4 +1,4 @@
-#include "base/macros.h"
+#include "base/prelude.h"
 #include "mesh/identity.h"
 #include "unit.h"
 

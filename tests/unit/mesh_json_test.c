@@ -1,4 +1,5 @@
 #include "admin/mesh_dump.h"
+#include "mesh/store.h"
 #include "settings/settings.h"
 #include "test_mesh.h"
 #include "unit.h"
@@ -88,7 +89,7 @@ static void ztunnels_dialect_keeps_its_habits(void **state UNUSED)
     load_as_ztunnel(
         test_json("{'workloads': [{'name': 'first', 'namespace': 'n'" BARE "}, "
                   "{'name': 7, 'namespace': true, 'workloadType': 'x', 'node': null" BARE "}]}"));
-    assert_int_equal(mesh_record_count(test_mesh(), RECORD_WORKLOAD), 1);
+    assert_int_equal(test_mesh()->by_key[RECORD_WORKLOAD].count, 1);
     assert_string_equal(test_workload("7")->labels.identity, "spiffe:///ns/true/sa/");
     assert_string_equal(test_workload("7")->labels.cluster, "");
     assert_false(test_workload("7")->hbone);

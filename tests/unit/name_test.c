@@ -1,7 +1,7 @@
 #include "base/dice.h"
 #include "base/hash_index.h"
-#include "base/macros.h"
 #include "base/name.h"
+#include "base/prelude.h"
 #include "unit.h"
 
 #include <pthread.h>

@@ -2,7 +2,7 @@
  * Calls nest: MESSAGE(1, TEXT(1, "name"), NUMBER(5, 1)). */
 #pragma once
 
-#include "base/macros.h"
+#include "base/prelude.h"
 
 #include <stdint.h>
 

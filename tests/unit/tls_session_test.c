@@ -525,8 +525,8 @@ static void connect_with_tls12_client(void)
     close_both();
     assert_true(tls_start(tls_options, &error));
     server.session = tls_server_new(server_credential);
-    SSL_CTX_set_min_proto_version(tls_tunnel_context(), TLS1_2_VERSION);
-    SSL_CTX_set_max_proto_version(tls_tunnel_context(), TLS1_2_VERSION);
+    SSL_CTX_set_min_proto_version(tls_tunnel_context, TLS1_2_VERSION);
+    SSL_CTX_set_max_proto_version(tls_tunnel_context, TLS1_2_VERSION);
     client.session = tls_client_new(client_credential, &expected);
     exchange(100);
 }
@@ -561,7 +561,7 @@ static void a_compliance_policy_is_met_or_refused(UNUSED void **state)
     assert_connected();
     close_both();
     server.session = tls_server_new(server_credential);
-    SSL_CTX_set1_curves_list(tls_tunnel_context(), "X25519");
+    SSL_CTX_set1_curves_list(tls_tunnel_context, "X25519");
     client.session = tls_client_new(client_credential, &expected);
     exchange(SIZE_MAX);
     assert_failed(&server, REASON_TLS, "COMPLIANCE_POLICY");

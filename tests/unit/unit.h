@@ -1,7 +1,7 @@
 /* cmocka, after the headers that it needs. */
 #pragma once
 
-#include "base/macros.h"
+#include "base/prelude.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -2,6 +2,7 @@
 #include "log/log.h"
 #include "mesh/authz/authz.h"
 #include "mesh/endpoints.h"
+#include "mesh/store.h"
 #include "source/xds/xds_decode.h"
 #include "source/xds/xds_resources.h"
 #include "test_mesh.h"
@@ -253,9 +254,9 @@ static void the_policies_of_a_response_take_effect_together(void **state UNUSED)
     assert_true(try_apply(XDS_AUTHORIZATION, "n/1", policy(false, NUMBER(9, 81))));
     assert_true(try_apply(XDS_AUTHORIZATION, "n/2", policy(false, NUMBER(9, 80))));
     assert_true(try_apply(XDS_AUTHORIZATION, "n/3", policy(true, NUMBER(9, 80))));
-    assert_int_equal(mesh_record_count(test_mesh(), RECORD_POLICY), 0);
+    assert_int_equal(test_mesh()->by_key[RECORD_POLICY].count, 0);
     withdraw(XDS_AUTHORIZATION, "n/3");
-    assert_int_equal(mesh_record_count(test_mesh(), RECORD_POLICY), 2);
+    assert_int_equal(test_mesh()->by_key[RECORD_POLICY].count, 2);
     assert_string_equal(verdict_at(0).policy, "n/2");
 }
 

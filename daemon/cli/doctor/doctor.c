@@ -2,6 +2,7 @@
 #include "cli/doctor/doctor.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "cli/daemon_client.h"
 #include "cli/options.h"
 #include "cli/print.h"
@@ -9,30 +10,22 @@
 #include "io/netns.h"
 #include "log/log.h"
 #include "process/confinement.h"
-#include "source/file/config_file.h"
 #include "source/file/config_source.h"
 #include "source/sources.h"
 #include "json/json_text.h"
 
-#include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 void doctor_find(struct findings *findings, enum grade grade, const char *check, const char *cure,
                  const char *format, ...)
 {
     static const char *const grades[] = {"ok", "warn", "FAIL"};
     char finding[2 * KIB];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(finding, sizeof finding, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(finding, format);
     findings->failures += grade == GRADE_FAIL;
     json_t *json = json_pack("{ss ss so ss*}", "result", grades[grade], "check", check, "finding",
                              json_text(finding), "cure", grade == GRADE_OK ? NULL : cure);
-    findings->out_of_memory |= json_array_append_new(findings->list, json) != 0;
+    json_append(&findings->list, json);
 }
 
 static void check_missing_policies(struct findings *findings, const char *title, const json_t *rows)
@@ -45,7 +38,7 @@ static void check_missing_policies(struct findings *findings, const char *title,
     }
 }
 
-static void check_served_pod(struct findings *findings, const json_t *row, pid_t pid)
+static void check_served_pod(struct findings *findings, const json_t *row, long pid)
 {
     struct examined_pod pod = {.title = member_text(row, "pod"),
                                .namespace_fd = -1,
@@ -82,8 +75,7 @@ static void check_served_pod(struct findings *findings, const json_t *row, pid_t
         }
     }
     doctor_check_pod(findings, &pod);
-    if (pod.namespace_fd >= 0)
-        close(pod.namespace_fd);
+    file_close(pod.namespace_fd);
 }
 
 static void check_certificate(struct findings *findings, const json_t *row)
@@ -110,7 +102,7 @@ static const char *readiness_cure(const char *readiness)
     return "Wait for the daemon to stop, and start it again";
 }
 
-static void check_daemon(struct findings *findings, const json_t *status, pid_t pid)
+static void check_daemon(struct findings *findings, const json_t *status, long pid)
 {
     const json_t *process = json_object_get(status, "process");
     const json_t *pods = json_object_get(status, "pods");
@@ -164,8 +156,7 @@ static void check_local_workload(struct findings *findings, const struct local_w
                     "%s: %s", workload->uid, error.text);
     else
         doctor_check_pod(findings, &pod);
-    if (pod.namespace_fd >= 0)
-        close(pod.namespace_fd);
+    file_close(pod.namespace_fd);
 }
 
 /* Returns whether the file names a namespace. With `in_depth`, examines its workloads too. */
@@ -209,7 +200,7 @@ static void check_served_file(struct findings *findings, const json_t *file, boo
         check_file(findings, path, false);
 }
 
-static void examine(struct findings *findings, const char *config_path, pid_t pid)
+static void examine(struct findings *findings, const char *config_path, long pid)
 {
     struct error error;
     json_t *status =
@@ -250,31 +241,22 @@ static void print_findings(const json_t *list)
 
 bool doctor_command(int argc, char **argv, struct error *error)
 {
-    static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"json", no_argument, NULL, 'j'},
-        {"pid", required_argument, NULL, 'p'},
-        {0},
-    };
     const char *config_path = NULL;
     bool as_json = false;
-    pid_t pid = 0;
-    for (int option; (option = options_next(argc, argv, options, error)) != OPTIONS_END;) {
-        if (option == 'c')
-            config_path = optarg;
-        else if (option == 'j')
-            as_json = true;
-        else if (option != 'p' || !daemon_client_parse_pid(optarg, &pid, error))
-            return false;
-    }
+    long pid = 0;
+    const struct command_option options[] = {{"config", .text = &config_path},
+                                             {"json", .flag = &as_json},
+                                             {"pid", .number = &pid, .most = INT32_MAX},
+                                             {0}};
+    if (!options_parse(argc, argv, options, error))
+        return false;
     if (optind != argc)
         return error_set(error, "usage: hboned doctor [--config FILE] [--json] [--pid PID]");
     struct findings findings = {.list = json_array()};
     examine(&findings, config_path, pid);
-    if (!findings.out_of_memory)
-        (as_json ? print_json : print_findings)(findings.list);
-    json_decref(findings.list);
-    if (findings.out_of_memory)
+    if (!findings.list)
         return error_set(error, "out of memory");
+    (as_json ? print_json : print_findings)(findings.list);
+    json_decref(findings.list);
     return findings.failures == 0 || error_set(error, "failed checks: %u", findings.failures);
 }

@@ -4,7 +4,6 @@
 #include "source/file/config_file.h"
 
 #include <jansson.h>
-#include <stdint.h>
 
 enum grade {
     GRADE_OK,
@@ -13,9 +12,8 @@ enum grade {
 };
 
 struct findings {
-    json_t *list;
+    json_t *list; /* NULL once memory has run out */
     unsigned failures;
-    bool out_of_memory;
 };
 
 /* `cure` is left out of a finding that is GRADE_OK. */

@@ -1,11 +1,10 @@
 /* The checks of a host against its file. */
 #include "capture/survey.h"
 #include "cli/doctor/doctor.h"
+#include "json/json_text.h"
 
 #include <ifaddrs.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static void check_rules(struct findings *findings, struct config_file *config)
 {
@@ -68,10 +67,9 @@ static void add_listening_ports(const char *path, struct port_set *ports)
 {
     FILE *table = fopen(path, "re");
     struct address address;
-    for (char line[256]; table && fgets(line, sizeof line, table);) {
+    for (char line[256]; table && fgets(line, sizeof line, table);)
         if (parse_listener(line, &address) && !ip_is_loopback(&address.ip))
             port_set_put(ports, address.port, true);
-    }
     if (table)
         fclose(table);
 }
@@ -88,8 +86,9 @@ static void check_open_ports(struct findings *findings, const struct config_file
             !host_port_is_daemons(&config->settings, port))
             buffer_printf(&list, " %u", port);
     }
-    findings->out_of_memory |= list.failed;
-    if (list.length > 0)
+    if (list.failed)
+        json_append(&findings->list, NULL);
+    else if (list.length > 0)
         doctor_find(findings, GRADE_WARN, "capture",
                     "Add each to inboundPorts or, if it is meant to be open, leave it",
                     "%s: plaintext passes its policies on the listening ports:%s",

@@ -4,10 +4,8 @@
 #include "io/socket.h"
 #include "process/confinement.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <linux/netfilter_ipv4.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/timex.h>
 #include <unistd.h>
@@ -45,26 +43,15 @@ void doctor_check_descriptors(struct findings *findings, int64_t open, int64_t l
                 "%" PRId64 " of %" PRId64 " descriptors are open", open, limit);
 }
 
-/* -1 if it cannot be read. */
-static int64_t read_sysctl(const char *path)
-{
-    struct buffer text = {0};
-    struct error ignored;
-    int64_t value =
-        file_read(path, KIB, &text, &ignored) ? strtoll((const char *)text.data, NULL, 10) : -1;
-    buffer_free(&text);
-    return value;
-}
-
 static void check_kernel_limits(struct findings *findings)
 {
-    int64_t backlog = read_sysctl("/proc/sys/net/core/somaxconn");
+    int64_t backlog = file_read_number("/proc/sys/net/core/somaxconn");
     if (backlog >= 0)
         doctor_find(findings, grade_unless(backlog >= LEAST_BACKLOG, GRADE_WARN), "limits",
                     "Set the sysctl net.core.somaxconn to 4096",
                     "a listener can queue %" PRId64 " connections", backlog);
-    int64_t tracked = read_sysctl("/proc/sys/net/netfilter/nf_conntrack_count");
-    int64_t most = read_sysctl("/proc/sys/net/netfilter/nf_conntrack_max");
+    int64_t tracked = file_read_number("/proc/sys/net/netfilter/nf_conntrack_count");
+    int64_t most = file_read_number("/proc/sys/net/netfilter/nf_conntrack_max");
     if (tracked >= 0 && most > 0)
         doctor_find(findings, grade_unless(!is_nearly_full(tracked, most), GRADE_FAIL), "limits",
                     "Raise the sysctl net.netfilter.nf_conntrack_max",
@@ -94,8 +81,7 @@ void doctor_check_kernel(struct findings *findings)
     length = sizeof name;
     check_feature(findings, getsockopt(fd, SOL_IP, IP_TRANSPARENT, &name, &length) == 0,
                   "transparent sockets", "Use a Linux kernel, or set originalSource to false");
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
     check_kernel_limits(findings);
 }
 

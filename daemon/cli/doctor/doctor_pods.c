@@ -1,4 +1,5 @@
 /* The checks of one pod or one certificate. */
+#include "base/file.h"
 #include "capture/survey.h"
 #include "cli/doctor/doctor.h"
 #include "cli/print.h"
@@ -6,10 +7,7 @@
 #include "io/socket.h"
 #include "mesh/route/route.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum {
     /* Istio's certificates are renewed at half their lives. */
@@ -60,8 +58,7 @@ static void check_port(struct findings *findings, const struct examined_pod *pod
     doctor_find(findings, grade_unless(is_free, GRADE_FAIL), "sockets",
                 "Stop the program that has this port", "%s: port %u: %s", pod->title, port,
                 is_free ? "free" : strerror(errno));
-    if (fd >= 0)
-        close(fd);
+    file_close(fd);
 }
 
 static void check_inside(struct findings *findings, const struct examined_pod *pod)
@@ -91,8 +88,7 @@ void doctor_check_pod(struct findings *findings, const struct examined_pod *pod)
         if (setns(home, CLONE_NEWNET) != 0)
             abort(); /* it worked a moment ago */
     }
-    if (home >= 0)
-        close(home);
+    file_close(home);
 }
 
 void doctor_check_certificate(struct findings *findings, const char *owner, int64_t age_s,

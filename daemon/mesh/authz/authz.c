@@ -120,10 +120,9 @@ static bool rule_holds(const struct check *check, const struct policy_term *rule
 
 static bool passes_sieve(const struct check *check, const struct policy *policy)
 {
-    for (size_t field = 0; field < FIELD_UNKNOWN; field++) {
+    for (size_t field = 0; field < FIELD_UNKNOWN; field++)
         if (!(policy->sieve.bits[field] & check->values.bits[field]))
             return false;
-    }
     return true;
 }
 
@@ -147,9 +146,8 @@ static void consider(struct check *check, const struct policy *policy)
 static void consider_scope(struct check *check, const struct mesh *mesh, enum policy_scope scope,
                            const char *namespace)
 {
-    uint32_t hash = store_hash_scope(scope, namespace);
-    const struct policy *policy;
-    for (size_t at = 0; (policy = hash_index_find(&mesh->policies_by_scope, hash, &at));) {
+    HASH_INDEX_FOREACH (const struct policy, policy, &mesh->policies_by_scope,
+                        store_hash_scope(scope, namespace)) {
         if (policy->scope == scope && (scope == POLICY_GLOBAL || policy->namespace == namespace))
             consider(check, policy);
     }
@@ -158,10 +156,8 @@ static void consider_scope(struct check *check, const struct mesh *mesh, enum po
 /* False if no policy has this key. */
 static bool consider_listed(struct check *check, const struct mesh *mesh, const char *key)
 {
-    uint32_t hash = hash_text(key);
     bool found = false;
-    const struct policy *policy;
-    for (size_t at = 0; (policy = hash_index_find(&mesh->by_key[RECORD_POLICY], hash, &at));) {
+    HASH_INDEX_FOREACH (const struct policy, policy, &mesh->by_key[RECORD_POLICY], hash_text(key)) {
         if (strcmp(policy->record.key, key) == 0) {
             consider(check, policy);
             found = true;

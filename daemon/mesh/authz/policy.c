@@ -4,8 +4,6 @@
 #include "base/name.h"
 #include "mesh/record_parts.h"
 
-#include <stdlib.h>
-
 size_t policy_open(struct policy_draft *draft, struct policy_term term)
 {
     if (draft->count == draft->capacity) {

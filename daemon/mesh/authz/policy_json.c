@@ -1,6 +1,7 @@
 #include "mesh/authz/policy_json.h"
 
 #include "mesh/words.h"
+#include "json/json_text.h"
 
 static struct policy_term read_text_match(struct json_node node)
 {
@@ -91,12 +92,8 @@ static json_t *write_term(const struct policy_term *term, enum policy_field fiel
 static json_t *write_children(const struct policy_term *parent)
 {
     json_t *list = json_array();
-    POLICY_CHILDREN (child, parent) {
-        if (json_array_append_new(list, write_term(child, parent->field)) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    POLICY_CHILDREN (child, parent)
+        json_append(&list, write_term(child, parent->field));
     return list;
 }
 
@@ -107,10 +104,7 @@ static json_t *write_match(const struct policy_term *match)
         const char *key = field->field == FIELD_UNKNOWN
                               ? "unreadable"
                               : field_words[2 * field->field + field->negated];
-        if (json_object_set_new(object, key, write_children(field)) != 0) {
-            json_decref(object);
-            return NULL;
-        }
+        json_put(&object, key, write_children(field));
     }
     return object;
 }

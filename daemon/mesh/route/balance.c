@@ -1,7 +1,6 @@
 #include "mesh/route/balance.h"
 
 #include "base/dice.h"
-#include "base/macros.h"
 #include "mesh/endpoints.h"
 
 enum {
@@ -46,10 +45,9 @@ static size_t score(const struct draw *draw, const struct workload *endpoint)
         total = endpoint->network == client->network ? order->scope_count : 0;
         i++;
     }
-    for (; i < order->scope_count; i++, total++) {
+    for (; i < order->scope_count; i++, total++)
         if (workload_scope(endpoint, order->scopes[i]) != workload_scope(client, order->scopes[i]))
             break;
-    }
     return total;
 }
 
@@ -84,10 +82,9 @@ static bool can_serve(const struct draw *draw, const struct workload *endpoint)
 
 static bool can_pick(const struct draw *draw, const struct workload *endpoint)
 {
-    for (size_t i = 0; i < draw->count; i++) {
+    for (size_t i = 0; i < draw->count; i++)
         if (draw->picks[i] == endpoint)
             return false;
-    }
     return can_serve(draw, endpoint) &&
            (draw->least_score == 0 || score(draw, endpoint) >= draw->least_score);
 }
@@ -145,6 +142,8 @@ static size_t draw_by_score(struct draw *draw, const struct endpoints *endpoints
     return draw_from(draw, (struct endpoint_run){endpoints->workloads, endpoints->count});
 }
 
+/* Endpoints are sorted by locality, so those that share `depth` scopes with the client are one run.
+ */
 static size_t draw_nearest(struct draw draw)
 {
     const struct balance_query *query = draw.query;
@@ -176,6 +175,8 @@ size_t balance_pick(const struct balance_query *query, const struct workload **o
     size_t count = draw_nearest(draw);
     if (count > 0 || !draw.keeps_family)
         return count;
+    /* Only if no endpoint at all has the application's family: policies judge the source address.
+     */
     draw.keeps_family = false;
     return draw_nearest(draw);
 }

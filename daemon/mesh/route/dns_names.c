@@ -1,10 +1,8 @@
 #include "mesh/route/dns_names.h"
 
 #include "base/dice.h"
-#include "base/macros.h"
 #include "mesh/endpoints.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 struct search {

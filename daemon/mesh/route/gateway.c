@@ -1,7 +1,5 @@
 #include "mesh/route/gateway.h"
 
-#include <stdio.h>
-
 void gateway_text(const struct gateway *gateway, char text[GATEWAY_TEXT_SIZE])
 {
     snprintf(text, GATEWAY_TEXT_SIZE, "%s/%s", gateway->scope,

@@ -1,7 +1,6 @@
 #include "mesh/identity.h"
 #include "mesh/route/gateway.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 bool route_port_is_illegal(uint16_t port, bool socks5_enabled)
@@ -12,10 +11,9 @@ bool route_port_is_illegal(uint16_t port, bool socks5_enabled)
 
 static bool has_target_port(const struct port_map *ports, uint16_t port)
 {
-    for (size_t i = 0; i < ports->count; i++) {
+    for (size_t i = 0; i < ports->count; i++)
         if (ports->mappings[i].target_port == port)
             return true;
-    }
     return false;
 }
 
@@ -57,10 +55,9 @@ static bool is_waypoint_on(const struct mesh *mesh, const struct inbound_query *
     if (workload && is_us(mesh, query, workload->traits->waypoint))
         return true;
     const struct service *service = mesh_find_service(mesh, network, ip, namespace);
-    for (size_t i = 0; service && i < service->weighted_waypoint_count; i++) {
+    for (size_t i = 0; service && i < service->weighted_waypoint_count; i++)
         if (is_us(mesh, query, &service->weighted_waypoints[i]))
             return true;
-    }
     return service && is_us(mesh, query, service->waypoint);
 }
 

@@ -3,9 +3,6 @@
 #include "mesh/route/balance.h"
 #include "mesh/route/gateway.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 enum {
     MOST_TRACED_DROPS = 20
 };
@@ -44,10 +41,7 @@ struct upstreams {
 static void PRINTF_LIKE(2, 3) tell(const struct planner *planner, const char *format, ...)
 {
     struct error reason;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(reason.text, sizeof reason.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(reason.text, format);
     planner->query->trace(planner->query->trace_context, reason.text);
 }
 
@@ -200,10 +194,9 @@ static bool same_hop(const struct route *a, const struct route *b)
 
 const struct route *route_plan_add(struct route_plan *plan, const struct route *route)
 {
-    for (size_t i = 0; i < plan->count; i++) {
+    for (size_t i = 0; i < plan->count; i++)
         if (same_hop(&plan->candidates[i], route))
             return NULL;
-    }
     if (plan->count == ROUTE_MOST_CANDIDATES)
         return NULL;
     workload_ref(route->workload);
@@ -305,6 +298,8 @@ static void add_upstream(struct planner *planner, const struct upstream *upstrea
         add_direct(planner, upstream);
 }
 
+/* Each replaces the one drawn so far with the chance of its share of the weights so far, which is a
+ * fair draw in one pass. */
 static const struct gateway *draw_waypoint(struct planner *planner, const struct service *service)
 {
     const struct gateway *drawn = service->waypoint;
@@ -380,6 +375,7 @@ static void make_plan(struct planner *planner)
     if (sharer.workload && !port_map_find(&found.service->ports, destination->port))
         found = sharer;
     const struct service *named = service ? service : found.service;
+    /* Passing it on as an unknown address would send mesh traffic in plaintext. */
     if (named ? named->is_stand_in : found.workload && found.workload->is_stand_in) {
         error_set(planner->error,
                   "%s belongs to %s, which the control plane sent in a form that was refused",

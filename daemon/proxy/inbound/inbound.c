@@ -1,16 +1,11 @@
 #include "proxy/inbound/inbound.h"
 
-#include "base/clock.h"
 #include "base/name.h"
 #include "io/dial.h"
-#include "log/log.h"
-#include "mesh/authz/authz.h"
 #include "proxy/baggage.h"
 #include "proxy/inbound/proxy_protocol.h"
 #include "proxy/waiter.h"
 #include "settings/settings.h"
-
-#include <stdlib.h>
 
 enum {
     PROXY_HEADER_MOST_BYTES = 4096
@@ -37,6 +32,7 @@ static unsigned status_for(enum reason reason)
     return reason == REASON_DENIED ? 401 : 503;
 }
 
+/* A CONNECT is answered in this one place, whatever ended its setup. */
 static void release(struct setup *setup, enum reason reason)
 {
     struct inbound *inbound = (struct inbound *)setup;
@@ -47,15 +43,6 @@ static void release(struct setup *setup, enum reason reason)
     if (flow->relay.stream)
         stream_respond(flow->relay.stream, status_for(reason),
                        settings.response_baggage ? inbound->site->baggage : NULL);
-}
-
-static void log_wait(const struct flow *flow, const char *policy)
-{
-    static _Thread_local struct log_ration ration;
-    if (log_enabled(LOG_INFO, LOG_AUTHZ) && log_ration_allows(&ration, LOG_AUTHZ, worker_now_ms()))
-        LOG_FIELDS(LOG_INFO, LOG_AUTHZ, "waiting for a listed policy", LOG_TEXT("policy", policy),
-                   LOG_BARE("src.addr", address_text(&flow->facts.source).text),
-                   LOG_BARE("dst.addr", address_text(&flow->target).text));
 }
 
 /* `error` is set unless the flow is allowed. */
@@ -77,7 +64,10 @@ static struct authz_verdict authorize(const struct mesh *mesh, struct site *site
     if (verdict.result != AUTHZ_ALLOW)
         authz_describe(mesh, &verdict, error);
     if (verdict.result == AUTHZ_PENDING) {
-        log_wait(flow, verdict.missing);
+        LOG_RATIONED(LOG_INFO, LOG_AUTHZ, "waiting for a listed policy",
+                     LOG_TEXT("policy", verdict.missing),
+                     LOG_BARE("src.addr", address_text(&flow->facts.source).text),
+                     LOG_BARE("dst.addr", address_text(&flow->target).text));
         return verdict;
     }
     if (verdict.result == AUTHZ_ALLOW && !verdict.missing) /* else only a live flow is */
@@ -121,6 +111,7 @@ static void dial_application(struct inbound *inbound)
     const struct pod *pod = inbound->site->pod;
     struct address target = flow->target;
     const struct ip *source = &flow->facts.source.ip;
+    /* A pod that reaches itself through a service would otherwise dial from its own target. */
     if (!pod->keeps_source || ip_equal(source, &target.ip))
         source = NULL;
     if (inbound->route.proxy_protocol && settings.localhost_app_tunnel) {
@@ -260,6 +251,8 @@ void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *strea
     if (request->forwarded)
         forwarded_parse_host(request->forwarded, inbound->forwarded_host);
     inbound->is_foreign = request->network && strcasecmp(request->network, settings.network) != 0;
+    /* A tunnel of the other family hides the address that the application used, so policies judge
+     * that one too. Another network's means nothing here. */
     struct address client;
     if (request->forwarded && !inbound->is_foreign &&
         forwarded_parse_client(request->forwarded, &client) &&

@@ -1,13 +1,10 @@
 #include "proxy/inbound/inbound_tunnel.h"
 
 #include "base/hash_index.h"
-#include "log/log.h"
 #include "proxy/inbound/inbound.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 #include "settings/settings.h"
-
-#include <stdlib.h>
 
 /* Lasts until the handshake is over. */
 struct arrival {
@@ -75,17 +72,14 @@ static void on_closed(void *owner, UNUSED struct tunnel *tunnel, UNUSED enum rea
 
 static void refuse(struct arrival *arrival, const char *cause)
 {
-    static _Thread_local struct log_ration ration;
     if (arrival->tunnel) {
         tunnel_set_owner(arrival->tunnel, NULL, NULL);
         tunnel_fail(arrival->tunnel, REASON_OVERLOADED, "%s", cause);
     } else {
         waiter_cancel(&arrival->waiter);
         share_close(arrival->fd);
-        if (log_ration_allows(&ration, LOG_TUNNEL, worker_now_ms()))
-            LOG_FIELDS(LOG_WARN, LOG_TUNNEL, "tunnel refused",
-                       LOG_BARE("peer", address_text(&arrival->peer).text),
-                       LOG_TEXT("cause", cause));
+        LOG_RATIONED(LOG_WARN, LOG_TUNNEL, "tunnel refused",
+                     LOG_BARE("peer", address_text(&arrival->peer).text), LOG_TEXT("cause", cause));
     }
     end_arrival(arrival);
 }

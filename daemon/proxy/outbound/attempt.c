@@ -6,9 +6,6 @@
 #include "telemetry/counters.h"
 #include "telemetry/dns_metrics.h"
 
-#include <errno.h>
-#include <stdio.h>
-
 /* For a CONNECT that the peer did not process, or whose pooled tunnel turned out dead. */
 enum {
     MOST_RETRIES = 3

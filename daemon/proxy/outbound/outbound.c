@@ -8,8 +8,6 @@
 #include "settings/settings.h"
 #include "telemetry/counters.h"
 
-#include <stdlib.h>
-
 enum {
     RACE_DELAY_MS = 250 /* RFC 8305 */
 };
@@ -27,7 +25,8 @@ struct outbound {
     struct waiter waiter;
     ev_timer race;
     struct route_plan plan;
-    size_t count; /* of attempts */
+    uint64_t dice; /* for all attempts, so that they carry one trace id */
+    size_t count;  /* of attempts */
     struct attempt attempts[ROUTE_MOST_CANDIDATES];
     enum stage stages[ROUTE_MOST_CANDIDATES];
     unsigned starts;
@@ -176,6 +175,7 @@ static void on_failed(struct attempt *attempt, enum reason reason, const char *c
     struct outbound *outbound = outbound_of(attempt);
     struct flow *flow = attempt->flow;
     outbound->stages[attempt - outbound->attempts] = STAGE_FAILED;
+    /* If all fail, the log tells of the first: it was the plan's choice. */
     if (!is_fault_of_route(reason) || !outbound->first_cause)
         describe(attempt);
     if (!is_fault_of_route(reason)) {
@@ -192,17 +192,15 @@ static void on_failed(struct attempt *attempt, enum reason reason, const char *c
                    outbound->first_cause ? outbound->first_cause : cause);
 }
 
-static void add_attempt(struct outbound *outbound, const struct attempt *model,
-                        const struct route *route)
+static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t count);
+
+static void add_attempt(struct outbound *outbound, const struct route *route)
 {
-    if (!route || (outbound->count > 0 && !settings.retries_enabled))
-        return;
-    struct attempt *attempt = &outbound->attempts[outbound->count++];
-    attempt->handler = model->handler;
-    attempt->site = outbound->site;
-    attempt->flow = model->flow;
-    attempt->route = route;
-    attempt->dice = model->dice;
+    static const struct attempt_handler handler = {on_resolved, on_proceeding, on_connected,
+                                                   on_failed};
+    if (route && (outbound->count == 0 || settings.retries_enabled))
+        outbound->attempts[outbound->count++] = (struct attempt){
+            &handler, outbound->site, outbound->setup.flow, route, .dice = outbound->dice};
 }
 
 static bool has_family(const struct ip *ips, size_t count, bool v4)
@@ -263,20 +261,18 @@ static void on_resolved(struct attempt *attempt, const struct ip *ips, size_t co
     }
     plan->candidates[attempt->route - plan->candidates] = routes[0];
     for (size_t i = 1; i < usable; i++)
-        add_attempt(outbound, attempt, route_plan_add(plan, &routes[i]));
+        add_attempt(outbound, route_plan_add(plan, &routes[i]));
     start_attempt(outbound, (size_t)(attempt - outbound->attempts));
 }
 
 static void begin_attempts(struct outbound *outbound)
 {
-    static const struct attempt_handler handler = {on_resolved, on_proceeding, on_connected,
-                                                   on_failed};
     const struct route *order[ROUTE_MOST_CANDIDATES];
     route_memory_order(&outbound->plan, worker_now_ms(), order);
     route_memory_earn_retry();
-    struct attempt model = {.handler = &handler, .flow = outbound->setup.flow, .dice = dice_roll()};
+    outbound->dice = dice_roll();
     for (size_t i = 0; i < outbound->plan.count; i++)
-        add_attempt(outbound, &model, order[i]);
+        add_attempt(outbound, order[i]);
     ev_init(&outbound->race, on_race);
     start_attempt(outbound, 0);
 }

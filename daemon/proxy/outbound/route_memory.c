@@ -17,6 +17,7 @@ static _Thread_local struct {
 } slots[SLOTS];
 static _Thread_local uint32_t retry_debt;
 
+/* Bit 32 is set, so that the upper half is never the 0 that means no failure. */
 static uint64_t hash_of(const struct route *route)
 {
     uint64_t words[2];

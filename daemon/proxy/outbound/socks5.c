@@ -5,8 +5,6 @@
 #include "proxy/outbound/socks5_message.h"
 #include "settings/settings.h"
 
-#include <errno.h>
-
 struct dialogue {
     struct setup setup;
     struct site *site;
@@ -101,10 +99,8 @@ static void on_request(struct dialogue *dialogue, const struct socks5_target *ta
 }
 
 /* Peeks first, and takes only the message: a client may send its payload without waiting. */
-static void on_readable(UNUSED struct ev_loop *loop, ev_io *watcher, int events)
+static void on_readable(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     struct dialogue *dialogue = CONTAINER_OF(watcher, struct dialogue, watcher);
     ssize_t seen = recv(watcher->fd, dialogue->message + dialogue->length,
                         sizeof dialogue->message - dialogue->length, MSG_PEEK);
@@ -152,8 +148,7 @@ void socks5_accept(struct site *site, int fd, const struct address *client)
     if (!dialogue)
         return;
     dialogue->site = site;
-    ev_io_init(&dialogue->watcher, on_readable, fd, EV_READ);
-    ev_io_start(worker_loop(), &dialogue->watcher);
+    worker_start_io(&dialogue->watcher, on_readable, fd, EV_READ);
     ev_init(&dialogue->deadline, on_deadline);
     worker_start_timer(&dialogue->deadline, settings.handshake_timeout_ms);
 }

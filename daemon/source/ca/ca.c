@@ -8,13 +8,11 @@
 #include "io/file_watch.h"
 #include "io/worker.h"
 #include "log/log.h"
-#include "mesh/mesh_change.h"
+#include "mesh/mesh.h"
 #include "settings/settings.h"
 #include "source/ca/ca_call.h"
 #include "source/ca/ca_schedule.h"
 #include "source/istiod.h"
-
-#include <stdlib.h>
 
 enum {
     MOST_CALLS = 8,
@@ -227,6 +225,7 @@ static void on_node_workload(const struct workload *before, const struct workloa
     holder = before ? find(before->labels.identity) : NULL;
     if (!holder || holder->workloads == 0 || --holder->workloads > 0)
         return;
+    /* An update of the identity's last workload is no reason to drop its certificate. */
     if (after && after->labels.identity == before->labels.identity) {
         holder->workloads = 1;
         return;

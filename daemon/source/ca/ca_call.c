@@ -5,9 +5,7 @@
 #include "settings/settings.h"
 #include "source/ca/ca.pb-c.h"
 
-#include <string.h>
-
-static bool read_chain(const Ca__Response *response, STACK_OF(X509) *chain, STACK_OF(X509) *roots,
+static bool read_chain(const Ca__Response *response, STACK_OF(X509) **chain, STACK_OF(X509) **roots,
                        struct error *error)
 {
     if (response->n_chain < 2)
@@ -27,11 +25,9 @@ static const struct credential *read_response(const struct ca_call *call,
                                               const Ca__Response *response, struct error *error)
 {
     const struct credential *credential = NULL;
-    STACK_OF(X509) *chain = sk_X509_new_null();
-    STACK_OF(X509) *roots = sk_X509_new_null();
-    if (!chain || !roots)
-        error_set(error, "out of memory");
-    else if (read_chain(response, chain, roots, error))
+    STACK_OF(X509) *chain = NULL;
+    STACK_OF(X509) *roots = NULL;
+    if (read_chain(response, &chain, &roots, error))
         credential = credential_new(chain, call->key, roots, error);
     sk_X509_pop_free(chain, X509_free);
     sk_X509_pop_free(roots, X509_free);

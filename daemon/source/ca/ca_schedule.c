@@ -1,7 +1,5 @@
 #include "source/ca/ca_schedule.h"
 
-#include "base/macros.h"
-
 enum {
     LEAST_RENEWAL_DELAY_MS = 1000,
     FIRST_RETRY_MS = 1000,

@@ -2,7 +2,7 @@
  * clock, as certificates' are. */
 #pragma once
 
-#include <stdint.h>
+#include "base/prelude.h"
 
 struct cert_times {
     int64_t start_ms;

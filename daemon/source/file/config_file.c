@@ -10,9 +10,6 @@
 #include "source/file/policy_check.h"
 
 #include <openssl/base64.h>
-#include <openssl/sha.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static json_t *parse_file(const char *path, char *digest, struct error *error)
 {
@@ -37,16 +34,17 @@ static json_t *parse_file(const char *path, char *digest, struct error *error)
 }
 
 /* A copy of text that may not be empty: as a path beside `file`, unless that is "". */
-static char *read_copy(struct json_node node, const char *file)
+static const char *read_copy(struct json_node node, const char *file, struct config_file *config)
 {
     const char *text = json_read_text(node, "");
-    char *copy = text[0] ? file_beside(file, text) : NULL;
-    if (!copy)
+    const char *copy = file_beside(file, text, &config->arena);
+    if (!text[0] || config->arena.failed)
         json_read_fail(node, text[0] ? "out of memory" : "must not be empty");
     return copy;
 }
 
-static void read_place(struct json_node node, const char *file, struct local_workload *workload)
+static void read_place(struct json_node node, struct config_file *config,
+                       struct local_workload *workload)
 {
     struct json_node namespace = json_read_member(&node, "networkNamespace");
     struct json_node host = json_read_member(&node, "host");
@@ -55,7 +53,7 @@ static void read_place(struct json_node node, const char *file, struct local_wor
     else if (host.value)
         workload->host = host_place_read(host);
     else
-        workload->namespace_path = read_copy(namespace, file);
+        workload->namespace_path = read_copy(namespace, config->path, config);
 }
 
 static void read_local_workload(struct json_node node, struct config_file *config)
@@ -63,24 +61,20 @@ static void read_local_workload(struct json_node node, struct config_file *confi
     JSON_READ_KEYS(node, "name", "namespace", "serviceAccount", "networkNamespace", "host",
                    "certificate", "key");
     struct local_workload *workload = &config->workloads[config->workload_count++];
-    workload->name = read_copy(json_read_required(&node, "name"), "");
-    workload->namespace = read_copy(json_read_required(&node, "namespace"), "");
-    workload->service_account = read_copy(json_read_required(&node, "serviceAccount"), "");
-    read_place(node, config->path, workload);
+    workload->name = read_copy(json_read_required(&node, "name"), "", config);
+    workload->namespace = read_copy(json_read_required(&node, "namespace"), "", config);
+    workload->service_account = read_copy(json_read_required(&node, "serviceAccount"), "", config);
+    read_place(node, config, workload);
     if (workload->host)
         config->host = workload;
     struct json_node certificate = json_read_required(&node, "certificate");
     struct json_node key = json_read_member(&node, "key");
-    workload->certificate_path = read_copy(certificate, config->path);
-    workload->key_path = read_copy(key.value ? key : certificate, config->path);
-    if (node.reader->failed)
-        return;
-    if (asprintf(&workload->uid, "%s/%s", workload->namespace, workload->name) < 0) {
-        workload->uid = NULL;
+    workload->certificate_path = read_copy(certificate, config->path, config);
+    workload->key_path = read_copy(key.value ? key : certificate, config->path, config);
+    workload->uid = arena_printf(&config->arena, "%s/%s", workload->namespace, workload->name);
+    if (config->arena.failed)
         json_read_fail(node, "out of memory");
-        return;
-    }
-    for (size_t i = 0; i < node.index; i++) {
+    for (size_t i = 0; !node.reader->failed && i < node.index; i++) {
         if (strcmp(config->workloads[i].uid, workload->uid) == 0)
             json_read_fail(node, "localWorkloads[%zu] is %s too", i, workload->uid);
         const char *other_path = config->workloads[i].namespace_path;
@@ -97,7 +91,7 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
     if (json_read_length(roots) > CONFIG_MOST_ROOT_FILES)
         json_read_fail(roots, "more than the limit of %d files", CONFIG_MOST_ROOT_FILES);
     JSON_READ_ELEMENTS (path, &roots)
-        config->root_paths[config->root_count++] = read_copy(path, config->path);
+        config->root_paths[config->root_count++] = read_copy(path, config->path, config);
 
     struct json_node workloads = json_read_member(root, "localWorkloads");
     size_t count = json_read_length(workloads);
@@ -105,7 +99,8 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
         json_read_fail(workloads, "more than the limit of %d", CONFIG_MOST_LOCAL_WORKLOADS);
     else if (count > 0 && config->root_count == 0)
         json_read_fail(roots, "local workloads need at least one file of root certificates");
-    else if (!(config->workloads = calloc(count + 1, sizeof *config->workloads)))
+    else if (!(config->workloads =
+                   arena_allocate(&config->arena, count, sizeof *config->workloads)))
         json_read_fail(workloads, "out of memory");
     else
         JSON_READ_ELEMENTS (workload, &workloads)
@@ -115,6 +110,7 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
 bool config_file_read(const char *path, struct config_file *out, struct error *error)
 {
     out->path = path;
+    out->arena.is_scratch = true;
     out->tree = parse_file(path, out->digest, error);
     if (!out->tree)
         return false;
@@ -211,9 +207,9 @@ static bool append_roots(const char *path, struct buffer *roots, struct error *e
     if (!file_read(path, PEM_MOST_BYTES, &text, error))
         return false;
     struct pem_text pem = as_pem(path, &text);
-    STACK_OF(X509) *certificates = sk_X509_new_null();
+    STACK_OF(X509) *certificates = NULL;
     error_set(error, "%s: out of memory", path);
-    bool good = certificates && pem_read_certificates(&pem, certificates, error) &&
+    bool good = pem_read_certificates(&pem, &certificates, error) &&
                 buffer_append(roots, text.data, text.length) && buffer_append_text(roots, "\n");
     sk_X509_pop_free(certificates, X509_free);
     buffer_free(&text);
@@ -279,22 +275,12 @@ bool config_file_read_credentials(struct config_file *config, struct error *erro
 void config_file_free(struct config_file *config)
 {
     for (size_t i = 0; i < config->workload_count; i++) {
-        struct local_workload *workload = &config->workloads[i];
-        free(workload->uid);
-        free(workload->name);
-        free(workload->namespace);
-        free(workload->service_account);
-        free(workload->namespace_path);
-        free(workload->host);
-        free(workload->certificate_path);
-        free(workload->key_path);
-        name_unref(workload->identity);
-        credential_unref(workload->credential);
+        free(config->workloads[i].host);
+        name_unref(config->workloads[i].identity);
+        credential_unref(config->workloads[i].credential);
     }
-    free(config->workloads);
+    arena_free(&config->arena);
     host_capture_free(&config->capture);
-    for (size_t i = 0; i < config->root_count; i++)
-        free(config->root_paths[i]);
     settings_free(&config->settings);
     json_decref(config->tree);
     *config = (struct config_file){0};

@@ -2,6 +2,7 @@
  * changes nothing in the daemon. Every message begins with the file at fault. */
 #pragma once
 
+#include "base/arena.h"
 #include "identity/credential.h"
 #include "mesh/mesh_change.h"
 #include "settings/settings.h"
@@ -16,25 +17,26 @@ enum {
 
 /* Paths are as seen from the working folder. */
 struct local_workload {
-    char *uid; /* NAMESPACE/NAME: of the pod, and its key in the certificate store */
-    char *name;
-    char *namespace;
-    char *service_account;
-    char *namespace_path; /* one of these two is NULL */
+    const char *uid; /* NAMESPACE/NAME: of the pod, and its key in the certificate store */
+    const char *name;
+    const char *namespace;
+    const char *service_account;
+    const char *namespace_path; /* one of these two is NULL */
     struct host_place *host;
-    char *certificate_path;
-    char *key_path;
+    const char *certificate_path;
+    const char *key_path;
     const char *identity;                /* a name; from config_file_read_mesh */
     const struct credential *credential; /* from config_file_read_credentials */
 };
 
 /* Starts zeroed. Free it whatever the results. */
 struct config_file {
-    const char *path; /* the caller's */
+    const char *path;   /* the caller's */
+    struct arena arena; /* holds the text, and `workloads` */
     json_t *tree;
     char digest[CONFIG_DIGEST_SIZE]; /* of the file's bytes, as text */
     struct settings settings;        /* with the variables applied */
-    char *root_paths[CONFIG_MOST_ROOT_FILES];
+    const char *root_paths[CONFIG_MOST_ROOT_FILES];
     size_t root_count;
     struct local_workload *workloads;
     size_t workload_count;

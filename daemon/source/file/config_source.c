@@ -2,22 +2,19 @@
  * commit fails only before its first visible step. */
 #include "source/file/config_source.h"
 
+#include "base/file.h"
 #include "identity/cert_store.h"
 #include "io/file_watch.h"
 #include "io/netns.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "settings/settings_load.h"
-#include "source/file/config_file.h"
 #include "source/file/crl_file.h"
 #include "source/file/keeper_link.h"
 #include "telemetry/counters.h"
 #include "telemetry/labels.h"
 
-#include <errno.h>
 #include <malloc.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 struct staging {
     struct config_file config;
@@ -38,8 +35,7 @@ static pod_lender *lender;
 static void discard(struct staging *staging)
 {
     for (size_t i = 0; i < staging->pod_count; i++) {
-        if (staging->pods[i].namespace_fd >= 0)
-            close(staging->pods[i].namespace_fd);
+        file_close(staging->pods[i].namespace_fd);
         pod_unref(staging->pods[i].pod);
     }
     free(staging->pods);
@@ -52,10 +48,9 @@ static void discard(struct staging *staging)
 
 static const struct local_workload *find_workload(const struct config_file *config, const char *uid)
 {
-    for (size_t i = 0; i < config->workload_count; i++) {
+    for (size_t i = 0; i < config->workload_count; i++)
         if (strcmp(config->workloads[i].uid, uid) == 0)
             return &config->workloads[i];
-    }
     return NULL;
 }
 
@@ -224,6 +219,7 @@ static bool commit(struct staging *staging, struct error *error)
         remove_workloads(&next, &serving);
         return false;
     }
+    /* Nothing can fail from here on. */
     remove_workloads(&serving, &next);
     for (size_t i = 0; i < next.workload_count; i++) {
         const struct local_workload *workload = &next.workloads[i];

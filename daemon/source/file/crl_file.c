@@ -7,8 +7,6 @@
 #include "log/log.h"
 #include "settings/settings.h"
 
-#include <errno.h>
-
 static struct file_watch *watch;
 
 enum outcome {

@@ -4,8 +4,6 @@
 #include "mesh/authz/policy.h"
 #include "mesh/route/route.h"
 
-#include <stdlib.h>
-
 struct planner {
     const struct host_place *place;
     const struct workload *host;
@@ -69,10 +67,9 @@ static bool is_bound_to_ports(const struct policy_term *rule)
 
 static bool looks_only_at_ports(const struct policy_term *rule)
 {
-    for (const struct policy_term *term = rule; term < rule + rule->span; term++) {
+    for (const struct policy_term *term = rule; term < rule + rule->span; term++)
         if (term->kind == TERM_FIELD && !is_port_field(term))
             return false;
-    }
     return true;
 }
 
@@ -131,10 +128,9 @@ bool host_port_is_daemons(const struct settings *options, uint16_t port)
 /* The daemon's HTTP endpoints are captured only by name, so that they answer when it is unwell. */
 static void add_every_port(const struct settings *options, struct host_capture *capture)
 {
-    for (uint16_t port = 1; port != 0; port++) {
+    for (uint16_t port = 1; port != 0; port++)
         if (!port_set_has(&capture->exempt, port) && !host_port_is_daemons(options, port))
             port_set_put(&capture->inbound, port, true);
-    }
 }
 
 bool host_capture_plan(const struct host_place *place, const struct workload *host,
@@ -176,10 +172,9 @@ bool host_captures_leaving(const struct host_capture *capture, const struct addr
 {
     if (port_set_has(&capture->exempt, destination->port) || ip_is_loopback(&destination->ip))
         return false;
-    for (size_t i = 0; i < capture->destination_count; i++) {
+    for (size_t i = 0; i < capture->destination_count; i++)
         if (cidr_contains(&capture->destinations[i], &destination->ip))
             return true;
-    }
     return false;
 }
 

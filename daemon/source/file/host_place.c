@@ -2,8 +2,6 @@
 
 #include "mesh/route/route.h"
 
-#include <stdlib.h>
-
 /* `count` ports are in `out` already. */
 static void read_ports(struct json_node list, const struct port_set *barred, size_t count,
                        struct port_set *out)

@@ -5,11 +5,8 @@
 #include "log/log.h"
 #include "process/lifecycle.h"
 #include "process/readiness.h"
-#include "settings/settings.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -106,12 +103,10 @@ static void on_renewal(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUS
     follow_state();
 }
 
-static void on_report(struct ev_loop *loop, ev_io *watcher, int events)
+static void on_report(ev_io *watcher, UNUSED int events)
 {
-    if (worker_rewatch(watcher, events))
-        return;
     if (!receive()) {
-        ev_io_stop(loop, watcher);
+        ev_io_stop(worker_loop(), watcher);
         latest.state = RULES_LOST;
         error_set(&latest.cause, gone);
     }
@@ -130,8 +125,7 @@ void keeper_link_settle(bool accepted, bool at_start)
         LOG_FIELDS(LOG_WARN, LOG_CONFIG, "capture rules not saved", LOG_TEXT("error", error.text));
     if (at_start) {
         ev_init(&renewal, on_renewal);
-        ev_io_init(&link_watcher, on_report, link_fd, EV_READ);
-        ev_io_start(worker_loop(), &link_watcher);
+        worker_start_io(&link_watcher, on_report, link_fd, EV_READ);
     }
     follow_state();
 }

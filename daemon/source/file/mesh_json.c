@@ -9,7 +9,6 @@
 
 #include <openssl/base64.h>
 #include <openssl/sha.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define READ_WORD(node, words) json_read_choice(node, words, ARRAY_LENGTH(words), 0)
@@ -308,10 +307,9 @@ static void read_traits(struct loader *loader, const struct json_node *entry,
 static enum workload_type read_workload_type(const struct loader *loader, struct json_node node)
 {
     const char *text = json_read_text(node, "");
-    for (size_t type = 0; type < ARRAY_LENGTH(workload_type_words); type++) {
+    for (size_t type = 0; type < ARRAY_LENGTH(workload_type_words); type++)
         if (strcasecmp(text, workload_type_words[type]) == 0)
             return type;
-    }
     return loader->ours ? READ_WORD(node, workload_type_words) : WORKLOAD_DEPLOYMENT;
 }
 

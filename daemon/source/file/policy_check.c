@@ -6,8 +6,6 @@
 #include "mesh/words.h"
 #include "settings/settings.h"
 
-#include <stdio.h>
-
 /* What the file's records have, for policies to refer to. */
 enum known {
     KNOWN_NAMESPACES,

@@ -1,5 +1,6 @@
 #include "source/xds/xds.h"
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/dice.h"
 #include "io/worker.h"
@@ -14,7 +15,6 @@
 #include "source/xds/xds_reader.h"
 #include "source/xds/xds_resources.h"
 
-#include <errno.h>
 #include <malloc.h>
 
 #define METHOD "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
@@ -67,47 +67,39 @@ static char *url_of(enum xds_type type)
 /* Requests. */
 
 struct version_list {
-    struct buffer text; /* a name, a version, and so on, each with its NUL */
-    size_t count;
+    struct arena arena;
+    struct buffer entries; /* of pointers into the arena */
     size_t request_bytes;
 };
 
 static bool list_version(void *context, const char *name, const char *version)
 {
     struct version_list *list = context;
-    Xds__HeldVersion entry = XDS__HELD_VERSION__INIT;
-    entry.name = (char *)name;
-    entry.version = (char *)version;
-    size_t size = xds__held_version__get_packed_size(&entry);
+    Xds__HeldVersion *entry = arena_message(&list->arena, &xds__held_version__descriptor);
+    if (!entry)
+        return false;
+    entry->name = (char *)arena_printf(&list->arena, "%s", name);
+    entry->version = (char *)arena_printf(&list->arena, "%s", version);
+    size_t size = xds__held_version__get_packed_size(entry);
     list->request_bytes += size + (size < 0x80 ? 2 : 5); /* with its tag and length, at most */
-    list->count++;
-    return list->request_bytes <= REQUEST_MOST_BYTES &&
-           buffer_append(&list->text, name, strlen(name) + 1) &&
-           buffer_append(&list->text, version, strlen(version) + 1);
+    return buffer_append(&list->entries, (const void *)&entry, sizeof(void *)) &&
+           list->request_bytes <= REQUEST_MOST_BYTES;
 }
 
 /* False, with nothing sent, if the versions do not fit. */
 static bool send_with_versions(Xds__Request request, enum xds_type type)
 {
-    struct version_list list = {.request_bytes = xds__request__get_packed_size(&request)};
+    struct version_list list = {.arena.is_scratch = true,
+                                .request_bytes = xds__request__get_packed_size(&request)};
     xds_resources_each(type, list_version, &list);
-    Xds__HeldVersion *entries = calloc(list.count + 1, sizeof *entries);
-    request.held_versions = calloc(list.count + 1, sizeof(Xds__HeldVersion *));
-    bool fits = list.request_bytes <= REQUEST_MOST_BYTES && !list.text.failed && entries &&
-                request.held_versions;
-    char *text = (char *)list.text.data;
-    for (size_t i = 0; fits && i < list.count; i++) {
-        xds__held_version__init(&entries[i]);
-        entries[i].name = text;
-        entries[i].version = text + strlen(text) + 1;
-        text = entries[i].version + strlen(entries[i].version) + 1;
-        request.held_versions[request.n_held_versions++] = &entries[i];
-    }
+    request.held_versions = (Xds__HeldVersion **)list.entries.data;
+    request.n_held_versions = list.entries.length / sizeof(void *);
+    bool fits =
+        list.request_bytes <= REQUEST_MOST_BYTES && !list.arena.failed && !list.entries.failed;
     if (fits)
         grpc_send(stream.call, &request.base);
-    free(request.held_versions);
-    free(entries);
-    buffer_free(&list.text);
+    buffer_free(&list.entries);
+    arena_free(&list.arena);
     return fits;
 }
 
@@ -272,6 +264,7 @@ static bool on_piece(UNUSED void *context, const uint8_t *bytes, size_t length, 
 
 /* Streams. */
 
+/* As ztunnel sorts them, for the metric. istiod ends every stream after a time, on purpose. */
 static enum xds_termination classify(const struct grpc_status *status)
 {
     enum grpc_code code = status->code;

@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 
-#include <stdint.h>
-
 /* Why a stream ended. */
 enum xds_termination {
     XDS_CONNECTION_ERROR,

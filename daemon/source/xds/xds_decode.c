@@ -1,18 +1,13 @@
 #include "source/xds/xds_decode.h"
 
 #include <jansson.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 void xds_decode_fail(struct xds_decoder *decoder, const char *format, ...)
 {
     if (decoder->failed)
         return;
     decoder->failed = true;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(decoder->error->text, sizeof decoder->error->text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(decoder->error->text, format);
 }
 
 void *xds_decode_message(struct xds_decoder *decoder, const ProtobufCMessageDescriptor *descriptor,

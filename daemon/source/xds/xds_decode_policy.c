@@ -5,8 +5,6 @@
 #include "source/xds/authorization.pb-c.h"
 #include "source/xds/xds_decode.h"
 
-#include <errno.h>
-
 struct policy_decoder {
     struct xds_decoder decoder;
     struct policy_draft draft;

@@ -1,14 +1,11 @@
 #include "source/xds/xds_demand.h"
 
-#include "base/clock.h"
 #include "base/hash_index.h"
 #include "io/worker.h"
 #include "source/xds/xds.pb-c.h"
 #include "source/xds/xds_resources.h"
 
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     /* istiod says nothing when a missing address appears later, so a repeated miss asks again. */
@@ -44,11 +41,6 @@ static void send_subscription(const char *name, bool wanted)
     request.n_subscribe = wanted;
     request.n_unsubscribe = !wanted;
     grpc_send(stream, &request.base);
-}
-
-static struct demand *find_demand(const char *name)
-{
-    return hash_index_find_text(&by_name, name, offsetof(struct demand, name));
 }
 
 static void drop_demand(struct demand *demand)
@@ -101,7 +93,7 @@ bool xds_demand_ask(const char *name)
 {
     static struct task flush = {.run = run_flush};
     pthread_mutex_lock(&lock);
-    struct demand *demand = find_demand(name);
+    struct demand *demand = hash_index_find_text(&by_name, name, offsetof(struct demand, name));
     if (!demand)
         demand = add_demand(name);
     else if (stream && clock_monotonic_ms() - demand->since_ms >= ASK_AGAIN_AFTER_MS)
@@ -118,7 +110,7 @@ bool xds_demand_ask(const char *name)
 void xds_demand_answer(const char *name, bool is_resource)
 {
     pthread_mutex_lock(&lock);
-    struct demand *demand = find_demand(name);
+    struct demand *demand = hash_index_find_text(&by_name, name, offsetof(struct demand, name));
     if (demand) {
         demand->state = DEMAND_ANSWERED;
         demand->since_ms = clock_monotonic_ms();

@@ -1,36 +1,30 @@
 #include "source/xds/xds_node.h"
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "settings/settings.h"
-
-#include <stdlib.h>
 
 /* The messages point into the JSON, and are never freed: a failure here stops the start-up. */
 
 static bool convert(json_t *json, Xds__Value *out);
 
-static void *new_message(const ProtobufCMessageDescriptor *type)
-{
-    void *message = malloc(type->sizeof_message);
-    if (message)
-        protobuf_c_message_init(type, message);
-    return message;
-}
+static struct arena arena = {.is_scratch = true};
 
 static bool convert_into(json_t *json, Xds__Value **out)
 {
-    return (*out = new_message(&xds__value__descriptor)) && convert(json, *out);
+    return (*out = arena_message(&arena, &xds__value__descriptor)) && convert(json, *out);
 }
 
 static bool convert_object(json_t *json, Xds__Object **out)
 {
-    Xds__Object *object = *out = new_message(&xds__object__descriptor);
-    if (!object || !(object->members = calloc(json_object_size(json) + 1, sizeof(Xds__Member *))))
+    Xds__Object *object = *out = arena_message(&arena, &xds__object__descriptor);
+    if (!object ||
+        !(object->members = arena_allocate(&arena, json_object_size(json), sizeof(Xds__Member *))))
         return false;
     const char *key;
     json_t *value;
     json_object_foreach (json, key, value) {
-        Xds__Member *member = new_message(&xds__member__descriptor);
+        Xds__Member *member = arena_message(&arena, &xds__member__descriptor);
         object->members[object->n_members++] = member;
         if (!member || !convert_into(value, &member->value))
             return false;
@@ -41,8 +35,9 @@ static bool convert_object(json_t *json, Xds__Object **out)
 
 static bool convert_list(json_t *json, Xds__List **out)
 {
-    Xds__List *list = *out = new_message(&xds__list__descriptor);
-    if (!list || !(list->values = calloc(json_array_size(json) + 1, sizeof(Xds__Value *))))
+    Xds__List *list = *out = arena_message(&arena, &xds__list__descriptor);
+    if (!list ||
+        !(list->values = arena_allocate(&arena, json_array_size(json), sizeof(Xds__Value *))))
         return false;
     for (; list->n_values < json_array_size(json); list->n_values++)
         if (!convert_into(json_array_get(json, list->n_values), &list->values[list->n_values]))

@@ -4,8 +4,6 @@
 #include "source/xds/xds_decode.h"
 #include "source/xds/xds_stand_in.h"
 
-#include <errno.h>
-
 /* Policies wait here for the commit: half of a response could deny what the whole allows. */
 static struct mesh_change pending_policies;
 static bool out_of_memory;
@@ -91,10 +89,9 @@ void xds_resources_remove(enum xds_type type, const char *name)
         if (record)
             remove_record(record);
     }
-    for (size_t i = 0; type == XDS_AUTHORIZATION && i < pending_policies.added.count; i++) {
+    for (size_t i = 0; type == XDS_AUTHORIZATION && i < pending_policies.added.count; i++)
         if (strcmp(pending_policies.added.records[i]->key, name) == 0)
             remove_record(pending_policies.added.records[i]);
-    }
 }
 
 bool xds_resources_commit(struct error *error)
@@ -114,10 +111,9 @@ void xds_resources_each(enum xds_type type,
     bool wanted = true;
     EACH_KIND_OF (kind, type) {
         const struct record *record;
-        for (size_t at = 0; wanted && (record = mesh_next_record(mesh, kind, &at));) {
+        for (size_t at = 0; wanted && (record = mesh_next_record(mesh, kind, &at));)
             if (record->origin == ORIGIN_XDS)
                 wanted = visit(context, record->key, record_version(record));
-        }
     }
     mesh_unlock();
 }

@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 
-#include <stdint.h>
-
 #define XDS_ADDRESS_URL "type.googleapis.com/istio.workload.Address"
 
 enum xds_type {

@@ -9,7 +9,6 @@
 #include "source/zds/zds.pb-c.h"
 #include "source/zds/zds_pods.h"
 
-#include <errno.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -155,10 +154,8 @@ static void handle(const Zds__Request *message)
     answer(true, &(struct error){""});
 }
 
-static void on_readable(struct ev_loop *loop, ev_io *io, int events)
+static void on_readable(ev_io *io, UNUSED int events)
 {
-    if (worker_rewatch(io, events))
-        return;
     uint8_t bytes[PACKET_MOST_BYTES];
     struct msghdr packet = {.msg_iov = &(struct iovec){bytes, sizeof bytes}, .msg_iovlen = 1};
     ssize_t length = descriptors_receive(io->fd, &packet, &request.descriptors);
@@ -167,7 +164,7 @@ static void on_readable(struct ev_loop *loop, ev_io *io, int events)
             dial_later(strerror(errno));
         return;
     }
-    ev_timer_stop(loop, &timer);
+    ev_timer_stop(worker_loop(), &timer);
     /* The end of the stream reads like an empty packet. The ack, which fails, tells them apart. */
     struct error error;
     size_t descriptor_count = descriptors_count(&request.descriptors);
@@ -184,13 +181,10 @@ static void on_readable(struct ev_loop *loop, ev_io *io, int events)
     answer(false, &error);
 }
 
-static void dial(void)
+void zds_start(void)
 {
     int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_SEQPACKET);
-    if (fd >= 0) {
-        ev_io_set(&reader, fd, EV_READ);
-        ev_io_start(worker_loop(), &reader);
-    }
+    worker_start_io(&reader, on_readable, fd, EV_READ);
     Zds__Hello hello = ZDS__HELLO__INIT;
     hello.version = PROTOCOL_VERSION;
     if (fd < 0 || connect(fd, (const struct sockaddr *)&server, sizeof server) != 0 ||
@@ -207,7 +201,7 @@ static void dial(void)
 static void on_timer(UNUSED struct ev_loop *loop, UNUSED ev_timer *expired, UNUSED int events)
 {
     if (state == ZDS_WAITING)
-        dial();
+        zds_start();
     else
         dial_later("the snapshot of pods did not come");
 }
@@ -220,15 +214,9 @@ bool zds_prepare(pod_lender *given_lender, struct error *error)
         return error_set(error, "INPOD_UDS must be a path of 1 to %zu bytes",
                          sizeof server.sun_path - 1);
     memcpy(server.sun_path, settings.zds_socket, length);
-    ev_init(&reader, on_readable);
     ev_init(&timer, on_timer);
     zds_pods_init();
     return true;
-}
-
-void zds_start(void)
-{
-    dial();
 }
 
 void zds_stop(void)
@@ -243,5 +231,5 @@ void zds_redial(void)
     if (state == ZDS_STOPPED)
         return;
     hang_up();
-    dial();
+    zds_start();
 }

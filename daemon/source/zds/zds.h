@@ -3,7 +3,7 @@
 
 #include "pod/pod.h"
 
-/* For the workload_manager_* metrics. The active count is pod_store_count(). */
+/* For the workload_manager_* metrics. */
 struct zds_statistics {
     uint64_t started;
     uint64_t stopped;

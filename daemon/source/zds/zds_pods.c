@@ -1,5 +1,6 @@
 #include "source/zds/zds_pods.h"
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
@@ -7,7 +8,6 @@
 
 #include <fcntl.h>
 #include <jansson.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -19,10 +19,10 @@ enum {
 
 struct pending_pod {
     LIST_ENTRY(pending_pod) link;
-    struct pod_spec spec; /* owns its descriptors; the text is in `text` */
+    struct pod_spec spec; /* owns its descriptors */
     int64_t since_ms;
     bool blocks_readiness;
-    char text[];
+    struct arena arena; /* holds this, and the text */
 };
 
 struct zds_statistics zds_statistics;
@@ -67,7 +67,7 @@ static void free_pending(struct pending_pod *pending)
     LIST_REMOVE(pending, link);
     close(pending->spec.namespace_fd);
     pod_spec_close(&pending->spec);
-    free(pending);
+    arena_free(&pending->arena);
     if (--zds_statistics.pending == 0)
         ev_timer_stop(worker_loop(), &retry_timer);
 }
@@ -87,23 +87,18 @@ static int64_t drop_pending(const char *uid)
 
 static bool add_pending(struct pod_spec *spec, int64_t since_ms)
 {
+    struct arena arena = {.is_scratch = true};
+    struct pending_pod *pending = arena_allocate(&arena, 1, sizeof *pending);
     struct pod_spec copy = *spec;
     const char **fields[] = {&copy.uid, &copy.name, &copy.namespace, &copy.service_account};
-    size_t size = sizeof(struct pending_pod);
     for (size_t i = 0; i < ARRAY_LENGTH(fields); i++)
-        size += strlen(*fields[i]) + 1;
-    struct pending_pod *pending = zds_statistics.pending < PENDING_MOST ? malloc(size) : NULL;
-    if (!pending || (copy.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
-        free(pending);
+        *fields[i] = arena_printf(&arena, "%s", *fields[i]);
+    if (arena.failed || zds_statistics.pending == PENDING_MOST ||
+        (copy.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+        arena_free(&arena);
         return false;
     }
-    char *text = pending->text;
-    for (size_t i = 0; i < ARRAY_LENGTH(fields); i++) {
-        size_t field_size = strlen(*fields[i]) + 1;
-        *fields[i] = memcpy(text, *fields[i], field_size);
-        text += field_size;
-    }
-    pending->spec = copy;
+    *pending = (struct pending_pod){.spec = copy, .arena = arena};
     memset(spec->listeners, 0, sizeof spec->listeners); /* kept for the retries */
     pending->since_ms = since_ms;
     pending->blocks_readiness = worker_now_ms() - since_ms < PATIENCE_MS;
