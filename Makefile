@@ -80,11 +80,12 @@ $(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
 
 $(BUILD)/daemon/capture/rules.o: config/capture.nft config/capture-host.nft
 
-$(BUILD)/daemon/cli/version.o: $(BUILD)/generated/boringssl_version.h
-$(BUILD)/generated/boringssl_version.h: FORCE
+$(BUILD)/daemon/cli/version.o: $(BUILD)/generated/library_versions.h
+$(BUILD)/generated/library_versions.h: FORCE
 	@mkdir -p $(@D)
-	@line='#define HBONED_BORINGSSL_VERSION "$(TLS_VERSION)"'; \
-		echo "$$line" | cmp -s - $@ || echo "$$line" >$@
+	@lines=$$(printf '#define HBONED_%s_VERSION "%s"\n' BORINGSSL '$(TLS_VERSION)' \
+		LIBMNL "$$(dpkg-query -Wf '$${Version}' libmnl-dev || echo unknown)"); \
+		echo "$$lines" | cmp -s - $@ || echo "$$lines" >$@
 
 # Rewritten only when the flags change, so that switching BoringSSL rebuilds everything.
 $(BUILD)/flags: FORCE

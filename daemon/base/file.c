@@ -61,7 +61,7 @@ bool file_read(const char *path, size_t most_bytes, struct buffer *out, struct e
 int64_t file_read_number(const char *path)
 {
     struct buffer text = {0};
-    int64_t number = file_read(path, KIB, &text, &(struct error){0})
+    int64_t number = file_read(path, KIB, &text, &(struct error){0}) && text.data
                          ? strtoll((const char *)text.data, NULL, 10)
                          : -1;
     buffer_free(&text);

@@ -13,8 +13,8 @@ static bool take(const struct command_option *option, struct error *error)
         *option->text = optarg;
     else if (option->take)
         return option->take(option->context, option->name, optarg, error);
-    else if ((*option->number = strtol(optarg, &end, 10)) < 0 || *option->number > option->most ||
-             end == optarg || *end)
+    else if (option->number && ((*option->number = strtol(optarg, &end, 10)) < 0 ||
+                                *option->number > option->most || end == optarg || *end))
         return error_set(error, "--%s takes a number from 0 to %ld", option->name, option->most);
     return true;
 }

@@ -1,11 +1,11 @@
 #include "cli/version.h"
 
 #include <ares.h>
-#include <boringssl_version.h>
 #include <ev.h>
 #include <gnu/libc-version.h>
 #include <http_parser.h>
 #include <jansson.h>
+#include <library_versions.h>
 #include <nghttp2/nghttp2.h>
 #include <openssl/base.h>
 #include <protobuf-c/protobuf-c.h>
@@ -19,7 +19,7 @@ void version_print(void)
     unsigned long parser = http_parser_version();
     const struct scmp_version *seccomp = seccomp_version();
     puts("hboned " HBONED_VERSION);
-    /* The others are asked as they run. BoringSSL has no such call, so the build names it. */
+    /* The others are asked as they run. The build names BoringSSL and libmnl, which cannot be. */
     printf("BoringSSL %s (API %d)\n", HBONED_BORINGSSL_VERSION, BORINGSSL_API_VERSION);
     printf("c-ares %s\n", ares_version(NULL));
     printf("compiler %s\n", __VERSION__); /* stands for its run-time libraries */
@@ -27,6 +27,7 @@ void version_print(void)
     printf("http-parser %lu.%lu.%lu\n", parser >> 16, parser >> 8 & 0xff, parser & 0xff);
     printf("jansson %s\n", jansson_version_str());
     printf("libev %d.%d\n", ev_version_major(), ev_version_minor());
+    puts("libmnl " HBONED_LIBMNL_VERSION);
     printf("libseccomp %u.%u.%u\n", seccomp->major, seccomp->minor, seccomp->micro);
     printf("libyaml %s\n", yaml_get_version_string());
     printf("nghttp2 %s\n", nghttp2_version(0)->version_str);

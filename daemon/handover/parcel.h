@@ -39,6 +39,7 @@ enum parcel_progress parcel_pack_next(const struct parcel_choice *choice, struct
 struct parcel *parcel_open(const SavedParcel *saved, struct pod *pod,
                            struct descriptors *descriptors, struct error *error);
 
-/* Both free the parcel. Of its two copies, one is resumed at most: it is then authorized again. */
-void parcel_resume(void *parcel);
-void parcel_discard(void *parcel);
+/* For worker_call. Both take a parcel, and free it. Of its two copies, one is resumed at most: it
+ * is then authorized again. */
+void parcel_resume(void *argument);
+void parcel_discard(void *argument);

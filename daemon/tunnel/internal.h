@@ -86,10 +86,11 @@ void wire_init(struct tunnel *tunnel, int fd);
 void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier);
 /* Watches the socket for what the tunnel's state needs. */
 void wire_watch(struct tunnel *tunnel);
-/* Has the tunnel's output sealed and written before the loop sleeps. */
-void wire_flush_soon(void *tunnel);
-void wire_on_wide_credit(void *tunnel, uint32_t round_trip_us);
-bool wire_is_blocked(void *tunnel);
+/* The next three are also the session's callbacks, so `owner` is the tunnel. The first has the
+ * tunnel's output sealed and written before the loop sleeps. */
+void wire_flush_soon(void *owner);
+void wire_on_wide_credit(void *owner, uint32_t round_trip_us);
+bool wire_is_blocked(void *owner);
 /* Whether the peer has everything that was sent, the end included. */
 bool wire_is_delivered(const struct tunnel *tunnel);
 void wire_close(struct tunnel *tunnel);

@@ -13,6 +13,7 @@ def test_version(grid, word):
     result = hboned(grid.hub, word)
     assert result.returncode == 0
     assert re.match(r"hboned \d+\.\d+\.\d+\n", result.stdout)
+    assert re.search(r"^libmnl \d", result.stdout, re.MULTILINE)
 
 
 @pytest.mark.parametrize("word", ["--help", "-h", "help"])

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the top, as in docs/architecture.md. Files beside the folders (main.c) stand above all.
-LAYERS = """
-    cli capture handover admin source grpc proxy flow dns tunnel h2 tls identity telemetry pod mesh
-    process io settings json log base
-""".split()
+LAYERS = [
+    *("cli", "capture", "handover", "admin", "source", "grpc", "proxy", "flow", "dns", "tunnel"),
+    *("h2", "tls", "identity", "telemetry", "pod", "mesh"),
+    *("process", "io", "settings", "json", "log", "base"),
+]
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">]+)')
 
 PURE = {"mesh", "h2", "tls"}

@@ -28,7 +28,7 @@ lint-shell:
 lint-tidy: $(TIDY_STAMPS)
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy \
-		| $(GENERATED) $(BUILD)/generated/boringssl_version.h
+		| $(GENERATED) $(BUILD)/generated/library_versions.h
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(PREPROCESS) -fno-caret-diagnostics
 	@touch $@
