@@ -78,7 +78,7 @@ $(BUILD)/%.o: %.c $(BUILD)/flags | $(GENERATED)
 	@mkdir -p $(@D)
 	$(COMPILE) -MD -MP -c -o $@ $<
 
-$(BUILD)/daemon/capture/rules.o: config/capture.nft config/capture-host.nft
+$(BUILD)/daemon/capture/rules.o: $(wildcard config/capture*.nft)
 
 $(BUILD)/daemon/cli/version.o: $(BUILD)/generated/library_versions.h
 $(BUILD)/generated/library_versions.h: FORCE

@@ -168,8 +168,8 @@ static enum verdict follow_tunnel(struct explanation *explanation, const struct 
         error_set(reason, "the policies of whatever has that address apply");
         return VERDICT_UNKNOWN;
     }
-    struct inbound_query arrival = {server, route->next_hop.ip, authority.text, NULL,
-                                    client->labels.identity};
+    struct inbound_query arrival = {server, route->next_hop.ip,      authority.text,
+                                    NULL,   client->labels.identity, false};
     struct inbound_route inbound;
     if (route_inbound(explanation->mesh, &arrival, &inbound, reason) != REASON_NONE)
         return VERDICT_NO_ROUTE;

@@ -175,6 +175,15 @@ bool cidr_parse(const char *text, struct cidr *out)
     return true;
 }
 
+struct ip cidr_first(const struct cidr *cidr)
+{
+    struct ip ip = cidr->ip;
+    unsigned bits = cidr->length + (ip_is_v4(&ip) ? V4_PREFIX_BITS : 0);
+    for (unsigned i = bits / 8; i < sizeof ip.bytes; i++)
+        ip.bytes[i] &= (uint8_t)(i == bits / 8 ? 0xff00 >> bits % 8 : 0);
+    return ip;
+}
+
 bool cidr_contains(const struct cidr *cidr, const struct ip *ip)
 {
     if (ip_is_v4(&cidr->ip) != ip_is_v4(ip))

@@ -68,6 +68,9 @@ socklen_t address_to_socket(const struct address *address, union socket_address 
 
 /* "10.0.0.0/8", or a bare address for one host. */
 bool cidr_parse(const char *text, struct cidr *out);
+/* Its lowest address. */
+struct ip cidr_first(const struct cidr *cidr);
+
 /* A range holds addresses of its own family only. */
 bool cidr_contains(const struct cidr *cidr, const struct ip *ip);
 struct address_text cidr_text(const struct cidr *cidr);

@@ -18,6 +18,7 @@ struct queue_block {
 
 static _Thread_local struct queue_block *stock;
 static _Thread_local size_t stock_count;
+static _Thread_local bool is_frugal;
 /* Written only beside malloc and free, so that steady traffic shares no cache line. */
 static atomic_size_t block_count;
 
@@ -47,7 +48,7 @@ static void free_block(struct queue_block *block)
 static void return_block(struct queue_block *block)
 {
     /* The reserve gets its blocks back at once: it is for emergencies, not for stock. */
-    if (stock_count == STOCK_MOST_BLOCKS || reserve_owns(block)) {
+    if (stock_count == STOCK_MOST_BLOCKS || is_frugal || reserve_owns(block)) {
         free_block(block);
         return;
     }
@@ -95,6 +96,15 @@ int queue_view(const struct queue *queue, struct iovec *vectors, int most)
     return count;
 }
 
+const struct queue_block *queue_next_block(const struct queue *queue,
+                                           const struct queue_block *block, struct iovec *bytes)
+{
+    block = block ? block->next : queue->first;
+    if (block)
+        *bytes = (struct iovec){(uint8_t *)block->bytes + block->start, block->end - block->start};
+    return block;
+}
+
 size_t queue_copy(const struct queue *queue, void *out, size_t most)
 {
     size_t copied = 0;
@@ -137,7 +147,8 @@ void queue_clear(struct queue *queue)
 
 size_t queue_footprint(const struct queue *queue)
 {
-    return roundup(queue->length, BLOCK_BYTES);
+    size_t spanned = queue->first ? queue->first->start + queue->length : 0;
+    return howmany(spanned, BLOCK_BYTES) * sizeof(struct queue_block);
 }
 
 size_t queue_total_bytes(void)
@@ -155,4 +166,11 @@ bool queue_release_stock(void)
     }
     stock_count = 0;
     return had_stock;
+}
+
+void queue_set_frugal(bool frugal)
+{
+    is_frugal = frugal;
+    if (frugal)
+        queue_release_stock();
 }

@@ -18,6 +18,10 @@ bool queue_append(struct queue *queue, const void *bytes, size_t length);
 bool queue_append_shared(struct queue *queue, const void *bytes, size_t length);
 /* Points up to `most` vectors at the first bytes, and returns how many it used. */
 int queue_view(const struct queue *queue, struct iovec *vectors, int most);
+/* The blocks, from NULL to NULL, and the bytes of each. */
+const struct queue_block *queue_next_block(const struct queue *queue,
+                                           const struct queue_block *block, struct iovec *bytes);
+
 /* Copies up to `most` of the first bytes, and returns how many. They stay in the queue. */
 size_t queue_copy(const struct queue *queue, void *out, size_t most);
 /* Removes the first `length` bytes. */
@@ -26,9 +30,12 @@ void queue_drop(struct queue *queue, size_t length);
 size_t queue_take(struct queue *queue, void *out, size_t most);
 void queue_clear(struct queue *queue);
 
-/* About the memory in the queue's blocks. */
+/* The memory in the queue's blocks. */
 size_t queue_footprint(const struct queue *queue);
 /* Memory in all threads' blocks, lent or in stock. */
 size_t queue_total_bytes(void);
 /* Frees this thread's stock. False if it had none. */
 bool queue_release_stock(void);
+
+/* While set, this thread keeps no stock. */
+void queue_set_frugal(bool frugal);

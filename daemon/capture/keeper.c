@@ -2,6 +2,8 @@
 
 #include "capture/keeping.h"
 #include "capture/last_good.h"
+#include "capture/routes.h"
+#include "capture/watch.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -114,20 +116,25 @@ static void repair(struct keeper *keeper)
 
 static _Noreturn void keep(struct keeper *keeper)
 {
-    static struct pollfd waits[1 + CONFIG_MOST_LOCAL_WORKLOADS];
+    int routes_fd = routes_watch_open();
+    static struct pollfd waits[2 + CONFIG_MOST_LOCAL_WORKLOADS];
     for (;;) {
         size_t count = keeper->keeping.places.count;
         for (size_t i = 0; i < count; i++)
             waits[i] =
                 (struct pollfd){.fd = keeping_watch_fd(&keeper->keeping, i), .events = POLLIN};
         waits[count] = (struct pollfd){.fd = keeper->link_fd, .events = POLLIN};
-        poll(waits, count + 1, keeper->reported == RULES_LOST ? RETRY_MS : -1);
+        bool has_host = count > 0 && keeper->keeping.places.list[0].site == SITE_HOST;
+        waits[count + 1] = (struct pollfd){.fd = has_host ? routes_fd : -1, .events = POLLIN};
+        poll(waits, count + 2, keeper->reported == RULES_LOST ? RETRY_MS : -1);
         struct keeper_request request;
         if (waits[count].revents && !receive(keeper, &request))
             _exit(EXIT_SUCCESS);
         for (size_t i = 0; i < count; i++)
             if (waits[i].revents)
                 keeping_review(&keeper->keeping, i);
+        if (waits[count + 1].revents && capture_watch_read(routes_fd, true))
+            routes_keep_first(SITE_HOST, &(struct error){0}); /* a VPN may have come up */
         if (waits[count].revents)
             obey(keeper, &request);
         repair(keeper);

@@ -5,11 +5,13 @@
 #include <ctype.h>
 #include <net/if.h>
 
-extern const char capture_template[], capture_host_template[];
+extern const char capture_template[], capture_host_template[], capture_zones_template[];
 __asm__(".pushsection .rodata\n"
         "capture_template: .incbin \"config/capture.nft\"\n"
         ".byte 0\n"
         "capture_host_template: .incbin \"config/capture-host.nft\"\n"
+        ".byte 0\n"
+        "capture_zones_template: .incbin \"config/capture-zones.nft\"\n"
         ".byte 0\n"
         ".popsection");
 
@@ -59,6 +61,7 @@ static bool write_template(const char *template, const struct capture_options *o
         write_line(options, line, length, out);
         line += length + (line[length] == '\n');
     }
+    buffer_append_text(out, strstr(capture_zones_template, "\n\n") + 1);
     return true;
 }
 

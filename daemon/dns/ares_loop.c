@@ -94,9 +94,12 @@ static int open_channel(void)
     /* The second try waits twice as long as the first. */
     struct ares_options options = {.timeout = (int)(settings.dns_timeout_ms / 3),
                                    .tries = 2,
+                                   .lookups = "b",
                                    .sock_state_cb = on_socket_state};
-    int status = resolv_conf_open_channel(
-        &channel, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+    int status =
+        resolv_conf_open_channel(&channel, &options,
+                                 ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
+                                     ARES_OPT_LOOKUPS | ARES_OPT_DOMAINS);
     if (status == ARES_SUCCESS) {
         ares_set_socket_functions(channel, &functions, NULL);
         ev_init(&timer, on_timeout);
@@ -115,4 +118,19 @@ void ares_loop_search(const char *hostname, int family, ares_addrinfo_callback o
     struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
     ares_getaddrinfo(channel, hostname, NULL, &hints, on_found, context);
     settle();
+}
+
+void ares_search_hosts_file(const char *hostname, int family, ares_addrinfo_callback on_found,
+                            void *context)
+{
+    ares_channel files;
+    int status =
+        resolv_conf_open_channel(&files, &(struct ares_options){.lookups = "f"}, ARES_OPT_LOOKUPS);
+    if (status != ARES_SUCCESS) {
+        on_found(context, status, 0, NULL);
+        return;
+    }
+    struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
+    ares_getaddrinfo(files, hostname, NULL, &hints, on_found, context);
+    ares_destroy(files);
 }

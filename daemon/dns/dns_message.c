@@ -1,11 +1,15 @@
 #include "dns/dns_message.h"
 
 #include <ctype.h>
+#include <openssl/bytestring.h>
 #include <resolv.h>
 
 enum {
     AT_FLAGS = 2,
     AT_QUESTION_COUNT = 4,
+    AT_ANSWER_COUNT = 6,
+    OPTION_COOKIE = 10,
+    OPTION_PADDING = 12,
 
     FLAG_REPLY = 0x8000,
     FLAG_OPCODE = 0x7800,
@@ -13,6 +17,7 @@ enum {
     FLAG_CUT = 0x0200,
     FLAG_RECURSION_DESIRED = 0x0100,
     FLAG_RECURSION_AVAILABLE = 0x0080,
+    FLAG_AUTHENTIC_DATA = 0x0020,
     FLAG_CHECKING_DISABLED = 0x0010,
     FLAG_CODE = 0x000f,
 
@@ -47,6 +52,19 @@ static bool read_question(ns_msg *message, struct dns_question *out)
     return true;
 }
 
+static bool has_own_options(const ns_rr *opt)
+{
+    CBS options;
+    CBS value;
+    uint16_t code = 0;
+    CBS_init(&options, opt->rdata, opt->rdlength);
+    while (CBS_len(&options) > 0)
+        if (!CBS_get_u16(&options, &code) || !CBS_get_u16_length_prefixed(&options, &value) ||
+            (code != OPTION_COOKIE && code != OPTION_PADDING))
+            return true;
+    return false;
+}
+
 /* RFC 6891 section 6. */
 static ns_rcode read_edns(ns_msg *message, struct dns_question *out)
 {
@@ -55,11 +73,13 @@ static ns_rcode read_edns(ns_msg *message, struct dns_question *out)
         ns_rr record;
         if (ns_parserr(message, ns_s_ar, i, &record) != 0)
             return ns_r_formerr;
+        out->is_foreign |= ns_rr_type(record) == ns_t_tsig || ns_rr_type(record) == ns_t_sig;
         if (ns_rr_type(record) != ns_t_opt)
             continue;
         if (out->edns || strcmp(ns_rr_name(record), ".") != 0)
             return ns_r_formerr;
         out->edns = true;
+        out->has_own_options = has_own_options(&record);
         out->dnssec_ok = ns_rr_ttl(record) & NS_OPT_DNSSEC_OK;
         if (!out->over_tcp)
             out->reply_limit = MIN(MAX(record.rr_class, NS_PACKETSZ), DNS_MOST_DATAGRAM);
@@ -79,13 +99,22 @@ ns_rcode dns_read_query(const uint8_t *query, size_t length, bool over_tcp,
                                  .over_tcp = over_tcp};
     ns_msg message;
     ns_rcode code = ns_r_formerr;
-    if (length <= DNS_MOST_DATAGRAM && ns_initparse(query, (int)length, &message) == 0 &&
-        read_question(&message, out))
+    bool parses = length <= DNS_MOST_DATAGRAM && ns_initparse(query, (int)length, &message) == 0;
+    if (parses && read_question(&message, out))
         code = read_edns(&message, out);
-    /* A zone transfer has many replies, and only one would be passed back. */
-    if (flags_of(query) & FLAG_OPCODE || out->type == ns_t_axfr || out->type == ns_t_ixfr)
-        return ns_r_notimpl;
-    return code;
+    bool is_no_lookup =
+        flags_of(query) & FLAG_OPCODE || out->type == ns_t_axfr || out->type == ns_t_ixfr;
+    out->is_foreign |= is_no_lookup || (parses && ns_msg_count(message, ns_s_qd) != 1);
+    return is_no_lookup ? ns_r_notimpl : code;
+}
+
+bool dns_is_foreign(const uint8_t *bytes, size_t length)
+{
+    if (length > DNS_MOST_DATAGRAM || !dns_is_query(bytes, length))
+        return length > DNS_MOST_DATAGRAM;
+    struct dns_question question;
+    dns_read_query(bytes, length, true, &question);
+    return question.is_foreign;
 }
 
 bool dns_question_name(const struct dns_question *question, char *out, size_t size)
@@ -202,8 +231,8 @@ bool dns_reply_matches(const struct dns_question *question, uint16_t id, const u
         return false;
     unsigned questions = ns_get16(reply + AT_QUESTION_COUNT);
     /* Some servers send an error as a bare header. */
-    if (questions == 0)
-        return dns_reply_code(reply) != ns_r_noerror && dns_reply_code(reply) != ns_r_nxdomain;
+    if (question->is_foreign || questions == 0)
+        return question->is_foreign || dns_reply_is_failure(reply);
     if (questions != 1 || length < question->question_end)
         return false;
     size_t name_end = question->question_end - NS_QFIXEDSZ;
@@ -217,7 +246,9 @@ bool dns_reply_matches(const struct dns_question *question, uint16_t id, const u
 void dns_write_forwarded(const struct dns_question *question, const uint8_t *reply, size_t length,
                          struct buffer *out)
 {
-    if (length > question->reply_limit) {
+    if (question->is_foreign) {
+        buffer_append(out, reply, length);
+    } else if (length > question->reply_limit) {
         begin_reply(question, flags_of(reply) | FLAG_CUT, 0, out);
         end_reply(question, ns_r_noerror, out);
     } else if (buffer_append(out, reply, length)) {
@@ -226,6 +257,27 @@ void dns_write_forwarded(const struct dns_question *question, const uint8_t *rep
             memcpy(out->data + NS_HFIXEDSZ, question->query + NS_HFIXEDSZ,
                    question->question_end - NS_HFIXEDSZ);
     }
+}
+
+void dns_write_key(const struct dns_question *question, struct buffer *out)
+{
+    const unsigned telling = FLAG_RECURSION_DESIRED | FLAG_AUTHENTIC_DATA | FLAG_CHECKING_DISABLED;
+    put16(out, flags_of(question->query) & telling);
+    buffer_append(out, (uint8_t[]){question->edns, question->dnssec_ok}, 2);
+    put16(out, question->type);
+    put16(out, question->class);
+    for (size_t at = NS_HFIXEDSZ; at < question->question_end - NS_QFIXEDSZ; at++)
+        buffer_append(out, &(uint8_t){(uint8_t)tolower(question->query[at])}, 1);
+}
+
+bool dns_reply_has_answers(const uint8_t *reply)
+{
+    return ns_get16(reply + AT_ANSWER_COUNT) > 0;
+}
+
+bool dns_reply_is_failure(const uint8_t *reply)
+{
+    return dns_reply_code(reply) != ns_r_noerror && dns_reply_code(reply) != ns_r_nxdomain;
 }
 
 ns_rcode dns_reply_code(const uint8_t *reply)

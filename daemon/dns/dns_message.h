@@ -23,6 +23,10 @@ struct dns_question {
     bool over_tcp;
     bool edns;
     bool dnssec_ok;
+    bool has_own_options; /* EDNS options that may change the answer */
+    /* An update, a transfer, a signed query or the like, which only its own server can answer. It
+     * and its reply pass as they are. */
+    bool is_foreign;
 };
 
 /* Whether the bytes deserve any reply: they have a header, and are not a reply themselves. */
@@ -31,6 +35,9 @@ bool dns_is_query(const uint8_t *bytes, size_t length);
  * `out` is fit for the writers below. */
 ns_rcode dns_read_query(const uint8_t *query, size_t length, bool over_tcp,
                         struct dns_question *out);
+/* Whether dns_read_query would find the bytes, which may be of any length, to be foreign. */
+bool dns_is_foreign(const uint8_t *bytes, size_t length);
+
 /* The name asked for, with no final dot. False if it is not a plain hostname. */
 bool dns_question_name(const struct dns_question *question, char *out, size_t size);
 
@@ -50,9 +57,16 @@ bool dns_reply_matches(const struct dns_question *question, uint16_t id, const u
 void dns_write_forwarded(const struct dns_question *question, const uint8_t *reply, size_t length,
                          struct buffer *out);
 
+/* Appends bytes that are equal for questions that have the same answer. */
+void dns_write_key(const struct dns_question *question, struct buffer *out);
+
 /* These take a message with a whole header. */
 ns_rcode dns_reply_code(const uint8_t *reply);
 bool dns_reply_is_cut(const uint8_t *reply);
+bool dns_reply_has_answers(const uint8_t *reply);
+
+/* Whether the server could not say: the code is neither NOERROR nor NXDOMAIN. */
+bool dns_reply_is_failure(const uint8_t *reply);
 /* Copies up to `most` addresses of one family from the answer section, and returns how many. */
 size_t dns_reply_addresses(const uint8_t *reply, size_t length, bool v4, struct ip *out,
                            size_t most);

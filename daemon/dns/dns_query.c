@@ -2,8 +2,7 @@
 
 #include "base/clock.h"
 #include "base/dice.h"
-#include "dns/dns_upstream.h"
-#include "dns/resolv_conf.h"
+#include "io/conntrack.h"
 #include "log/log.h"
 #include "mesh/route/dns_names.h"
 #include "settings/settings.h"
@@ -15,11 +14,11 @@ enum {
 };
 
 struct dns_query {
-    struct pod *pod;
+    struct dns_asker asker;
+    struct dns_route route;
     dns_query_done *done;
     void *context;
     struct dns_question question;
-    bool may_wait;
     int64_t start_ms;
     int64_t forwarded_us;
     ev_timer turn; /* the first, and any further looks for the pod's record */
@@ -36,7 +35,7 @@ void dns_query_cancel(struct dns_query *query)
     dns_upstream_cancel(query->upstream);
     if (query->series)
         dns_metrics_close(query->series);
-    pod_unref(query->pod);
+    pod_unref(query->asker.pod);
     free(query);
 }
 
@@ -44,8 +43,8 @@ static void log_reply(const struct dns_query *query, const uint8_t *reply, const
 {
     char name[DNS_NAMES_SIZE];
     LOG_FIELDS(
-        LOG_DEBUG, LOG_DNS, "query complete", LOG_TEXT("src.workload", query->pod->name),
-        LOG_TEXT("src.namespace", query->pod->namespace),
+        LOG_DEBUG, LOG_DNS, "query complete", LOG_TEXT("src.workload", query->asker.pod->name),
+        LOG_TEXT("src.namespace", query->asker.pod->namespace),
         LOG_TEXT("name", dns_question_name(&query->question, name, sizeof name) ? name : NULL),
         LOG_NUMBER("type", query->question.type), LOG_NUMBER("code", dns_reply_code(reply)),
         LOG_TEXT("outcome", outcome));
@@ -73,27 +72,60 @@ static void on_upstream_done(void *context, const uint8_t *bytes, size_t length)
 {
     struct dns_query *query = context;
     query->upstream = NULL;
-    ns_rcode code = bytes ? dns_reply_code(bytes) : ns_r_servfail;
-    dns_metrics_forwarded(query->series, code != ns_r_noerror && code != ns_r_nxdomain,
+    dns_metrics_forwarded(query->series, !bytes || dns_reply_is_failure(bytes),
                           clock_monotonic_us() - query->forwarded_us);
     if (!bytes) {
         fail(query, ns_r_servfail, "no name server replied");
         return;
     }
+    struct dns_memory *memory = query->asker.memory;
+    if (memory && query->question.is_foreign)
+        dns_cache_clear(&memory->cache); /* the pod may have changed a record */
+    else if (memory)
+        dns_cache_add(&memory->cache, &query->route.server, &query->question, bytes, length);
     struct buffer reply = {0};
     dns_write_forwarded(&query->question, bytes, length, &reply);
     finish(query, &reply, "forwarded");
 }
 
+/* The server that the pod meant, or a port of 0. */
+static struct address find_server(const struct dns_asker *asker)
+{
+    if (asker->listener.port == 0 || !settings.dns_follows_pod)
+        return asker->server;
+    struct address server;
+    int cause = conntrack_find_destination(&asker->memory->conntrack, &asker->client,
+                                           &asker->listener, &server);
+    if (cause != 0 && cause != ENOENT)
+        LOG_RATIONED(LOG_WARN, LOG_DNS, "cannot tell which name server was asked",
+                     LOG_TEXT("pod", asker->pod->name), LOG_TEXT("error", strerror(cause)));
+    /* A query straight to the proxy names no server. */
+    bool is_redirected = server.port == NS_DEFAULTPORT && !address_equal(&server, &asker->listener);
+    return is_redirected ? server : (struct address){0};
+}
+
+static void choose_route(struct dns_query *query)
+{
+    struct dns_asker *asker = &query->asker;
+    query->route = (struct dns_route){&asker->pod->place, find_server(asker), asker->client.ip,
+                                      asker->memory ? asker->memory->standings : NULL};
+}
+
+/* Needs a route. */
 static void forward(struct dns_query *query)
 {
-    if (!query->may_wait) {
+    struct dns_memory *memory = query->asker.memory;
+    struct buffer reply = {0};
+    if (memory && dns_cache_find(&memory->cache, &query->route.server, &query->question, &reply)) {
+        finish(query, &reply, "answered from the cache");
+        return;
+    }
+    if (!query->asker.may_wait) {
         fail(query, ns_r_servfail, "too many queries at once");
         return;
     }
     query->forwarded_us = clock_monotonic_us();
-    query->upstream =
-        dns_upstream_start(&query->pod->place, &query->question, on_upstream_done, query);
+    query->upstream = dns_upstream_start(&query->route, &query->question, on_upstream_done, query);
     if (!query->upstream)
         on_upstream_done(query, NULL, 0);
 }
@@ -110,8 +142,8 @@ static bool find_in_mesh(const struct dns_question *question, const struct workl
     /* A dedicated proxy shares its resolv.conf with its workload. */
     const struct resolv_conf *conf = settings.dedicated ? resolv_conf_get() : NULL;
     if (conf) {
-        search.search_domains = conf->search_domains;
-        search.search_domain_count = conf->search_domain_count;
+        search.search_domains = conf->search.domains;
+        search.search_domain_count = conf->search.count;
     }
     bool found = dns_names_find(mesh_lock(), &search, answer);
     mesh_unlock();
@@ -122,6 +154,7 @@ static void answer_for(struct dns_query *query, const struct workload *client)
 {
     struct dns_names_answer answer;
     if (!find_in_mesh(&query->question, client, &answer)) {
+        choose_route(query);
         forward(query);
         return;
     }
@@ -135,20 +168,24 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
 {
     struct dns_query *query = CONTAINER_OF(timer, struct dns_query, turn);
     struct dns_question *question = &query->question;
-    const struct pod *pod = query->pod;
+    const struct pod *pod = query->asker.pod;
     ns_rcode fault =
         dns_read_query(query->bytes, question->query_length, question->over_tcp, question);
     const struct workload *client =
         workload_ref(mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account));
     mesh_unlock();
-    if (fault == ns_r_noerror && !client && query->may_wait &&
+    if (fault == ns_r_noerror && !client && query->asker.may_wait &&
         worker_now_ms() - query->start_ms < settings.workload_wait_ms) {
         worker_start_timer(timer, RECORD_POLL_MS);
         return;
     }
     query->series = dns_metrics_open(client, question->type, question->over_tcp);
-    if (fault != ns_r_noerror)
-        fail(query, fault, "malformed or unsupported");
+    if (question->is_foreign)
+        choose_route(query);
+    if (query->route.server.port != 0)
+        forward(query);
+    else if (fault != ns_r_noerror || question->is_foreign)
+        fail(query, fault != ns_r_noerror ? fault : ns_r_notimpl, "malformed or unsupported");
     else if (!client)
         fail(query, ns_r_servfail, "the pod's workload is not in the mesh");
     else
@@ -156,20 +193,20 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     workload_unref(client);
 }
 
-struct dns_query *dns_query_start(struct pod *pod, const uint8_t *bytes, size_t length,
-                                  bool over_tcp, bool may_wait, dns_query_done *done, void *context)
+struct dns_query *dns_query_start(const struct dns_asker *asker, const uint8_t *bytes,
+                                  size_t length, dns_query_done *done, void *context)
 {
     struct dns_query *query = malloc(sizeof *query + length);
     if (!query)
         return NULL;
     *query = (struct dns_query){
-        .pod = pod_ref(pod),
+        .asker = *asker,
         .done = done,
         .context = context,
-        .question = {.query_length = length, .over_tcp = over_tcp},
-        .may_wait = may_wait,
+        .question = {.query_length = length, .over_tcp = asker->over_tcp},
         .start_ms = worker_now_ms(),
     };
+    pod_ref(asker->pod);
     memcpy(query->bytes, bytes, length);
     ev_init(&query->turn, on_turn);
     /* From the loop, so that `done` never runs inside this call. */

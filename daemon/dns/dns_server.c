@@ -5,6 +5,7 @@
 #include "dns/dns_query.h"
 #include "dns/dns_stream.h"
 #include "io/acceptor.h"
+#include "settings/settings.h"
 
 #include <fcntl.h>
 
@@ -27,7 +28,7 @@ struct datagram {
     LIST_ENTRY(datagram) link;
     struct dns_server *server;
     struct dns_query *query;
-    const ev_io *receiver;
+    const struct receiver *receiver;
     union socket_address client;
     socklen_t client_length;
 };
@@ -37,6 +38,8 @@ struct connection {
     TAILQ_ENTRY(connection) link;
     struct dns_server *server;
     struct dns_query *query;
+    struct dns_asker asker;
+    size_t awaited; /* for dns_stream_peek */
     ev_io socket;
     ev_timer idle;
     struct buffer input;
@@ -45,8 +48,11 @@ struct connection {
 
 struct dns_server {
     struct pod *pod;
+    dns_pass_on *pass_on;
+    struct dns_memory memory;
     struct receiver {
         ev_io socket;
+        struct address address;
         struct dns_server *server;
     } receivers[FAMILIES];
     struct acceptor acceptors[FAMILIES];
@@ -75,7 +81,7 @@ static void on_datagram_answered(void *context, const uint8_t *reply, size_t len
     struct datagram *datagram = context;
     datagram->query = NULL;
     if (reply)
-        sendto(datagram->receiver->fd, reply, length, 0, &datagram->client.any,
+        sendto(datagram->receiver->socket.fd, reply, length, 0, &datagram->client.any,
                datagram->client_length);
     datagram_free(datagram);
 }
@@ -93,19 +99,26 @@ static void take_datagram(struct dns_server *server, const struct datagram *arri
     LIST_INSERT_HEAD(&server->datagrams, datagram, link);
     server->datagram_count++;
     worker_datagram_count++;
-    datagram->query = dns_query_start(server->pod, bytes, length, false, may_wait,
-                                      on_datagram_answered, datagram);
+    struct dns_asker asker = {server->pod, &server->memory, address_from_socket(&arrival->client),
+                              .listener = arrival->receiver->address, .may_wait = may_wait};
+    /* Whatever the listener is bound to, that is where a redirect leads. */
+    bool v4 = ip_is_v4(&asker.client.ip);
+    struct ip any = ip_wildcard(ip_is_v4(&asker.listener.ip));
+    if (ip_equal(&asker.listener.ip, &any))
+        asker.listener.ip = ip_loopback(v4);
+    datagram->query = dns_query_start(&asker, bytes, length, on_datagram_answered, datagram);
     if (!datagram->query)
         datagram_free(datagram);
 }
 
 static void on_datagrams(ev_io *watcher, UNUSED int events)
 {
-    struct dns_server *server = CONTAINER_OF(watcher, struct receiver, socket)->server;
+    const struct receiver *receiver = CONTAINER_OF(watcher, struct receiver, socket);
+    struct dns_server *server = receiver->server;
     for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
         uint8_t bytes[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
         struct datagram arrival = {
-            .server = server, .receiver = watcher, .client_length = sizeof arrival.client};
+            .server = server, .receiver = receiver, .client_length = sizeof arrival.client};
         ssize_t length = recvfrom(watcher->fd, bytes, sizeof bytes, 0, &arrival.client.any,
                                   &arrival.client_length);
         if (length < 0)
@@ -152,15 +165,40 @@ static void on_connection_answered(void *context, const uint8_t *reply, size_t l
     connection_write(connection);
 }
 
+/* Looks at the next message before taking it. False unless it has come, and is for us to answer. A
+ * transfer has many replies, and an update may be large, so their connections become flows. */
+static bool connection_screen(struct connection *connection)
+{
+    struct dns_server *server = connection->server;
+    int fd = connection->socket.fd;
+    bool is_foreign = false;
+    enum dns_stream_result result = dns_stream_peek(fd, &connection->awaited, &is_foreign);
+    if (result == DNS_STREAM_WAIT || (result == DNS_STREAM_MESSAGE && !is_foreign))
+        return result == DNS_STREAM_MESSAGE;
+    struct address client = connection->asker.client;
+    if (is_foreign) {
+        ev_io_stop(worker_loop(), &connection->socket);
+        connection->socket.fd = -1;
+    }
+    connection_free(connection);
+    if (is_foreign) {
+        dns_cache_clear(&server->memory.cache); /* the pod may change a record */
+        server->pass_on(server->pod, fd, &client);
+    }
+    return false;
+}
+
 static void connection_read(struct connection *connection)
 {
     struct dns_server *server = connection->server;
     struct buffer *input = &connection->input;
+    if (connection->asker.server.port != 0 && !connection_screen(connection))
+        return;
     enum dns_stream_result result = dns_stream_read(connection->socket.fd, input);
     if (result == DNS_STREAM_WAIT)
         return;
     if (result == DNS_STREAM_MESSAGE && dns_is_query(input->data, input->length))
-        connection->query = dns_query_start(server->pod, input->data, input->length, true, true,
+        connection->query = dns_query_start(&connection->asker, input->data, input->length,
                                             on_connection_answered, connection);
     if (!connection->query) {
         connection_free(connection);
@@ -187,7 +225,18 @@ static void on_connection_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNU
     connection_free(CONTAINER_OF(timer, struct connection, idle));
 }
 
-static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct address *peer)
+/* A port of 0 if the client came straight to us. */
+static struct address find_server(int fd, const struct address *client)
+{
+    struct address server;
+    struct address local;
+    bool is_redirected = settings.dns_follows_pod && socket_local_address(fd, &local) &&
+                         socket_original_destination(fd, ip_is_v4(&client->ip), &server) &&
+                         !address_equal(&server, &local);
+    return is_redirected ? server : (struct address){0};
+}
+
+static void on_connection(struct acceptor *acceptor, int fd, const struct address *peer)
 {
     struct dns_server *server = acceptor->context;
     struct connection *connection =
@@ -200,6 +249,9 @@ static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct
     if (server->connection_count == POD_MOST_CONNECTIONS)
         connection_free(TAILQ_FIRST(&server->connections));
     connection->server = server;
+    connection->asker =
+        (struct dns_asker){server->pod,           &server->memory,  *peer,
+                           find_server(fd, peer), .over_tcp = true, .may_wait = true};
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     server->connection_count++;
     worker_start_io(&connection->socket, on_connection_ready, fd, EV_READ);
@@ -207,18 +259,23 @@ static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct
     worker_start_timer(&connection->idle, CONNECTION_IDLE_MS);
 }
 
-struct dns_server *dns_server_start(struct pod *pod)
+struct dns_server *dns_server_start(struct pod *pod, dns_pass_on *pass_on)
 {
     struct dns_server *server = calloc(1, sizeof *server);
     if (!server)
         return NULL;
     server->pod = pod_ref(pod);
+    server->pass_on = pass_on;
+    dns_cache_init(&server->memory.cache);
+    server->memory.conntrack =
+        (struct netlink_line){.place = &pod->place, .protocol = NETLINK_NETFILTER};
     TAILQ_INIT(&server->connections);
     for (size_t i = 0; i < FAMILIES; i++) {
         int udp = pod->listeners[i == 0 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6];
         int tcp = pod->listeners[i == 0 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6];
         worker_start_io(&server->receivers[i].socket, on_datagrams, udp, EV_READ);
         server->receivers[i].server = server;
+        socket_local_address(udp, &server->receivers[i].address);
         server->acceptors[i] = (struct acceptor){.on_accepted = on_connection, .context = server};
         acceptor_start(&server->acceptors[i], tcp);
     }
@@ -246,6 +303,8 @@ void dns_server_stop(struct dns_server *server)
         next = TAILQ_NEXT(each, link);
         connection_free(each);
     }
+    dns_cache_clear(&server->memory.cache);
+    netlink_line_close(&server->memory.conntrack);
     pod_unref(server->pod);
     free(server);
 }

@@ -1,213 +1,220 @@
-/* Each attempt has a socket of its own, so the kernel picks a fresh random port and drops datagrams
- * from anyone but the server. A c-ares channel would keep one port, and cost 70 KB for each pod. */
+/* The servers of one resolv.conf need not agree: the first may know names that the second denies.
+ * So a stand-in's records are taken at once, but its denial only once the lead has had its time. */
 #include "dns/dns_upstream.h"
 
-#include "dns/dns_stream.h"
-#include "dns/resolv_conf.h"
-#include "io/worker.h"
+#include "dns/dns_exchange.h"
 #include "log/log.h"
 #include "settings/settings.h"
 
-#include <openssl/rand.h>
-#include <stdatomic.h>
-
 enum {
-    RESEND_MS = 1000
+    HEAD_START_MS = 200,
+    RESEND_MS = 1000,
+    SILENCES_TO_GIVE_UP = 3,
+    SILENT_FOR_MS = 30000,
 };
 
 struct dns_upstream {
-    const struct place *place;
+    const struct dns_route *route;
     const struct dns_question *question;
-    const struct resolv_conf *conf;
     dns_upstream_done *done;
     void *context;
-    size_t first_server;
-    size_t attempts;
+    struct dns_exchange exchanges[RESOLV_CONF_MOST_SERVERS]; /* the lead's comes first */
+    size_t count;
+    size_t started;
+    struct dns_standing *standing; /* the lead's */
+    struct dns_standing unshared_standing;
+    struct buffer held; /* the best reply so far, if it may not yet be passed on */
+    int64_t next_start_ms;
+    int64_t resend_ms;
+    int64_t lead_until_ms;
     int64_t deadline_ms;
-    int64_t attempt_deadline_ms;
-    ev_io socket; /* active while there is one */
     ev_timer timer;
-    struct queue output; /* TCP only */
-    struct buffer input;
-    uint8_t query[]; /* with our id */
 };
-
-/* The server that answered last is asked first, so a dead one delays few queries. */
-static atomic_size_t preferred_server;
-
-static size_t present_server(const struct dns_upstream *upstream)
-{
-    return (upstream->first_server + upstream->attempts - 1) % upstream->conf->server_count;
-}
-
-static void end_attempt(struct dns_upstream *upstream)
-{
-    ev_timer_stop(worker_loop(), &upstream->timer);
-    if (worker_watched(&upstream->socket)) {
-        ev_io_stop(worker_loop(), &upstream->socket);
-        share_close(upstream->socket.fd);
-    }
-    queue_clear(&upstream->output);
-    buffer_free(&upstream->input);
-}
 
 void dns_upstream_cancel(struct dns_upstream *upstream)
 {
     if (!upstream)
         return;
-    end_attempt(upstream);
+    for (size_t i = 0; i < upstream->started; i++)
+        dns_exchange_end(&upstream->exchanges[i]);
+    ev_timer_stop(worker_loop(), &upstream->timer);
+    buffer_free(&upstream->held);
     free(upstream);
 }
 
-static void finish(struct dns_upstream *upstream, const uint8_t *reply, size_t length)
+static void finish(struct dns_upstream *upstream)
 {
     dns_upstream_done *done = upstream->done;
     void *context = upstream->context;
-    struct buffer input = upstream->input; /* `reply` may point into it */
-    upstream->input = (struct buffer){0};
-    if (reply)
-        preferred_server = present_server(upstream);
+    struct buffer reply = upstream->held;
+    upstream->held = (struct buffer){0};
     dns_upstream_cancel(upstream);
-    done(context, reply, length);
-    buffer_free(&input);
+    done(context, reply.failed ? NULL : reply.data, reply.length);
+    buffer_free(&reply);
 }
 
-static void report(const struct dns_upstream *upstream, const char *cause)
+static void report(const struct dns_exchange *exchange, const char *cause)
 {
-    const struct address *server = &upstream->conf->servers[present_server(upstream)];
     LOG_RATIONED(LOG_WARN, LOG_DNS, "name server failed",
-                 LOG_TEXT("server", address_text(server).text), LOG_TEXT("error", cause));
+                 LOG_TEXT("server", address_text(&exchange->server).text),
+                 LOG_TEXT("error", cause));
 }
 
-static bool send_datagram(const struct dns_upstream *upstream)
+static bool holds_answer(const struct dns_upstream *upstream)
 {
-    return socket_send(upstream->socket.fd, upstream->query, upstream->question->query_length) >= 0;
+    return upstream->held.length > 0 && !dns_reply_is_failure(upstream->held.data);
 }
 
-static void on_socket(ev_io *watcher, int events);
-
-static bool ask(struct dns_upstream *upstream, const struct address *server)
+static bool is_any_running(const struct dns_upstream *upstream)
 {
-    bool over_tcp = upstream->question->over_tcp;
-    union socket_address name;
-    socklen_t name_length = address_to_socket(server, &name);
-    int fd = over_tcp ? socket_dial(upstream->place, NULL, server, 0)
-                      : socket_open(upstream->place, name.any.sa_family, SOCK_DGRAM);
-    if (fd < 0)
-        return false;
-    worker_start_io(&upstream->socket, on_socket, fd, over_tcp ? EV_WRITE : EV_READ);
-    /* A fresh id, since the client's may be easy to guess. */
-    RAND_bytes(upstream->query, NS_INT16SZ);
-    if (over_tcp)
-        return dns_stream_queue(&upstream->output, upstream->query,
-                                upstream->question->query_length);
-    return connect(fd, &name.any, name_length) == 0 && send_datagram(upstream);
+    for (size_t i = 0; i < upstream->started; i++)
+        if (dns_exchange_is_running(&upstream->exchanges[i]))
+            return true;
+    return false;
+}
+
+static void start_those_due(struct dns_upstream *upstream)
+{
+    while (upstream->started < upstream->count && !holds_answer(upstream) &&
+           (worker_now_ms() >= upstream->next_start_ms || !is_any_running(upstream))) {
+        bool is_lead = upstream->started == 0;
+        struct dns_exchange *exchange = &upstream->exchanges[upstream->started++];
+        bool is_asked = is_lead && upstream->route->server.port != 0;
+        struct place place = *upstream->route->place;
+        /* The loopback of resolv.conf is the daemon's, not the pod's. */
+        if (!is_asked && ip_is_loopback(&exchange->server.ip))
+            place.namespace_fd = -1;
+        if (!dns_exchange_start(exchange, &place, is_asked ? &upstream->route->client : NULL))
+            report(exchange, strerror(errno));
+        else if (!is_lead || !upstream->standing->is_slow)
+            upstream->next_start_ms =
+                worker_now_ms() + MIN(HEAD_START_MS, settings.dns_timeout_ms / 4);
+    }
 }
 
 static void start_timer(struct dns_upstream *upstream)
 {
-    worker_start_timer(&upstream->timer,
-                       MIN(upstream->attempt_deadline_ms - worker_now_ms(), RESEND_MS));
+    int64_t due_ms = MIN(upstream->deadline_ms, upstream->resend_ms);
+    if (holds_answer(upstream))
+        due_ms = MIN(due_ms, upstream->lead_until_ms);
+    else if (upstream->started < upstream->count)
+        due_ms = MIN(due_ms, upstream->next_start_ms);
+    worker_start_timer(&upstream->timer, MAX(due_ms - worker_now_ms(), 1));
 }
 
-/* False when no server is left. Those that are left share the remaining time. */
-static bool begin_attempt(struct dns_upstream *upstream)
+static void note_silent_lead(struct dns_upstream *upstream)
 {
-    while (upstream->attempts < upstream->conf->server_count) {
-        int64_t left = (int64_t)(upstream->conf->server_count - upstream->attempts++);
-        int64_t now_ms = worker_now_ms();
-        upstream->attempt_deadline_ms = now_ms + (upstream->deadline_ms - now_ms) / left;
-        end_attempt(upstream);
-        if (ask(upstream, &upstream->conf->servers[present_server(upstream)])) {
-            start_timer(upstream);
-            return true;
-        }
-        report(upstream, strerror(errno));
-    }
-    return false;
+    struct dns_standing *standing = upstream->standing;
+    standing->is_slow = true;
+    if (worker_now_ms() >= standing->silent_until_ms && ++standing->silences >= SILENCES_TO_GIVE_UP)
+        standing->silent_until_ms = worker_now_ms() + SILENT_FOR_MS;
 }
 
-static void fail_attempt(struct dns_upstream *upstream, const char *cause)
+/* Takes whatever step is due. */
+static void advance(struct dns_upstream *upstream)
 {
-    report(upstream, cause);
-    if (!begin_attempt(upstream))
-        finish(upstream, NULL, 0);
-}
-
-static bool matches(const struct dns_upstream *upstream, const uint8_t *reply, size_t length)
-{
-    return dns_reply_matches(upstream->question, (uint16_t)ns_get16(upstream->query), reply,
-                             length);
-}
-
-static void read_datagram(struct dns_upstream *upstream)
-{
-    uint8_t reply[DNS_MOST_DATAGRAM + 1]; /* so that a longer one is seen not to fit */
-    ssize_t length = recv(upstream->socket.fd, reply, sizeof reply, 0);
-    if (length < 0 && errno != EAGAIN)
-        fail_attempt(upstream, strerror(errno));
-    else if (length > 0 && matches(upstream, reply, (size_t)length))
-        finish(upstream, reply, (size_t)length);
-}
-
-static void serve_stream(struct dns_upstream *upstream)
-{
-    if (upstream->output.length > 0) {
-        if (socket_send_queue(upstream->socket.fd, &upstream->output) < 0)
-            fail_attempt(upstream, strerror(errno));
-        else if (upstream->output.length == 0)
-            worker_watch(&upstream->socket, EV_READ);
+    start_those_due(upstream);
+    int64_t now_ms = worker_now_ms();
+    bool lead_runs = dns_exchange_is_running(&upstream->exchanges[0]);
+    bool can_answer = holds_answer(upstream) && (!lead_runs || now_ms >= upstream->lead_until_ms);
+    if (!can_answer && is_any_running(upstream) && now_ms < upstream->deadline_ms) {
+        start_timer(upstream);
         return;
     }
-    struct buffer *input = &upstream->input;
-    enum dns_stream_result result = dns_stream_read(upstream->socket.fd, input);
-    if (result == DNS_STREAM_MESSAGE && matches(upstream, input->data, input->length))
-        finish(upstream, input->data, input->length);
-    else if (result != DNS_STREAM_WAIT)
-        fail_attempt(upstream, "no reply to the question came over TCP");
-}
-
-static void on_socket(ev_io *watcher, UNUSED int events)
-{
-    struct dns_upstream *upstream = CONTAINER_OF(watcher, struct dns_upstream, socket);
-    if (upstream->question->over_tcp)
-        serve_stream(upstream);
-    else
-        read_datagram(upstream);
+    if (lead_runs) {
+        report(&upstream->exchanges[0], "no reply in time");
+        note_silent_lead(upstream);
+    }
+    finish(upstream);
 }
 
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct dns_upstream *upstream = CONTAINER_OF(timer, struct dns_upstream, timer);
-    if (worker_now_ms() >= upstream->attempt_deadline_ms)
-        fail_attempt(upstream, "no reply in time");
-    else if (!upstream->question->over_tcp && !send_datagram(upstream))
-        fail_attempt(upstream, strerror(errno));
-    else
-        start_timer(upstream);
+    if (worker_now_ms() >= upstream->resend_ms) {
+        upstream->resend_ms = worker_now_ms() + RESEND_MS;
+        for (size_t i = 0; i < upstream->started; i++)
+            dns_exchange_resend(&upstream->exchanges[i]);
+    }
+    advance(upstream);
 }
 
-struct dns_upstream *dns_upstream_start(const struct place *place,
+static void on_reply(struct dns_exchange *exchange, const uint8_t *reply, size_t length)
+{
+    struct dns_upstream *upstream = exchange->context;
+    bool is_lead = exchange == upstream->exchanges;
+    /* A pod that hears of its own server's failure goes on to the next that it knows. */
+    bool is_final = is_lead ? upstream->route->server.port != 0 || !dns_reply_is_failure(reply)
+                            : !dns_reply_is_failure(reply) &&
+                                  (dns_reply_has_answers(reply) || dns_reply_is_cut(reply));
+    if (is_lead)
+        *upstream->standing = (struct dns_standing){0};
+    else if (is_final)
+        upstream->standing->is_slow = true;
+    if (is_final || !holds_answer(upstream)) {
+        buffer_free(&upstream->held);
+        buffer_append(&upstream->held, reply, length);
+    }
+    dns_exchange_end(exchange);
+    (is_final ? finish : advance)(upstream);
+}
+
+static void on_failed(struct dns_exchange *exchange, const char *cause)
+{
+    report(exchange, cause);
+    dns_exchange_end(exchange);
+    advance(exchange->context);
+}
+
+static void add_server(struct dns_upstream *upstream, const struct address *server)
+{
+    upstream->exchanges[upstream->count++] = (struct dns_exchange){
+        on_reply, on_failed, upstream, .question = upstream->question, .server = *server};
+}
+
+static void choose_servers(struct dns_upstream *upstream, const struct resolv_conf *conf)
+{
+    const struct dns_route *route = upstream->route;
+    size_t lead = 0;
+    while (route->server.port != 0 && lead < conf->server_count &&
+           !address_equal(&conf->servers[lead], &route->server))
+        lead++;
+    upstream->standing = &upstream->unshared_standing;
+    if (route->server.port != 0 && (lead == conf->server_count || upstream->question->is_foreign ||
+                                    ip_is_loopback(&route->server.ip))) {
+        add_server(upstream, &route->server);
+        return;
+    }
+    if (route->standings)
+        upstream->standing = &route->standings[lead];
+    for (size_t i = 0; i < conf->server_count; i++)
+        add_server(upstream, &conf->servers[(lead + i) % conf->server_count]);
+}
+
+struct dns_upstream *dns_upstream_start(const struct dns_route *route,
                                         const struct dns_question *question,
                                         dns_upstream_done *done, void *context)
 {
     const struct resolv_conf *conf = resolv_conf_get();
-    struct dns_upstream *upstream = conf ? malloc(sizeof *upstream + question->query_length) : NULL;
+    struct dns_upstream *upstream = conf ? malloc(sizeof *upstream) : NULL;
     if (!upstream)
         return NULL;
-    *upstream = (struct dns_upstream){
-        .place = place,
-        .question = question,
-        .conf = conf,
-        .done = done,
-        .context = context,
-        .first_server = preferred_server,
-        .deadline_ms = worker_now_ms() + settings.dns_timeout_ms,
-    };
-    memcpy(upstream->query, question->query, question->query_length);
+    int64_t now_ms = worker_now_ms();
+    *upstream = (struct dns_upstream){route,
+                                      question,
+                                      done,
+                                      context,
+                                      .resend_ms = now_ms + RESEND_MS,
+                                      .deadline_ms = now_ms + settings.dns_timeout_ms};
+    choose_servers(upstream, conf);
+    bool is_given_up = now_ms < upstream->standing->silent_until_ms;
+    upstream->lead_until_ms = now_ms + (is_given_up ? 0 : settings.dns_timeout_ms / 2);
     ev_init(&upstream->timer, on_timer);
-    if (begin_attempt(upstream))
-        return upstream;
-    dns_upstream_cancel(upstream);
-    return NULL;
+    start_those_due(upstream);
+    if (!is_any_running(upstream)) {
+        dns_upstream_cancel(upstream);
+        return NULL;
+    }
+    start_timer(upstream);
+    return upstream;
 }

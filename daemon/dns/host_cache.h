@@ -1,13 +1,8 @@
-/* Each thread's cache of hostnames, filled by c-ares. Lookups of one name share one search. */
+/* Each thread's cache of hostnames, in which the last answer outlasts an outage. Lookups of one
+ * name share one search. */
 #pragma once
 
-#include "dns/resolver.h"
-
-struct host_answer {
-    struct ip ips[RESOLVER_MOST_ADDRESSES];
-    size_t count;
-    const char *failure; /* constant text, if `count` is 0 */
-};
+#include "dns/host_search.h"
 
 /* Zeroed but for `on_answer`, which may run inside host_cache_find and must not call this module.
  */

@@ -1,5 +1,6 @@
 #include "dns/resolv_conf.h"
 
+#include "base/file.h"
 #include "settings/settings.h"
 
 #include <arpa/nameser.h>
@@ -22,25 +23,48 @@ static void take_servers(struct resolv_conf *conf, const struct ares_addr_port_n
     }
 }
 
+static void take_domain(struct search_list *list, char *domain)
+{
+    size_t length = strlen(domain);
+    if (length > 0 && domain[length - 1] == '.')
+        domain[--length] = '\0';
+    if (length > 0 && list->count < RESOLV_CONF_MOST_DOMAINS) /* the root is always tried */
+        list->domains[list->count++] = domain;
+}
+
+void resolv_conf_read_search(struct search_list *out)
+{
+    static const char blanks[] = " \t\r";
+    static const char dots_option[] = "ndots:";
+    *out = (struct search_list){.least_dots = 1};
+    if (!file_read(settings.resolv_conf_path, MIB, &out->text, &(struct error){0}))
+        return;
+    for (char *lines = (char *)out->text.data, *line = NULL; (line = strsep(&lines, "\n"));) {
+        char *rest = NULL;
+        line[strcspn(line, "#;")] = '\0';
+        const char *key = strtok_r(line, blanks, &rest);
+        bool is_list = key && (strcmp(key, "search") == 0 || strcmp(key, "domain") == 0);
+        if (is_list)
+            out->count = 0; /* the last such line counts */
+        for (char *word = NULL; key && (word = strtok_r(NULL, blanks, &rest));)
+            if (is_list)
+                take_domain(out, word);
+            else if (strcmp(key, "options") == 0 &&
+                     strncmp(word, dots_option, strlen(dots_option)) == 0)
+                out->least_dots = (unsigned)strtoul(word + strlen(dots_option), NULL, 10);
+    }
+}
+
 static bool load(struct resolv_conf *conf)
 {
-    static struct ares_options options; /* owns the search domains */
     ares_channel channel;
     if (resolv_conf_open_channel(&channel, &(struct ares_options){0}, 0) != ARES_SUCCESS)
         return false;
     struct ares_addr_port_node *servers = NULL;
-    int mask;
-    bool loaded = ares_get_servers_ports(channel, &servers) == ARES_SUCCESS && servers &&
-                  ares_save_options(channel, &options, &mask) == ARES_SUCCESS;
+    bool loaded = ares_get_servers_ports(channel, &servers) == ARES_SUCCESS && servers;
     if (loaded) {
         take_servers(conf, servers);
-        for (int i = 0; i < options.ndomains; i++) {
-            char *dot = strrchr(options.domains[i], '.');
-            if (dot && dot[1] == '\0')
-                *dot = '\0';
-        }
-        conf->search_domains = (const char *const *)options.domains;
-        conf->search_domain_count = (size_t)options.ndomains;
+        resolv_conf_read_search(&conf->search);
     }
     ares_free_data(servers);
     ares_destroy(channel);

@@ -1,7 +1,8 @@
-/* The daemon's resolv.conf, as c-ares reads it. */
+/* The daemon's resolv.conf. */
 #pragma once
 
 #include "base/address.h"
+#include "base/buffer.h"
 
 #include <sys/select.h> /* for ares.h */
 
@@ -10,15 +11,26 @@
 #include <ares.h>
 
 enum {
-    RESOLV_CONF_MOST_SERVERS = 3, /* as in libc */
+    RESOLV_CONF_MOST_SERVERS = 3,  /* as in libc */
+    RESOLV_CONF_MOST_DOMAINS = 32, /* as in Kubernetes */
+};
+
+struct search_list {
+    const char *domains[RESOLV_CONF_MOST_DOMAINS]; /* without final dots */
+    size_t count;
+    unsigned least_dots; /* a name with this many is first tried as it is */
+    struct buffer text;
 };
 
 struct resolv_conf {
     struct address servers[RESOLV_CONF_MOST_SERVERS];
-    size_t server_count;               /* at least 1 */
-    const char *const *search_domains; /* without final dots */
-    size_t search_domain_count;
+    size_t server_count; /* at least 1 */
+    struct search_list search;
 };
+
+/* From the file as it is now; empty if that cannot be read. Free its `text`. Later releases of
+ * c-ares do not give the list out. */
+void resolv_conf_read_search(struct search_list *out);
 
 /* Read on first use, and constant from then on. NULL if that failed; the next call tries again. */
 const struct resolv_conf *resolv_conf_get(void);

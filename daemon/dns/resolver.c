@@ -106,9 +106,10 @@ static void on_reply(void *context, const uint8_t *reply, size_t length)
 
 static void ask_as_pod(struct resolver_lookup *lookup)
 {
+    struct dns_asker asker = {lookup->pod, .over_tcp = lookup->over_tcp, .may_wait = true};
     if (!lookup->question.failed)
-        lookup->query = dns_query_start(lookup->pod, lookup->question.data, lookup->question.length,
-                                        lookup->over_tcp, true, on_reply, lookup);
+        lookup->query = dns_query_start(&asker, lookup->question.data, lookup->question.length,
+                                        on_reply, lookup);
     if (!lookup->query)
         deliver(lookup, "out of memory");
 }

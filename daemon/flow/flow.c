@@ -1,5 +1,6 @@
 #include "flow/flow.h"
 
+#include "base/clock.h"
 #include "base/name.h"
 #include "log/check.h"
 #include "telemetry/counters.h"
@@ -36,6 +37,9 @@ static void set_group(struct flow *flow, struct flow_group *group)
 {
     counters[flow->facts.inbound ? COUNTER_SOCKETS_INBOUND : COUNTER_SOCKETS_OUTBOUND] +=
         (group != NULL) - (flow->group != NULL);
+    for (size_t i = 0; flow->group && i < SWEEP_COUNT; i++)
+        if (flow->group->places[i] == flow)
+            flow->group->places[i] = LIST_NEXT(flow, listed);
     if (flow->group)
         LIST_REMOVE(flow, listed);
     flow->group = group;
@@ -43,6 +47,23 @@ static void set_group(struct flow *flow, struct flow_group *group)
         return;
     LIST_INSERT_HEAD(&group->members, flow, listed);
     flow->relay.stall.stalls = &group->stalls;
+}
+
+bool flow_group_sweep(struct flow_group *group, enum flow_sweep sweep, int64_t until_us,
+                      void (*visit)(void *context, struct flow *flow), void *context)
+{
+    struct flow **place = &group->places[sweep];
+    if (!group->is_sweeping[sweep])
+        *place = LIST_FIRST(&group->members);
+    while (*place) {
+        struct flow *flow = *place;
+        *place = LIST_NEXT(flow, listed);
+        visit(context, flow);
+        if (clock_monotonic_us() >= until_us)
+            break;
+    }
+    group->is_sweeping[sweep] = *place != NULL;
+    return *place == NULL;
 }
 
 void flow_set_load(struct flow *flow, uint32_t *load)

@@ -14,9 +14,23 @@ enum flow_state {
     FLOW_CLOSED,      /* waiting to be freed */
 };
 
+enum {
+    SWEEP_SLICE_US = 2000 /* of one turn */
+};
+
+/* Walks over a group that may take several turns of the loop. Each keeps its own place. */
+enum flow_sweep {
+    SWEEP_AUTHORIZE,
+    SWEEP_STALLS,
+    SWEEP_STOP,
+    SWEEP_COUNT,
+};
+
 /* The flows that one pod has on one worker. */
 struct flow_group {
     LIST_HEAD(, flow) members;
+    struct flow *places[SWEEP_COUNT]; /* where each sweep goes on, or NULL */
+    bool is_sweeping[SWEEP_COUNT];
     struct stalls stalls;
     struct log_ration refusals; /* its own, so that a flood hides no other pod's lines */
 };
@@ -41,6 +55,11 @@ struct flow {
     struct relay relay;
     struct task reap;
 };
+
+/* Begins the sweep, or goes on with it, until about `until_us` by the monotonic clock. True once it
+ * has reached the end. It passes over flows that joined meanwhile. `visit` may close any. */
+bool flow_group_sweep(struct flow_group *group, enum flow_sweep sweep, int64_t until_us,
+                      void (*visit)(void *context, struct flow *flow), void *context);
 
 /* NULL when out of memory. Without a `group` it is held, and is to be restored. */
 struct flow *flow_new(struct flow_group *group, bool inbound, const struct address *source);

@@ -21,6 +21,23 @@ static void count(struct relay *relay, bool from_pod, size_t length)
     *(from_pod ? &relay->series_bytes->sent : &relay->series_bytes->received) += length;
 }
 
+bool relay_is_narrow(const struct relay *relay)
+{
+    return budget_level(relay->stall.stalls->account) >= BUDGET_TIGHT;
+}
+
+static void set_charge(struct relay *relay, size_t bytes)
+{
+    if (bytes != relay->charged)
+        budget_charge(relay->stall.stalls->account, &relay->charged, bytes);
+}
+
+static void charge(struct relay *relay)
+{
+    set_charge(relay,
+               queue_footprint(&relay->local.pending) + queue_footprint(&relay->remote.pending));
+}
+
 bool leg_is_half_closed(const struct leg *leg)
 {
     return leg->reading == READ_DONE || leg->writing != WRITE_OPEN;
@@ -30,7 +47,8 @@ static void watch(struct relay *relay, struct leg *leg)
 {
     if (leg->watcher.fd < 0 || relay->state == RELAY_WAITING || relay->state == RELAY_DONE)
         return;
-    int events = (leg->reading == READ_OPEN ? EV_READ : 0) | (leg->pending.length ? EV_WRITE : 0);
+    int events = (leg->reading == READ_OPEN ? EV_READ : 0) |
+                 (leg->pending.length || leg->awaits_room ? EV_WRITE : 0);
     worker_watch(&leg->watcher, events);
     if (relay->local.reading == READ_PAUSED || relay->remote.reading == READ_PAUSED)
         stall_add(&relay->stall);
@@ -99,6 +117,7 @@ static void lose_side(struct relay *relay, struct leg *survivor, enum reason rea
     relay->patrols = relay->patrols_stuck = 0;
     if (!relay->stream)
         close_leg(relay_other_leg(relay, survivor), false);
+    charge(relay);
     relay_set_reading(relay, survivor, survivor->reading == READ_DONE ? READ_DONE : READ_OPEN);
 }
 
@@ -114,7 +133,9 @@ void relay_lose_leg(struct relay *relay, struct leg *leg, int failure)
 void relay_on_write_failed(struct relay *relay, struct leg *leg, int failure)
 {
     leg->failure = failure;
+    leg->awaits_room = false;
     queue_clear(&leg->pending);
+    charge(relay);
     if (leg->reading == READ_DONE || relay->state == RELAY_FLUSHING) {
         relay_lose_leg(relay, leg, failure);
         return;
@@ -161,6 +182,12 @@ static void on_sent(struct relay *relay, struct leg *leg, size_t length)
         stream_consume(relay->stream, length);
 }
 
+static void note_progress(struct leg *leg)
+{
+    leg->waiting_since_ms = worker_now_ms();
+    leg->unread = 0;
+}
+
 /* Writes at once if it can. Only what the socket refuses is copied. */
 static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, size_t length)
 {
@@ -177,14 +204,13 @@ static void deliver(struct relay *relay, struct leg *leg, const uint8_t *bytes, 
     if ((size_t)sent == length)
         return;
     if (leg->pending.length == 0)
-        leg->waiting_since_ms = worker_now_ms();
+        note_progress(leg);
     if (!queue_append(&leg->pending, bytes + sent, length - (size_t)sent)) {
         relay_end(relay, REASON_OVERLOADED, "out of memory");
         return;
     }
     watch(relay, leg);
-    if (relay->stall.stalls->on_backlog)
-        relay->stall.stalls->on_backlog();
+    charge(relay);
 }
 
 static void on_writable(struct relay *relay, struct leg *leg)
@@ -194,7 +220,9 @@ static void on_writable(struct relay *relay, struct leg *leg)
         on_send_failed(relay, leg, errno);
         return;
     }
-    leg->waiting_since_ms = worker_now_ms();
+    note_progress(leg);
+    leg->awaits_room = false;
+    charge(relay);
     on_sent(relay, leg, (size_t)sent);
     struct leg *source = relay_other_leg(relay, leg);
     if (source)
@@ -251,6 +279,27 @@ bool leg_has_room_ahead(const struct leg *sink)
            MIN(settings.stream_window_bytes, (size_t)READ_AHEAD_MOST_BYTES);
 }
 
+/* For bytes that were only peeked at: takes no more of them than the sink does, and so holds none.
+ */
+static void pass_what_fits(struct relay *relay, struct leg *leg, struct leg *sink,
+                           const uint8_t *bytes, size_t length)
+{
+    ssize_t sent = socket_send(sink->watcher.fd, bytes, length);
+    if (sent < 0) {
+        on_send_failed(relay, sink, errno);
+        return;
+    }
+    on_sent(relay, sink, (size_t)sent);
+    if (sent > 0 && recv(leg->watcher.fd, NULL, (size_t)sent, MSG_TRUNC) != sent) {
+        relay_end(relay, REASON_OVERLOADED, "the kernel would not drop bytes that were passed on");
+    } else if ((size_t)sent < length) {
+        note_progress(sink);
+        sink->awaits_room = true;
+        relay_set_reading(relay, leg, READ_PAUSED);
+        watch(relay, sink);
+    }
+}
+
 static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sink)
 {
     static _Thread_local uint8_t *area;
@@ -258,13 +307,18 @@ static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sin
         relay_end(relay, REASON_OVERLOADED, "out of memory");
         return;
     }
-    ssize_t length = recv(leg->watcher.fd, area, COPY_BYTES, 0);
+    bool peeks = relay_is_narrow(relay) && sink->pending.length == 0 && !sink->failure;
+    ssize_t length = recv(leg->watcher.fd, area, COPY_BYTES, peeks ? MSG_PEEK : 0);
     if (length <= 0) {
         on_nothing_read(relay, leg, length);
         return;
     }
+    if (peeks) {
+        pass_what_fits(relay, leg, sink, area, (size_t)length);
+        return;
+    }
     deliver(relay, sink, area, (size_t)length);
-    bool goes_on = leg->runs_ahead && !relay->stall.stalls->is_narrow && leg_has_room_ahead(sink);
+    bool goes_on = leg->runs_ahead && !relay_is_narrow(relay) && leg_has_room_ahead(sink);
     if (relay->state == RELAY_RUNNING && sink->pending.length > 0 && !goes_on)
         relay_set_reading(relay, leg, READ_PAUSED);
 }
@@ -389,6 +443,7 @@ void relay_set_stream(struct relay *relay, struct stream *stream)
 
 void relay_resume(struct relay *relay)
 {
+    charge(relay);
     watch(relay, &relay->local);
     watch(relay, &relay->remote);
 }
@@ -405,6 +460,7 @@ void relay_pause(struct relay *relay)
 {
     ev_io_stop(worker_loop(), &relay->local.watcher);
     ev_io_stop(worker_loop(), &relay->remote.watcher);
+    set_charge(relay, 0);
     stall_remove(&relay->stall);
     patrol_leave(relay);
 }

@@ -38,8 +38,11 @@ struct leg {
     uint8_t writing;          /* enum write_state */
     bool is_remote;
     bool probes_often;
-    bool runs_ahead; /* it is read even though the other socket has bytes pending */
-    int failure;     /* errno of a failed write; what the socket had received is still passed on */
+    bool awaits_room; /* nothing is pending, but the other socket is not read until this is writable
+                       */
+    bool runs_ahead;  /* it is read even though the other socket has bytes pending */
+    uint32_t unread;  /* what its reader had yet to take at the last relay_stalled_bytes, or 0 */
+    int failure;      /* errno of a failed write; what the socket had received is still passed on */
 };
 
 struct relay {
@@ -55,6 +58,7 @@ struct relay {
     uint8_t reason; /* while flushing: the enum reason to end with, */
     char *cause;    /* and its cause */
 
+    uint32_t charged;   /* to the account of its stalls */
     struct stall stall; /* its list must be set before the relay runs */
 
     /* For relays that no event would wake; see relay_patrol.c. */
@@ -79,6 +83,11 @@ void relay_pause(struct relay *relay);
 void relay_resume(struct relay *relay);
 /* The `look` of the relays' stalls. */
 bool relay_look_at_stall(struct stall *stall);
+/* The memory in the bytes for readers that have taken nothing for `least_ms`. A reader may take
+ * many small parts before its socket has room again, so the kernel is asked, and it takes two looks
+ * that far apart to tell. */
+size_t relay_stalled_bytes(struct relay *relay, int64_t least_ms);
+
 /* Whether the relay only delivers some last bytes before it passes a reset on. */
 bool relay_is_aborting(const struct relay *relay);
 /* For a relay that must be closed early. Where a sender had finished, the kernel takes its last

@@ -4,6 +4,9 @@
 #include "flow/relay.h"
 
 /* relay.c */
+/* Whether its pod holds more than its part of the budget. */
+bool relay_is_narrow(const struct relay *relay);
+
 bool leg_is_half_closed(const struct leg *leg);
 /* Whether another read may be queued for this socket, which already has bytes pending. */
 bool leg_has_room_ahead(const struct leg *sink);

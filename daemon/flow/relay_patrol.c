@@ -15,6 +15,7 @@ enum {
     PATROLS_STUCK_WRITING_MOST = 10,
     /* A reader that is merely busy costs no copy into the queue. */
     READ_AHEAD_AFTER_MS = 8,
+    ASK_OF_READER_AFTER_MS = 500,
 };
 
 static _Thread_local LIST_HEAD(, relay) patrolled;
@@ -27,8 +28,8 @@ static bool look_at_plain_leg(struct relay *relay, struct leg *leg)
     const struct leg *sink = relay_other_leg(relay, leg);
     if (leg->reading != READ_PAUSED || sink->failure || !leg_has_room_ahead(sink))
         return false;
-    if (stalls->is_narrow ||
-        (leg == &relay->local ? stalls_sender_is_open(stalls, leg->watcher.fd)
+    if (relay_is_narrow(relay) ||
+        (leg == &relay->local ? far_socket_is_open(&stalls->sockets, leg->watcher.fd)
                               : worker_now_ms() - sink->waiting_since_ms < READ_AHEAD_AFTER_MS))
         return true;
     leg->runs_ahead = true;
@@ -47,10 +48,32 @@ bool relay_look_at_stall(struct stall *stall)
     }
     if (relay->local.reading != READ_PAUSED || stream_uses_headroom(relay->stream))
         return false;
-    if (stalls_sender_is_open(stall->stalls, relay->local.watcher.fd))
+    if (far_socket_is_open(&stall->stalls->sockets, relay->local.watcher.fd))
         return true;
     stream_use_headroom(relay->stream);
     return false;
+}
+
+static size_t stalled_bytes(struct relay *relay, struct leg *leg, int64_t least_ms)
+{
+    int64_t waited_ms = worker_now_ms() - leg->waiting_since_ms;
+    if (leg->pending.length == 0 || waited_ms < ASK_OF_READER_AFTER_MS)
+        return 0;
+    /* Never 0, which stands for no look yet. */
+    uint32_t unread = 1 + (uint32_t)socket_unacknowledged(leg->watcher.fd);
+    if (leg == &relay->local)
+        unread += (uint32_t)far_socket_unread(&relay->stall.stalls->sockets, leg->watcher.fd);
+    if (unread == leg->unread)
+        return waited_ms >= least_ms ? queue_footprint(&leg->pending) : 0;
+    leg->unread = unread;
+    leg->waiting_since_ms = worker_now_ms();
+    return 0;
+}
+
+size_t relay_stalled_bytes(struct relay *relay, int64_t least_ms)
+{
+    return stalled_bytes(relay, &relay->local, least_ms) +
+           stalled_bytes(relay, &relay->remote, least_ms);
 }
 
 /* Once our own FIN is queued, the kernel reports ECONNRESET even if the other end's FIN came first.

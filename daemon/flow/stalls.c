@@ -37,19 +37,11 @@ void stall_add(struct stall *stall)
     worker_start_timer(&stalls->timer, FIRST_PERIOD_MS);
 }
 
-bool stalls_sender_is_open(struct stalls *stalls, int fd)
-{
-    if (stalls->lookup_fd < 0)
-        stalls->lookup_fd = far_socket_lookup_open(stalls->place);
-    return far_socket_is_open(stalls->lookup_fd, fd);
-}
-
 void stalls_stop(struct stalls *stalls)
 {
     assert(stalls->count == 0);
     ev_timer_stop(worker_loop(), &stalls->timer);
-    share_close(stalls->lookup_fd);
-    stalls->lookup_fd = -1;
+    netlink_line_close(&stalls->sockets);
     stalls->period_ms = 0;
 }
 
@@ -74,7 +66,8 @@ static void on_period(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int e
 void stalls_init(struct stalls *stalls, const struct place *place,
                  bool (*look)(struct stall *stall))
 {
-    *stalls = (struct stalls){.place = place, .look = look, .lookup_fd = -1};
+    *stalls =
+        (struct stalls){.look = look, .sockets = {.place = place, .protocol = NETLINK_SOCK_DIAG}};
     TAILQ_INIT(&stalls->waiting);
     ev_init(&stalls->timer, on_period);
 }

@@ -3,8 +3,10 @@
  * these relays are looked at in turn. Each pod has its own list: its stalls delay no other's. */
 #pragma once
 
+#include "io/far_socket.h"
 #include "io/socket.h"
 #include "io/worker.h"
+#include "process/budget.h"
 
 /* Embedded in what is looked at. */
 struct stall {
@@ -13,17 +15,14 @@ struct stall {
 };
 
 struct stalls {
-    const struct place *place;
     /* Returns whether `stall` needs further looks. It may add and remove only that stall. */
     bool (*look)(struct stall *stall);
-    /* A relay has had to queue bytes. May be NULL, and must only take note. */
-    void (*on_backlog)(void);
+    struct budget_account *account; /* pays for what the relays queue; may be NULL */
     TAILQ_HEAD(, stall) waiting;
     size_t count;
     ev_timer timer;
     int64_t period_ms;
-    int lookup_fd;  /* for io/far_socket.h, while there are stalls; else -1 */
-    bool is_narrow; /* the pod holds more than its part of the budget: nothing is read ahead */
+    struct netlink_line sockets; /* of the pod, for io/far_socket.h */
 };
 
 void stalls_init(struct stalls *stalls, const struct place *place,
@@ -34,5 +33,3 @@ void stalls_stop(struct stalls *stalls);
 /* These two may be repeated. Adding needs `stall->stalls`. */
 void stall_add(struct stall *stall);
 void stall_remove(struct stall *stall);
-/* Whether the application at the other end of `fd` is known to be still open for writing. */
-bool stalls_sender_is_open(struct stalls *stalls, int fd);

@@ -4,6 +4,7 @@
 #include "dns/resolver.h"
 #include "identity/certificate.h"
 #include "identity/path.h"
+#include "io/socket_dial.h"
 #include "settings/settings.h"
 #include "tls/tls_context.h"
 

@@ -42,7 +42,7 @@ static void end_round(struct stream *stream)
     uint32_t now_us = (uint32_t)session->handler->now_us();
     uint32_t took_us = now_us - stream->round_start_us;
     bool quick = took_us < 2 * (uint64_t)session->round_trip_us + ROUND_SLACK_US;
-    bool tight = session->handler->is_memory_tight();
+    bool tight = session->wants_narrow;
     stream->round_start_us = now_us;
     stream->round_bytes = 0;
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
@@ -57,6 +57,8 @@ static void end_round(struct stream *stream)
 static uint32_t open_window(const struct stream *stream)
 {
     const struct h2_session *session = stream->session;
+    if (session->wants_narrow)
+        return MIN(stream->window, STREAM_NARROW_WINDOW);
     return session->peer_open_window ? stream->window
                                      : MAX(stream->window, session->ours.stream_window);
 }

@@ -68,7 +68,7 @@ bool headroom_adjust(struct h2_session *session)
 {
     uint32_t wanted = session->wide_window;
     if (session->wants_narrow)
-        wanted = MIN(wanted, STREAM_FIRST_WINDOW);
+        wanted = MIN(wanted, STREAM_NARROW_WINDOW);
     uint32_t present = session->ours.stream_window;
     if (wanted == present)
         return true;

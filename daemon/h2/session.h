@@ -43,7 +43,6 @@ struct h2_handler {
     void (*on_wide_credit)(void *owner, uint32_t round_trip_us);
     /* Whether output that was taken still waits to be sent. */
     bool (*is_blocked)(void *owner);
-    bool (*is_memory_tight)(void);
     int64_t (*now_us)(void); /* by a monotonic clock */
 };
 
@@ -104,8 +103,8 @@ void h2_finish_retiring(struct h2_session *session);
 /* Sends a last GOAWAY that reports no fault, unless that has been done. */
 void h2_say_goodbye(struct h2_session *session);
 
-/* While set, streams have no headroom: the peer loses what it has not used of it. That may
- * take as long as the peer takes to fill the tunnel's window. */
+/* While set, windows are small and have no headroom: the peer loses what it has not used of
+ * it. That may take as long as the peer takes to fill the tunnel's window. */
 void h2_set_narrow(struct h2_session *session, bool narrow);
 /* While set, the peer gets no more connection credit. */
 void h2_withhold_credit(struct h2_session *session, bool withhold);

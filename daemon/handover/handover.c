@@ -1,6 +1,8 @@
+#include "base/clock.h"
 #include "base/file.h"
 #include "handover/internal.h"
 #include "log/log.h"
+#include "mesh/mesh.h"
 #include "proxy/proxy.h"
 #include "settings/settings.h"
 #include "source/sources.h"
@@ -16,6 +18,20 @@ bool handover_is_enabled(void)
     return settings.handover_enabled &&
            (settings.handover_socket[0] ||
             (sources.has_file ? access(HOST_FOLDER, F_OK) == 0 : sources.pods == PODS_FROM_ZDS));
+}
+
+enum cert_state handover_find_credential(const struct pod *pod, const struct credential **out)
+{
+    const struct workload *workload =
+        workload_ref(mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account));
+    mesh_unlock();
+    enum cert_state state = CERT_AVAILABLE;
+    if (workload && !pod->is_self)
+        state =
+            cert_store_get(pod->certificate_key ? pod->certificate_key : workload->labels.identity,
+                           clock_wall_ms(), out, &(struct error){0});
+    workload_unref(workload);
+    return state;
 }
 
 static const char *choose_path(void)

@@ -4,10 +4,16 @@
 
 #include "handover/handover.h"
 #include "handover/meeting.h"
+#include "identity/cert_store.h"
+#include "pod/pod.h"
 #include "process/lifecycle.h"
 
 /* handover.c */
 extern const char *handover_path;
+
+/* As cert_store_get. A pod that has no use for one gives CERT_AVAILABLE, and leaves `*out` alone.
+ */
+enum cert_state handover_find_credential(const struct pod *pod, const struct credential **out);
 
 /* replace.c */
 bool replacement_is_pending(void);

@@ -70,7 +70,7 @@ static bool begin_letter(struct link *link)
     if (letter->bytes.len > MESSAGE_MOST_BYTES ||
         letter->descriptors_left > MESSAGE_MOST_DESCRIPTORS)
         return fail(link, "a message is above the size limit");
-    letter->bytes.data = arena_allocate(&letter->arena, letter->bytes.len, 1);
+    letter->bytes.data = arena_allocate(&letter->wire, letter->bytes.len, 1);
     return letter->bytes.data || fail(link, "out of memory");
 }
 
@@ -102,6 +102,7 @@ static bool receive_packet(struct link *link)
         return true;
     letter->bytes_done = 0;
     letter->message = arena_unpack(&letter->arena, &handover_message__descriptor, letter->bytes);
+    arena_free(&letter->wire);
     return letter->message || fail(link, "a message cannot be decoded");
 }
 
@@ -109,6 +110,7 @@ static void clear_incoming(struct link *link)
 {
     descriptors_close(&link->incoming.descriptors);
     arena_free(&link->incoming.arena);
+    arena_free(&link->incoming.wire);
     link->incoming = (struct letter){0};
 }
 
@@ -120,7 +122,7 @@ static void watch(struct link *link, bool has_moved)
         ev_timer_stop(worker_loop(), &link->patience);
     } else if (has_moved || !ev_is_active(&link->patience)) {
         ev_now_update(worker_loop()); /* a long turn of ours is not the other's delay */
-        worker_start_timer(&link->patience, LINK_PATIENCE_MS);
+        worker_start_timer(&link->patience, link->patience_ms);
     }
 }
 
@@ -128,11 +130,13 @@ static void watch(struct link *link, bool has_moved)
 static void serve(struct link *link, bool is_overdue)
 {
     bool has_moved = false;
+    bool was_sending = !STAILQ_EMPTY(&link->outgoing);
     while (send_packet(link) || receive_packet(link))
         has_moved = true;
     if (is_overdue && !has_moved) {
         struct error cause;
-        error_set(&cause, "the other process did not answer in %d ms", LINK_PATIENCE_MS);
+        error_set(&cause, "the other process did not answer in %lld ms",
+                  (long long)link->patience_ms);
         fail(link, cause.text);
     }
     if (link->incoming.message) {
@@ -140,6 +144,8 @@ static void serve(struct link *link, bool is_overdue)
         link->has_failed |= !goes_on;
         clear_incoming(link);
     }
+    if (was_sending && !link->has_failed && link_is_flushed(link) && link->on_flushed)
+        link->on_flushed(link);
     if (link->has_failed)
         link->on_lost(link);
     else
@@ -160,7 +166,7 @@ void link_wait(struct link *link)
 {
     struct pollfd socket = {link->socket.fd,
                             STAILQ_EMPTY(&link->outgoing) ? POLLIN : POLLIN | POLLOUT, 0};
-    serve(link, !link->has_failed && poll(&socket, 1, LINK_PATIENCE_MS) == 0);
+    serve(link, !link->has_failed && poll(&socket, 1, (int)link->patience_ms) == 0);
 }
 
 void link_send(struct link *link, const HandoverMessage *message,

@@ -1,5 +1,5 @@
 /* Messages with descriptors, between two daemons of the same user, over a Unix packet socket. It is
- * driven by the loop, and gives up after LINK_PATIENCE_MS in which something due makes no progress.
+ * driven by the loop, and gives up after `patience_ms` in which something due makes no progress.
  *
  * A message is cut into packets. The first begins with the message's length and its number of
  * descriptors, 32 bits each and big-endian; the others begin with a zero byte. A short message is
@@ -11,10 +11,6 @@
 #include "io/descriptors.h"
 #include "io/worker.h"
 
-enum {
-    LINK_PATIENCE_MS = 2000
-};
-
 #define MESSAGE_OF(name)                                                                           \
     ((HandoverMessage){.base = PROTOBUF_C_MESSAGE_INIT(&handover_message__descriptor),             \
                        .kind = HANDOVER_MESSAGE__KIND__##name})
@@ -24,18 +20,22 @@ struct letter {
     const HandoverMessage *message; /* once it has come in whole */
     struct descriptors descriptors;
     struct arena arena;
+    struct arena wire; /* of `bytes`, for one on its way in */
     ProtobufCBinaryData bytes;
     size_t bytes_done;
     size_t descriptors_left;
     STAILQ_ENTRY(letter) queued;
 };
 
-/* Zero it, and set the two callbacks. They run from the loop, or inside link_wait. */
+/* Zero it, and set the first four. The callbacks run from the loop, or inside link_wait. */
 struct link {
     /* May take the letter's descriptors. False ends the link, with `failure` as the cause. */
     bool (*on_message)(struct link *link, struct letter *letter);
     /* Must call link_close. */
     void (*on_lost)(struct link *link);
+    /* All that had to wait has been sent. May be NULL, and may send more. */
+    void (*on_flushed)(struct link *link);
+    int64_t patience_ms;
     bool awaits_answer; /* the owner's to set before it sends, and to clear in on_message */
     struct error failure;
 

@@ -89,6 +89,7 @@ bool meeting_greet(struct link *link)
     hello.most_format = FORMAT_MOST;
     hello.version = HBONED_VERSION;
     hello.node_name = (char *)settings.node_name;
+    hello.takes_bytes = true;
     hello.network_namespace = own_namespace();
     HandoverMessage message = MESSAGE_OF(HELLO);
     message.hello = &hello;
@@ -110,6 +111,7 @@ bool meeting_agree(struct link *link, const HandoverMessage *message, struct agr
         return error_set(error, "the other process serves node \"%s\", not \"%s\"",
                          hello->node_name, settings.node_name);
     out->format = MIN(hello->most_format, FORMAT_MOST);
+    out->takes_bytes = hello->takes_bytes;
     out->same_namespace =
         hello->network_namespace != 0 && hello->network_namespace == own_namespace();
     return out->format >= MAX(hello->least_format, FORMAT_LEAST) ||

@@ -6,6 +6,7 @@
 struct agreement {
     uint32_t format;
     bool same_namespace;
+    bool takes_bytes;
 };
 
 /* Both give -1 and a cause on failure. meeting_listen replaces whatever is at `path`. */

@@ -10,11 +10,14 @@ enum {
     MOVE_LEAST_MS = 5000,
     MOVE_PATIENCE_MS = 1000,
     MOVE_POLL_MS = 5,
+    /* A longer gap between two steps is a pause of either process, and is not counted. */
+    STEP_MOST_MS = 250,
 };
 
 enum move_state {
     MOVE_NONE,
     MOVE_PACKING,    /* waiting for the timer, to pack the next parcel */
+    MOVE_LOADING,    /* waiting for room, to send more of the parcel's cargo */
     MOVE_OFFERED,    /* waiting for ACCEPT or REFUSE */
     MOVE_COMMITTING, /* waiting for the COMMIT to leave */
     MOVE_FINISHING,  /* waiting for the FINISHED to leave */
@@ -31,6 +34,8 @@ static struct move {
     bool is_second_round;
     ev_timer step;
     int64_t began_ms;
+    int64_t stepped_ms;
+    int64_t elapsed_ms;
     unsigned turn;
     struct worker *worker; /* of the parcel */
     struct parcel *parcel;
@@ -40,7 +45,7 @@ static struct move {
 
 static void enter(enum move_state next)
 {
-    assert((move.parcel != NULL) == (next == MOVE_OFFERED || next == MOVE_COMMITTING));
+    assert((move.parcel != NULL) == (next >= MOVE_LOADING && next <= MOVE_COMMITTING));
     assert(next == MOVE_NONE || move.state != MOVE_FINISHED);
     move.state = next;
     move.link->awaits_answer = next == MOVE_OFFERED || next >= MOVE_FINISHING;
@@ -78,12 +83,33 @@ static void pack_parcel(UNUSED void *argument)
     move.progress = MAX(move.progress, progress);
 }
 
+/* Its cargo goes first, a block at a time and only as fast as the link takes it. */
+static void send_parcel(struct link *link)
+{
+    while (move.state == MOVE_LOADING && !link->has_failed && link_is_flushed(link)) {
+        struct iovec part;
+        HandoverMessage message = MESSAGE_OF(BYTES);
+        message.queue_number = cargo_next(&move.parcel->cargo, &part);
+        if (message.queue_number != 0) {
+            message.parcel = (ProtobufCBinaryData){part.iov_len, part.iov_base};
+            link_send(link, &message, NULL);
+            continue;
+        }
+        message = MESSAGE_OF(PARCEL);
+        message.format = move.format;
+        message.parcel = move.parcel->packed;
+        enter(MOVE_OFFERED);
+        link_send(link, &message, &move.parcel->descriptors);
+    }
+}
+
 static void offer_next(void)
 {
-    int64_t elapsed_ms = worker_now_ms() - move.began_ms;
-    bool is_late = elapsed_ms >= MAX(settings.drain_deadline_ms, MOVE_LEAST_MS) ||
+    move.elapsed_ms += MIN(worker_now_ms() - move.stepped_ms, STEP_MOST_MS);
+    move.stepped_ms = worker_now_ms();
+    bool is_late = move.elapsed_ms >= MAX(settings.drain_deadline_ms, MOVE_LEAST_MS) ||
                    lifecycle_stage() >= LIFECYCLE_DRAINED;
-    move.choice.impatient = elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
+    move.choice.impatient = move.elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
     move.progress = PARCELS_DONE;
     for (unsigned i = 0; !is_late && !move.parcel && i < workers_count(); i++) {
         move.worker = worker_at(move.turn++ % workers_count());
@@ -96,11 +122,8 @@ static void offer_next(void)
         move.progress = PARCELS_MOVING;
     }
     if (move.parcel) {
-        HandoverMessage message = MESSAGE_OF(PARCEL);
-        message.format = move.format;
-        message.parcel = move.parcel->packed;
-        enter(MOVE_OFFERED);
-        link_send(move.link, &message, &move.parcel->descriptors);
+        enter(MOVE_LOADING);
+        send_parcel(move.link);
     } else if (move.progress == PARCELS_DONE) {
         enter(MOVE_FINISHING);
         link_send(move.link, &MESSAGE_OF(FINISHED), NULL);
@@ -139,13 +162,16 @@ void move_begin(struct link *link, const struct agreement *agreement, void (*on_
 {
     assert(move.state == MOVE_NONE);
     LOG(LOG_INFO, LOG_HANDOVER, "handing over");
-    struct parcel_choice choice = {move.choice.mark + 1, agreement->same_namespace, false};
+    struct parcel_choice choice = {move.choice.mark + 1, agreement->same_namespace,
+                                   agreement->takes_bytes, false};
+    link->on_flushed = send_parcel;
     move = (struct move){.link = link,
                          .on_finished = on_finished,
                          .format = agreement->format,
                          .choice = choice,
                          .progress = PARCELS_MOVING,
-                         .began_ms = worker_now_ms()};
+                         .began_ms = worker_now_ms(),
+                         .stepped_ms = worker_now_ms()};
     ev_init(&move.step, on_step);
     enter(MOVE_PACKING);
 }
@@ -156,6 +182,7 @@ bool move_end(void)
     bool is_complete = move.state == MOVE_FINISHED;
     settle_parcel();
     enter(MOVE_NONE);
+    workers_call(parcels_stay, NULL);
     if (!is_complete)
         LOG_FIELDS(LOG_ERROR, LOG_HANDOVER, "hand-over broke off",
                    LOG_NUMBER("flows_moved", move.flows),

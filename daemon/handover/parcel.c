@@ -6,7 +6,8 @@
 #include "proxy/trust_review.h"
 
 enum {
-    PLAIN_FLOWS_PER_PARCEL = 100
+    PLAIN_FLOWS_PER_PARCEL = 100,
+    MOST_INLINE_BYTES = 1024 * 1024, /* of the flows of a parcel; more travel as cargo */
 };
 
 static struct parcel *parcel_new(struct site *site, size_t most_tunnels, size_t most_flows)
@@ -34,6 +35,7 @@ static void parcel_free(struct parcel *parcel)
     assert(parcel->site->parcels > 0);
     parcel->site->parcels--;
     descriptors_forget(&parcel->descriptors);
+    cargo_forget(&parcel->cargo);
     name_unref(parcel->key.source_identity);
     name_unref(parcel->key.destination_identity);
     arena_free(&parcel->arena);
@@ -51,10 +53,19 @@ void parcel_discard(void *argument)
     parcel_free(parcel);
 }
 
-static SavedParcel *save(struct parcel *parcel)
+static size_t held_bytes(const struct parcel *parcel)
 {
+    size_t bytes = 0;
+    for (size_t i = 0; i < parcel->flow_count; i++)
+        bytes += parcel->flows[i]->relay.charged;
+    return bytes;
+}
+
+static SavedParcel *save(struct parcel *parcel, struct arena *arena, bool takes_cargo)
+{
+    struct cargo *cargo =
+        takes_cargo && held_bytes(parcel) > MOST_INLINE_BYTES ? &parcel->cargo : NULL;
     struct descriptors *descriptors = &parcel->descriptors;
-    struct arena *arena = &parcel->arena;
     SavedParcel *saved = arena_message(arena, &saved_parcel__descriptor);
     SavedTunnel **tunnels = arena_allocate(arena, parcel->tunnel_count, sizeof(SavedTunnel *));
     SavedFlow **flows = arena_allocate(arena, parcel->flow_count, sizeof(SavedFlow *));
@@ -68,8 +79,8 @@ static SavedParcel *save(struct parcel *parcel)
         if (!(tunnels[saved->n_tunnels++] = tunnel_save(parcel->tunnels[i], arena, descriptors)))
             return NULL;
     for (size_t i = 0; i < parcel->flow_count; i++)
-        if (!(flows[saved->n_flows++] =
-                  flow_save(parcel->flows[i], parcel->tunnel_numbers[i], arena, descriptors)))
+        if (!(flows[saved->n_flows++] = flow_save(parcel->flows[i], parcel->tunnel_numbers[i],
+                                                  arena, descriptors, cargo)))
             return NULL;
     const struct pool_key *key = parcel->tunnel_count ? pool_key_of(parcel->tunnels[0]) : NULL;
     if (key) {
@@ -80,15 +91,18 @@ static SavedParcel *save(struct parcel *parcel)
 }
 
 /* Saves the parcel's contents and holds them, all in one turn, so that nothing changes between. */
-static enum parcel_progress pack(struct parcel *parcel, unsigned mark, struct parcel **out)
+static enum parcel_progress pack(struct parcel *parcel, const struct parcel_choice *choice,
+                                 struct parcel **out)
 {
     if (parcel->tunnel_count > 0)
-        *tunnel_mark(parcel->tunnels[0]) = mark;
+        *tunnel_mark(parcel->tunnels[0]) = choice->mark;
     for (size_t i = 0; i < parcel->flow_count; i++)
-        parcel->flows[i]->mark = mark;
-    const SavedParcel *saved = save(parcel);
+        parcel->flows[i]->mark = choice->mark;
+    struct arena draft = {0};
+    const SavedParcel *saved = save(parcel, &draft, choice->takes_cargo);
     if (saved)
         parcel->packed = arena_pack(&parcel->arena, &saved->base);
+    arena_free(&draft);
     if (parcel->packed.len == 0) {
         parcel_free(parcel);
         return PARCELS_MOVING;
@@ -135,14 +149,15 @@ static enum parcel_progress pack_tunnel(struct site *site, const struct parcel_c
         enum mobility mobility = tunnel_mobility(tunnel);
         struct parcel *parcel = mobility == MOBILITY_READY ? gather(site, tunnel) : NULL;
         if (parcel)
-            return pack(parcel, choice->mark, out);
+            return pack(parcel, choice, out);
         if (mobility != MOBILITY_NEVER)
             progress = PARCELS_WAITING;
     }
     return progress;
 }
 
-static enum parcel_progress pack_plain_flows(struct site *site, unsigned mark, struct parcel **out)
+static enum parcel_progress pack_plain_flows(struct site *site, const struct parcel_choice *choice,
+                                             struct parcel **out)
 {
     struct parcel *parcel = parcel_new(site, 0, PLAIN_FLOWS_PER_PARCEL);
     if (!parcel)
@@ -155,11 +170,11 @@ static enum parcel_progress pack_plain_flows(struct site *site, unsigned mark, s
             progress = PARCELS_WAITING;
         else if (relay_is_aborting(&flow->relay))
             continue; /* it ends here: not every successor would know to reset it */
-        else if (flow->mark != mark && !(stream && stream_is_open(stream)))
+        else if (flow->mark != choice->mark && !(stream && stream_is_open(stream)))
             parcel->flows[parcel->flow_count++] = flow;
     }
     if (parcel->flow_count > 0)
-        return pack(parcel, mark, out);
+        return pack(parcel, choice, out);
     parcel_free(parcel);
     return progress;
 }
@@ -174,10 +189,17 @@ enum parcel_progress parcel_pack_next(const struct parcel_choice *choice, struct
         enum parcel_progress tunnels = pack_tunnel(site, choice, out);
         bool tries_flows = tunnels < PARCELS_MOVING && !LIST_EMPTY(&site->flows.members);
         enum parcel_progress flows =
-            tries_flows ? pack_plain_flows(site, choice->mark, out) : PARCELS_DONE;
+            tries_flows ? pack_plain_flows(site, choice, out) : PARCELS_DONE;
         progress = MAX(progress, MAX(tunnels, flows));
     }
     return progress;
+}
+
+void parcels_stay(UNUSED void *unused)
+{
+    for (struct site *site = NULL; (site = site_next(site));)
+        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
+            tunnel_stay(tunnel);
 }
 
 static bool streams_have_owners(const struct parcel *parcel)
@@ -191,7 +213,7 @@ static bool streams_have_owners(const struct parcel *parcel)
 }
 
 static bool restore(struct parcel *parcel, const SavedParcel *saved,
-                    struct descriptors *descriptors, struct error *error)
+                    struct descriptors *descriptors, struct cargo *cargo, struct error *error)
 {
     for (size_t i = 0; i < saved->n_tunnels; i++) {
         if (i > 0 && saved->tunnels[i]->n_streams > 1)
@@ -206,7 +228,7 @@ static bool restore(struct parcel *parcel, const SavedParcel *saved,
         uint32_t number = saved->flows[i]->tunnel_number;
         if (number <= parcel->tunnel_count)
             parcel->flows[i] = flow_restore(
-                saved->flows[i], number ? parcel->tunnels[number - 1] : NULL, descriptors);
+                saved->flows[i], number ? parcel->tunnels[number - 1] : NULL, descriptors, cargo);
         if (!parcel->flows[i])
             return error_set(error, "a saved flow is malformed, or memory ran out");
         parcel->flow_count++;
@@ -221,7 +243,8 @@ static bool restore(struct parcel *parcel, const SavedParcel *saved,
 }
 
 struct parcel *parcel_open(const SavedParcel *saved, struct pod *pod,
-                           struct descriptors *descriptors, struct error *error)
+                           struct descriptors *descriptors, struct cargo *cargo,
+                           struct error *error)
 {
     /* After the commit it would be too late to find that the flows have no site. */
     struct site *site = site_get(pod);
@@ -231,20 +254,27 @@ struct parcel *parcel_open(const SavedParcel *saved, struct pod *pod,
         return NULL;
     }
     parcel->is_inherited = true;
-    if (restore(parcel, saved, descriptors, error))
+    if (restore(parcel, saved, descriptors, cargo, error))
         return parcel;
     parcel_discard(parcel);
     return NULL;
 }
 
-/* Gives what came from another process its share of descriptors, and its outer tunnel an owner. */
+static void adopt_socket(struct share *share, int fd)
+{
+    share_adopt(share, fd);
+    if (fd >= 0)
+        socket_renew_keepalive(fd);
+}
+
+/* Gives what came from another process our settings, and its outer tunnel an owner. */
 static void adopt(struct parcel *parcel)
 {
     struct site *site = parcel->site;
     struct share *share = site->pod->place.share;
     for (size_t i = 0; i < parcel->flow_count; i++) {
-        share_adopt(share, parcel->flows[i]->relay.local.watcher.fd);
-        share_adopt(share, parcel->flows[i]->relay.remote.watcher.fd);
+        adopt_socket(share, parcel->flows[i]->relay.local.watcher.fd);
+        adopt_socket(share, parcel->flows[i]->relay.remote.watcher.fd);
     }
     for (size_t i = 0; i < parcel->tunnel_count; i++) {
         h2_announce_successor(tunnel_h2(parcel->tunnels[i]));
@@ -254,7 +284,7 @@ static void adopt(struct parcel *parcel)
         return;
     struct tunnel *outer = parcel->tunnels[0];
     struct tunnel_view view = tunnel_view(outer);
-    share_adopt(share, view.fd);
+    adopt_socket(share, view.fd);
     parcel->key.next_hop = view.peer;
     if (view.is_server)
         inbound_tunnel_serve(site, outer);

@@ -3,6 +3,7 @@
  * the rest of the worker goes on without them. Everything here runs on that worker. */
 #pragma once
 
+#include "handover/cargo.h"
 #include "handover/saved_flow.h"
 #include "proxy/site.h"
 
@@ -16,15 +17,17 @@ struct parcel {
     size_t flow_count;
     struct pool_key key;
     struct arena arena;
-    /* What to send. Another thread may read these two. */
+    /* What to send. Another thread may use these three. */
     ProtobufCBinaryData packed;
     struct descriptors descriptors;
+    struct cargo cargo;
 };
 
 struct parcel_choice {
     unsigned mark;      /* not 0. What has been packed with one mark is not packed with it again */
     bool own_namespace; /* pods in the daemon's own network namespace can move too */
-    bool impatient;     /* CONNECTs without an answer must no longer hold a tunnel back */
+    bool takes_cargo;
+    bool impatient; /* CONNECTs without an answer must no longer hold a tunnel back */
 };
 
 /* Ordered by how much there is left to do. */
@@ -35,9 +38,13 @@ enum parcel_progress {
 };
 
 enum parcel_progress parcel_pack_next(const struct parcel_choice *choice, struct parcel **out);
-/* Rebuilds a parcel for `pod`, and takes the descriptors that it names. */
+/* For worker_call, once a move is over: the tunnels that were made ready for it serve on. */
+void parcels_stay(void *unused);
+
+/* Rebuilds a parcel for `pod`, and takes the descriptors and the queues that it names. */
 struct parcel *parcel_open(const SavedParcel *saved, struct pod *pod,
-                           struct descriptors *descriptors, struct error *error);
+                           struct descriptors *descriptors, struct cargo *cargo,
+                           struct error *error);
 
 /* For worker_call. Both take a parcel, and free it. Of its two copies, one is resumed at most: it
  * is then authorized again. */

@@ -15,6 +15,7 @@
 enum {
     MOST_SUCCESSORS = 4,
     PATH_POLL_MS = 1000,
+    PATIENCE_MS = 2000, /* short, since a parcel is held meanwhile */
 };
 
 /* A successor only ever moves down this list. */
@@ -132,6 +133,9 @@ void predecessor_move_on(void)
 static void lose_heir(void)
 {
     bool is_complete = move_end();
+    /* One that was only frozen comes back for the rest. */
+    if (!is_complete)
+        lifecycle_postpone_deadline();
     if (!has_path())
         abdicate(); /* we were frozen for so long that it gave up on us */
     drop(heir);
@@ -194,10 +198,16 @@ static bool lend(struct successor *successor, struct letter *letter)
     struct pod *pod = find_pod(successor, letter);
     if (pod)
         pod->shares_listeners = true;
+    HandoverCertificate certificate = HANDOVER_CERTIFICATE__INIT;
+    const struct credential *credential = NULL;
+    if (pod && handover_find_credential(pod, &credential) == CERT_AVAILABLE && credential)
+        certificate.expiry_ms = credential_expiry_ms(credential);
+    credential_unref(credential);
     struct descriptors descriptors = {0};
     uint32_t numbers[LISTENER_COUNT];
     HandoverMessage message = MESSAGE_OF(LEND);
     message.listener_numbers = numbers;
+    message.certificate = &certificate;
     for (size_t i = 0; pod && i < LISTENER_COUNT; i++)
         numbers[message.n_listener_numbers++] = descriptors_add(&descriptors, pod->listeners[i]);
     link_send(&successor->link, &message, &descriptors);
@@ -266,7 +276,7 @@ static void on_connection(UNUSED struct acceptor *taker, int fd, UNUSED const st
         return;
     }
     *successor =
-        (struct successor){.link = {.on_message = on_message, .on_lost = on_lost}, .pid = pid};
+        (struct successor){.link = {on_message, on_lost, .patience_ms = PATIENCE_MS}, .pid = pid};
     link_open(&successor->link, fd);
     LIST_INSERT_HEAD(&successors, successor, listed);
     successor_count++;

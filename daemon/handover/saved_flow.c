@@ -33,14 +33,19 @@ static SavedService *save_service(const struct service *service, struct arena *a
     return saved;
 }
 
-static SavedLeg *save_leg(const struct leg *leg, struct arena *arena,
-                          struct descriptors *descriptors)
+static SavedLeg *save_leg(const struct leg *leg, const struct leg *sink, struct arena *arena,
+                          struct descriptors *descriptors, struct cargo *cargo)
 {
     SavedLeg *saved = leg->watcher.fd >= 0 ? arena_message(arena, &saved_leg__descriptor) : NULL;
     if (saved) {
         saved->descriptor_number = descriptors_add(descriptors, leg->watcher.fd);
-        saved->pending = arena_copy_queue(arena, &leg->pending);
-        saved->reading = leg->reading;
+        if (cargo && leg->pending.length > 0)
+            saved->queue_number = cargo_list(cargo, &leg->pending);
+        if (saved->queue_number == 0)
+            saved->pending = arena_copy_queue(arena, &leg->pending);
+        /* The format has no word for that wait, and the next read finds out again. */
+        saved->reading =
+            leg->reading == READ_PAUSED && sink->awaits_room ? READ_OPEN : leg->reading;
         saved->writing = leg->writing;
         saved->failure = leg->failure;
     }
@@ -48,15 +53,15 @@ static SavedLeg *save_leg(const struct leg *leg, struct arena *arena,
 }
 
 SavedFlow *flow_save(const struct flow *flow, uint32_t tunnel_number, struct arena *arena,
-                     struct descriptors *descriptors)
+                     struct descriptors *descriptors, struct cargo *cargo)
 {
     const struct relay *relay = &flow->relay;
     const struct flow_facts *facts = &flow->facts;
     SavedFlow *saved = arena_message(arena, &saved_flow__descriptor);
     if (!saved)
         return NULL;
-    saved->local = save_leg(&relay->local, arena, descriptors);
-    saved->remote = save_leg(&relay->remote, arena, descriptors);
+    saved->local = save_leg(&relay->local, &relay->remote, arena, descriptors, cargo);
+    saved->remote = save_leg(&relay->remote, &relay->local, arena, descriptors, cargo);
     saved->has_stream = relay->stream != NULL;
     saved->tunnel_number = tunnel_number;
     saved->stream_id = tunnel_number ? stream_id(relay->stream) : 0;
@@ -131,7 +136,8 @@ static bool restore_facts(struct flow *flow, const SavedFlow *saved)
            restore_workload(saved->destination_workload, &facts->destination_workload);
 }
 
-static bool restore_leg(struct leg *leg, const SavedLeg *saved, struct descriptors *descriptors)
+static bool restore_leg(struct leg *leg, const SavedLeg *saved, struct descriptors *descriptors,
+                        struct cargo *cargo)
 {
     if (!saved)
         return true;
@@ -141,11 +147,13 @@ static bool restore_leg(struct leg *leg, const SavedLeg *saved, struct descripto
     leg->failure = saved->failure;
     leg->waiting_since_ms = worker_now_ms();
     return leg->watcher.fd >= 0 && saved->reading <= READ_DONE && saved->writing <= WRITE_DONE &&
-           queue_append(&leg->pending, saved->pending.data, saved->pending.len);
+           (saved->queue_number
+                ? cargo_take(cargo, saved->queue_number, &leg->pending)
+                : queue_append(&leg->pending, saved->pending.data, saved->pending.len));
 }
 
 static bool restore_relay(struct relay *relay, const SavedFlow *saved, struct tunnel *tunnel,
-                          struct descriptors *descriptors)
+                          struct descriptors *descriptors, struct cargo *cargo)
 {
     /* A running relay has two sides. A flushing one may have lost either socket. */
     int sockets = (saved->local != NULL) + (saved->remote != NULL);
@@ -153,8 +161,8 @@ static bool restore_relay(struct relay *relay, const SavedFlow *saved, struct tu
     if ((!flushing && saved->state != RELAY_RUNNING) ||
         (saved->has_stream ? !saved->local || saved->remote : sockets != (flushing ? 1 : 2)) ||
         (tunnel && (flushing || !saved->has_stream)) ||
-        !restore_leg(&relay->local, saved->local, descriptors) ||
-        !restore_leg(&relay->remote, saved->remote, descriptors))
+        !restore_leg(&relay->local, saved->local, descriptors, cargo) ||
+        !restore_leg(&relay->remote, saved->remote, descriptors, cargo))
         return false;
     if (saved->has_stream) {
         struct stream *stream =
@@ -172,11 +180,11 @@ static bool restore_relay(struct relay *relay, const SavedFlow *saved, struct tu
 }
 
 struct flow *flow_restore(const SavedFlow *saved, struct tunnel *tunnel,
-                          struct descriptors *descriptors)
+                          struct descriptors *descriptors, struct cargo *cargo)
 {
     struct flow *flow = flow_new(NULL, saved->inbound, &(struct address){0});
-    if (!flow ||
-        (restore_facts(flow, saved) && restore_relay(&flow->relay, saved, tunnel, descriptors)))
+    if (!flow || (restore_facts(flow, saved) &&
+                  restore_relay(&flow->relay, saved, tunnel, descriptors, cargo)))
         return flow;
     flow_forget(flow);
     return NULL;

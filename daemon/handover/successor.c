@@ -1,6 +1,7 @@
 /* Shares a predecessor's listeners without accepting on them, and later takes its flows. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/hash_index.h"
 #include "handover/internal.h"
 #include "handover/parcel.h"
 #include "identity/revocation.h"
@@ -16,7 +17,7 @@
 
 enum {
     READY_POLL_MS = 10,
-    /* A certificate that does not come must not stall a rollout. */
+    /* A certificate that the predecessor lacks too must not stall a rollout. */
     CERTIFICATE_PATIENCE_MS = 10000,
     MOST_BROKEN_MOVES = 3,
     RESERVED_DESCRIPTORS = 65536,
@@ -51,7 +52,15 @@ static struct {
 static struct {
     struct parcel *parcel;
     struct worker *worker;
+    struct cargo cargo; /* of the next one */
 } arrival;
+
+/* Until when the predecessor has a pod's certificate, by the wall clock. */
+struct rival_certificate {
+    int64_t expiry_ms;
+    char uid[];
+};
+static struct hash_index rival_certificates;
 
 static void enter(enum successor_state next)
 {
@@ -72,8 +81,8 @@ struct opening {
 static void open_arrival(void *argument)
 {
     const struct opening *opening = argument;
-    arrival.parcel =
-        parcel_open(opening->saved, opening->pod, opening->descriptors, opening->error);
+    arrival.parcel = parcel_open(opening->saved, opening->pod, opening->descriptors, &arrival.cargo,
+                                 opening->error);
 }
 
 static void settle_arrival(void (*outcome)(void *parcel))
@@ -90,8 +99,13 @@ static bool unpack_arrival(struct letter *letter, struct error *error)
     if (message->format != agreement.format)
         return error_set(error, "the state is in format %u, not the agreed %u", message->format,
                          agreement.format);
+    /* An earlier release sends all that the flows hold in here, so each copy goes at once. */
+    struct arena envelope = letter->arena;
+    letter->arena = (struct arena){0};
+    letter->message = NULL;
     const SavedParcel *saved =
         arena_unpack(&letter->arena, &saved_parcel__descriptor, message->parcel);
+    arena_free(&envelope);
     if (!saved)
         return error_set(error, "the state is truncated or malformed");
     struct pod *pod = pod_store_find(saved->pod_uid);
@@ -116,6 +130,7 @@ static bool on_parcel(struct letter *letter)
         answer = MESSAGE_OF(REFUSE);
         answer.cause = error.text;
     }
+    cargo_clear(&arrival.cargo);
     link_send(&predecessor, &answer, NULL);
     return true;
 }
@@ -133,6 +148,13 @@ static void end_loan(struct letter *letter)
         int fd = descriptors_take(&letter->descriptors, letter->message->listener_numbers[i]);
         spec->listeners[i] = MAX(fd, 0);
     }
+    struct rival_certificate *rival =
+        letter && letter->message->certificate
+            ? hash_index_intern(&rival_certificates, spec->uid,
+                                offsetof(struct rival_certificate, uid))
+            : NULL;
+    if (rival)
+        rival->expiry_ms = letter->message->certificate->expiry_ms;
     loan.spec = NULL;
     predecessor.awaits_answer = false;
     if (loan.done)
@@ -167,21 +189,26 @@ bool handover_borrow(struct pod_spec *spec, void (*done)(void))
 
 /* Readiness. */
 
-static bool lacks_certificate(const struct pod *pod)
+/* Without its certificate a pod would refuse every new tunnel, so we wait for as long as the
+ * predecessor could do better. A file's certificate is there at once or not at all. */
+static bool awaits_certificate(const struct pod *pod)
 {
-    const struct mesh *mesh = mesh_lock();
-    const struct workload *workload =
-        workload_ref(mesh_find_local(mesh, pod->name, pod->namespace, pod->service_account));
-    mesh_unlock();
     const struct credential *credential = NULL;
-    struct error error;
-    bool lacks =
-        workload && !pod->is_self &&
-        cert_store_get(pod->certificate_key ? pod->certificate_key : workload->labels.identity,
-                       clock_wall_ms(), &credential, &error) != CERT_AVAILABLE;
+    bool lacks = handover_find_credential(pod, &credential) != CERT_AVAILABLE;
     credential_unref(credential);
-    workload_unref(workload);
-    return lacks;
+    const struct rival_certificate *rival = hash_index_find_text(
+        &rival_certificates, pod->uid, offsetof(struct rival_certificate, uid));
+    bool rival_has_one = rival ? clock_wall_ms() < rival->expiry_ms : pod->shares_listeners;
+    return lacks && (worker_now_ms() - synced_ms < CERTIFICATE_PATIENCE_MS ||
+                     (rival_has_one && !pod->certificate_key));
+}
+
+static void forget_rival_certificates(void)
+{
+    void *rival = NULL;
+    for (size_t at = 0; (rival = hash_index_each(&rival_certificates, &at));)
+        free(rival);
+    hash_index_clear(&rival_certificates);
 }
 
 /* The kubelet stops the predecessor as soon as we are ready, so that waits for the certificates. */
@@ -191,10 +218,10 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
     bool waiting = !readiness_is_ready();
     if (waiting || synced_ms == 0)
         synced_ms = worker_now_ms();
-    for (const struct pod *pod = NULL; !waiting &&
-                                       worker_now_ms() - synced_ms < CERTIFICATE_PATIENCE_MS &&
-                                       (pod = pod_store_next(pod));)
-        waiting = lacks_certificate(pod);
+    /* One that stops all the same had better give us its flows than drain them. */
+    for (const struct pod *pod = NULL;
+         !waiting && state == SUCCESSOR_FOLLOWING && (pod = pod_store_next(pod));)
+        waiting = awaits_certificate(pod);
     if (waiting) {
         readiness_set(BLOCKER_CERTIFICATES, true);
         worker_start_timer(timer, READY_POLL_MS);
@@ -249,7 +276,11 @@ static bool on_message(UNUSED struct link *link, struct letter *letter)
         return on_greeting(letter->message);
     if (kind == HANDOVER_MESSAGE__KIND__PARCEL)
         return on_parcel(letter);
-    if (kind == HANDOVER_MESSAGE__KIND__LEND) {
+    if (kind == HANDOVER_MESSAGE__KIND__BYTES) {
+        const HandoverMessage *message = letter->message;
+        cargo_receive(&arrival.cargo, message->queue_number, message->parcel.data,
+                      message->parcel.len);
+    } else if (kind == HANDOVER_MESSAGE__KIND__LEND) {
         end_loan(letter);
     } else if (kind == HANDOVER_MESSAGE__KIND__COMMIT) {
         settle_arrival(parcel_resume);
@@ -269,6 +300,8 @@ static void hang_up(void)
     link_close(&predecessor);
     enter(SUCCESSOR_ALONE);
     settle_arrival(parcel_discard);
+    cargo_clear(&arrival.cargo);
+    forget_rival_certificates();
     ev_timer_stop(worker_loop(), &ready_poll);
     readiness_set(BLOCKER_CERTIFICATES, false);
     end_loan(NULL);
@@ -294,8 +327,11 @@ static bool dial(struct error *error)
     int fd = meeting_connect(handover_path, error);
     if (fd < 0)
         return false;
+    /* To give up on a predecessor that is only paused would cost all its flows, and waiting costs
+     * none. A reload waits with its loop stopped, so the watchdog sets the limit. */
     predecessor =
-        (struct link){.on_message = on_message, .on_lost = on_lost, .awaits_answer = true};
+        (struct link){on_message, on_lost, .patience_ms = settings.stall_timeout_ms / 3 * 2,
+                      .awaits_answer = true};
     link_open(&predecessor, fd);
     enter(SUCCESSOR_GREETING);
     if (meeting_greet(&predecessor))
@@ -317,6 +353,7 @@ static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UN
     if (lifecycle_stage() > LIFECYCLE_SERVING || (tries_again && !is_hopeless && dial(&ignored)))
         return;
     proxy_set_accepting(true);
+    proxy_replace_listeners();
     predecessor_listen();
     zds_redial(); /* istio-cni's latest connection may have been the predecessor's */
     replacement_report(true);

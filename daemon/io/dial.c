@@ -45,13 +45,11 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     finish(dial, dial->watcher.fd, ETIMEDOUT);
 }
 
-void dial_start(struct dial *dial, const struct place *place, const struct ip *source,
-                const struct address *target, unsigned flags)
+void dial_start(struct dial *dial, int fd, const struct address *target)
 {
     dial->target = *target;
     /* A dial within a pod is over when connect returns, so it is tried before any watcher is set.
      */
-    int fd = socket_dial(place, source, target, SOCKET_APPLICATION | flags);
     if (fd < 0) {
         finish(dial, fd, errno);
     } else if (!try_finish(dial, fd)) {

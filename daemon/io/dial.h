@@ -1,7 +1,7 @@
 /* A plain TCP connection being made, with a deadline. */
 #pragma once
 
-#include "io/socket.h"
+#include "io/socket_dial.h"
 #include "io/worker.h"
 
 /* Zeroed, with `done` set, a dial is idle. */
@@ -15,7 +15,7 @@ struct dial {
     ev_timer deadline;
 };
 
-/* `flags` are further ones of enum socket_flag. */
-void dial_start(struct dial *dial, const struct place *place, const struct ip *source,
-                const struct address *target, unsigned flags);
+/* `fd` is straight from io/socket_dial.h: a socket, which is taken over, or -1 with errno. */
+void dial_start(struct dial *dial, int fd, const struct address *target);
+
 void dial_cancel(struct dial *dial);

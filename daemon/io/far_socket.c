@@ -1,27 +1,42 @@
 #include "io/far_socket.h"
-#include "base/file.h"
-#include "io/netlink.h"
 
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 
+enum {
+    KEEPALIVE_TIMER = 2, /* as idiag_timer numbers it */
+    TRAITS_WANTED =
+        1 << (INET_DIAG_CONG - 1) | 1 << (INET_DIAG_TOS - 1) | 1 << (INET_DIAG_TCLASS - 1),
+};
+
 struct answer {
     struct inet_diag_msg socket;
-    uint32_t mark;
+    struct socket_traits traits;
 };
 
 static void on_answer(const struct nlmsghdr *reply, void *context)
 {
     struct answer *answer = context;
-    const struct nlattr *mark = netlink_find(reply, sizeof answer->socket, INET_DIAG_MARK);
-    answer->socket = *(const struct inet_diag_msg *)mnl_nlmsg_get_payload(reply);
-    answer->mark = mark ? mnl_attr_get_u32(mark) : 0;
-}
-
-int far_socket_lookup_open(const struct place *place)
-{
-    return socket_open_protocol(place, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
+    struct socket_traits *traits = &answer->traits;
+    const struct inet_diag_msg *socket = mnl_nlmsg_get_payload(reply);
+    struct ip own = ip_wildcard(true); /* a socket of IPv6 may carry IPv4 */
+    if (socket->idiag_family == AF_INET6)
+        memcpy(&own, socket->id.idiag_src, sizeof own);
+    const struct nlattr *class =
+        netlink_find(reply, sizeof *socket, ip_is_v4(&own) ? INET_DIAG_TOS : INET_DIAG_TCLASS);
+    const struct nlattr *mark = netlink_find(reply, sizeof *socket, INET_DIAG_MARK);
+    const struct nlattr *priority = netlink_find(reply, sizeof *socket, INET_DIAG_CLASS_ID);
+    const struct nlattr *congestion = netlink_find(reply, sizeof *socket, INET_DIAG_CONG);
+    answer->socket = *socket;
+    traits->class = class ? mnl_attr_get_u8(class) : 0;
+    traits->mark = mark ? mnl_attr_get_u32(mark) : 0;
+    traits->priority = priority ? mnl_attr_get_u32(priority) : 0;
+    if (congestion)
+        snprintf(traits->congestion, sizeof traits->congestion, "%s", mnl_attr_get_str(congestion));
+    /* The timer has only just been set, so what is left of it is the whole. */
+    if (socket->idiag_timer == KEEPALIVE_TIMER)
+        traits->keepalive_idle_s = (int)MAX((socket->idiag_expires + 500) / 1000, 1);
 }
 
 /* The application's own address, and the one that it takes for its peer's. */
@@ -41,45 +56,70 @@ static void put_ip(uint32_t words[4], const struct ip *ip)
     memcpy(words, bytes, length);
 }
 
-static bool look_up(int lookup_fd, int fd, struct answer *out)
+static bool find(struct netlink_line *line, const struct address *own, const struct address *other,
+                 uint8_t wanted, struct answer *out)
+{
+    struct inet_diag_req_v2 query = {
+        .sdiag_family = ip_is_v4(&own->ip) ? AF_INET : AF_INET6,
+        .sdiag_protocol = IPPROTO_TCP,
+        .idiag_ext = wanted,
+        .id = {htons(own->port), htons(other->port),
+               .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
+    };
+    put_ip(query.id.idiag_src, &own->ip);
+    put_ip(query.id.idiag_dst, &other->ip);
+    union netlink_request room;
+    *out = (struct answer){0};
+    /* With no such connection, the kernel gives any listener on that port. */
+    return netlink_line_ask(line,
+                            netlink_begin(&room, SOCK_DIAG_BY_FAMILY, 0, &query, sizeof query),
+                            on_answer, out) == 0 &&
+           out->socket.idiag_state != TCP_LISTEN;
+}
+
+static bool look_up(struct netlink_line *line, int fd, uint8_t wanted, struct answer *out)
 {
     struct address own;
     struct address other;
-    if (lookup_fd < 0 || !find_addresses(fd, &own, &other))
-        return false;
-    struct inet_diag_req_v2 query = {
-        .sdiag_family = ip_is_v4(&own.ip) ? AF_INET : AF_INET6,
-        .sdiag_protocol = IPPROTO_TCP,
-        .id = {htons(own.port), htons(other.port),
-               .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
-    };
-    put_ip(query.id.idiag_src, &own.ip);
-    put_ip(query.id.idiag_dst, &other.ip);
-    union netlink_request room;
-    *out = (struct answer){0};
-    return netlink_ask_on(lookup_fd,
-                          netlink_begin(&room, SOCK_DIAG_BY_FAMILY, 0, &query, sizeof query),
-                          on_answer, out) == 0;
+    return find_addresses(fd, &own, &other) && find(line, &own, &other, wanted, out);
 }
 
-bool far_socket_is_open(int lookup_fd, int fd)
+bool far_socket_is_open(struct netlink_line *line, int fd)
 {
     struct answer answer;
-    return look_up(lookup_fd, fd, &answer) && (answer.socket.idiag_state == TCP_ESTABLISHED ||
-                                               answer.socket.idiag_state == TCP_CLOSE_WAIT);
+    return look_up(line, fd, 0, &answer) && (answer.socket.idiag_state == TCP_ESTABLISHED ||
+                                             answer.socket.idiag_state == TCP_CLOSE_WAIT);
+}
+
+size_t far_socket_unread(struct netlink_line *line, int fd)
+{
+    struct answer answer;
+    return look_up(line, fd, 0, &answer) ? answer.socket.idiag_rqueue : 0;
+}
+
+struct socket_traits far_socket_traits(struct netlink_line *line, int fd)
+{
+    struct answer answer;
+    return look_up(line, fd, TRAITS_WANTED, &answer) ? answer.traits : (struct socket_traits){0};
+}
+
+bool far_socket_exists(struct netlink_line *line, const struct address *own,
+                       const struct address *other)
+{
+    return find(line, own, other, 0, &(struct answer){0});
 }
 
 bool far_socket_find_owner(int fd, struct far_owner *out)
 {
     struct answer answer;
-    int lookup_fd = far_socket_lookup_open(&PLACE_OWN);
-    bool found = look_up(lookup_fd, fd, &answer);
-    file_close(lookup_fd);
-    /* With no such connection, the kernel gives any listener on that port. A socket that has been
-     * closed has no inode, and may pass for root's. */
-    if (!found || answer.socket.idiag_state == TCP_LISTEN || answer.socket.idiag_inode == 0)
+    struct netlink_line line = {.place = &PLACE_OWN, .protocol = NETLINK_SOCK_DIAG};
+    bool found = look_up(&line, fd, 0, &answer);
+    netlink_line_close(&line);
+    /* A socket that has been closed has no inode, and may pass for root's. */
+    if (!found || answer.socket.idiag_inode == 0)
         return false;
-    *out = (struct far_owner){
-        .uid = answer.socket.idiag_uid, .inode = answer.socket.idiag_inode, .mark = answer.mark};
+    *out = (struct far_owner){.uid = answer.socket.idiag_uid,
+                              .inode = answer.socket.idiag_inode,
+                              .mark = answer.traits.mark};
     return true;
 }

@@ -3,13 +3,24 @@
  */
 #pragma once
 
-#include "io/socket.h"
+#include "io/netlink_line.h"
+#include "io/socket_traits.h"
 
-/* A descriptor for far_socket_is_open, which share_close must close. -1 on failure. */
-int far_socket_lookup_open(const struct place *place);
-/* Whether the other end of `fd` is known to be open for writing. False if it lies in another
- * namespace, or the kernel will not say. `lookup_fd` may be -1. */
-bool far_socket_is_open(int lookup_fd, int fd);
+/* `line` is of NETLINK_SOCK_DIAG in all of these. The kernel cannot tell of a socket in another
+ * namespace, such as that of a container inside the pod. */
+
+/* Whether the other end of `fd` is known to be open for writing. */
+bool far_socket_is_open(struct netlink_line *line, int fd);
+
+/* The bytes that the other end of `fd` has received and not read; 0 if that is not known. */
+size_t far_socket_unread(struct netlink_line *line, int fd);
+
+/* What is known of the other end of `fd`. */
+struct socket_traits far_socket_traits(struct netlink_line *line, int fd);
+
+/* Whether the namespace has a connected socket with these addresses. */
+bool far_socket_exists(struct netlink_line *line, const struct address *own,
+                       const struct address *other);
 
 struct far_owner {
     uid_t uid;

@@ -39,6 +39,11 @@ bool shares_start(struct error *error)
     return true;
 }
 
+size_t shares_limit(void)
+{
+    return (size_t)owner_count;
+}
+
 struct share *share_new(void)
 {
     struct share *share = malloc(sizeof *share);

@@ -8,6 +8,9 @@
 /* Reads the descriptor limit. Until then nothing is counted or refused. */
 bool shares_start(struct error *error);
 
+/* The most descriptors that the process may have. */
+size_t shares_limit(void);
+
 /* NULL when out of memory. A share lasts until it is freed and its last descriptor is closed. */
 struct share *share_new(void);
 void share_free(struct share *share);

@@ -1,6 +1,5 @@
 #include "io/socket.h"
 
-#include "base/clock.h"
 #include "settings/settings.h"
 
 #include <fcntl.h>
@@ -8,7 +7,6 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -19,10 +17,6 @@ enum {
     /* A short kernel queue keeps small flows from waiting behind bulk ones, and makes a reader
      * that has stalled visible early. */
     MOST_UNSENT_BYTES = 64 * 1024,
-    FIRST_EPHEMERAL_PORT = 32768,
-    FIRST_NAMED_PORT = 61000, /* above the usual ephemeral range, which the pod itself needs */
-    NAMED_PORT_TRIES = 3,
-    CALM_DIALS_PER_SECOND = 100,
     SEND_MOST_VECTORS = 32,
     /* Conntrack keeps a half-closed connection for 60 s. */
     HALF_CLOSED_IDLE_S = 30,
@@ -32,7 +26,7 @@ enum {
 
 static int own_namespace_fd = -1;
 
-static bool set_option(int fd, int level, int option, int value)
+bool socket_set_option(int fd, int level, int option, int value)
 {
     return setsockopt(fd, level, option, &value, sizeof value) == 0;
 }
@@ -89,7 +83,8 @@ int socket_open_protocol(const struct place *place, int family, int type, int pr
         errno = EMFILE;
         return close_and_fail(fd);
     }
-    if (fd >= 0 && place->mark != 0 && !set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
+    if (fd >= 0 && place->mark != 0 &&
+        !socket_set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
         return close_and_fail(fd);
     return fd;
 }
@@ -111,9 +106,9 @@ static int keepalive_retries(void)
 
 static bool probe_at(int fd, int idle_s, int interval_s, int retries)
 {
-    return set_option(fd, SOL_TCP, TCP_KEEPIDLE, idle_s) &&
-           set_option(fd, SOL_TCP, TCP_KEEPINTVL, interval_s) &&
-           set_option(fd, SOL_TCP, TCP_KEEPCNT, retries);
+    return socket_set_option(fd, SOL_TCP, TCP_KEEPIDLE, idle_s) &&
+           socket_set_option(fd, SOL_TCP, TCP_KEEPINTVL, interval_s) &&
+           socket_set_option(fd, SOL_TCP, TCP_KEEPCNT, retries);
 }
 
 static bool set_keepalive(int fd)
@@ -122,20 +117,31 @@ static bool set_keepalive(int fd)
     int interval_s = keepalive_seconds(settings.keepalive_interval_ms);
     int64_t total_ms = 1000 * (idle_s + (int64_t)keepalive_retries() * interval_s);
     if (settings.user_timeout_enabled &&
-        !set_option(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)MIN(total_ms, INT32_MAX)))
+        !socket_set_option(fd, SOL_TCP, TCP_USER_TIMEOUT, (int)MIN(total_ms, INT32_MAX)))
         return false;
     return !settings.keepalive_enabled || (probe_at(fd, idle_s, interval_s, keepalive_retries()) &&
-                                           set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
+                                           socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
 }
 
-static bool set_stream_options(int fd, unsigned flags)
+bool socket_set_stream_options(int fd, unsigned flags)
 {
     /* Where the machine's default is BBR, its pacing costs loopback 6% of a bulk flow's speed. */
     if (flags & SOCKET_INSIDE_POD)
         setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", strlen("reno"));
-    return set_option(fd, SOL_TCP, TCP_NODELAY, 1) &&
-           set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) && set_keepalive(fd) &&
+    return socket_set_option(fd, SOL_TCP, TCP_NODELAY, 1) &&
+           socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) &&
+           set_keepalive(fd) &&
+           (!(flags & SOCKET_KEEPS_SYN) || socket_set_option(fd, SOL_TCP, TCP_SAVE_SYN, 1)) &&
            (!(flags & SOCKET_APPLICATION) || set_reset_on_close(fd, true));
+}
+
+void socket_renew_keepalive(int fd)
+{
+    if (!settings.user_timeout_enabled)
+        socket_set_option(fd, SOL_TCP, TCP_USER_TIMEOUT, 0);
+    if (!settings.keepalive_enabled)
+        socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 0);
+    set_keepalive(fd);
 }
 
 int socket_listen(const struct place *place, const struct address *address, int type,
@@ -154,11 +160,11 @@ int socket_listen(const struct place *place, const struct address *address, int 
     if (fd < 0)
         return -1;
     bool stream = type == SOCK_STREAM;
-    if ((dual_stack && !set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0)) ||
-        (flags & SOCKET_REUSE_PORT && !set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
-        (flags & SOCKET_TRANSPARENT && !set_option(fd, SOL_IP, IP_TRANSPARENT, 1)) ||
-        (stream &&
-         !(set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) && set_stream_options(fd, flags))) ||
+    if ((dual_stack && !socket_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0)) ||
+        (flags & SOCKET_REUSE_PORT && !socket_set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+        (flags & SOCKET_TRANSPARENT && !socket_set_option(fd, SOL_IP, IP_TRANSPARENT, 1)) ||
+        (stream && !(socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                     socket_set_stream_options(fd, flags))) ||
         bind(fd, &name.any, name_length) != 0 || (stream && listen(fd, LISTEN_BACKLOG) != 0))
         return close_and_fail(fd);
     return fd;
@@ -175,76 +181,6 @@ bool socket_ignore_new_clients(int listener)
     };
     struct sock_fprog program = {ARRAY_LENGTH(drop_syn), drop_syn};
     return setsockopt(listener, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0;
-}
-
-static bool bind_foreign_source(int fd, const struct address *source)
-{
-    union socket_address name;
-    socklen_t length = address_to_socket(source, &name);
-    /* Leaving the port to connect() lets one client address use a port for several targets. */
-    return set_option(fd, SOL_IP, IP_TRANSPARENT, 1) &&
-           (source->port ? set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
-                         : set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1)) &&
-           bind(fd, &name.any, length) == 0;
-}
-
-static int dial_from(const struct place *place, const struct address *source,
-                     const struct address *target, unsigned flags)
-{
-    union socket_address name;
-    socklen_t length = address_to_socket(target, &name);
-    int fd = socket_open(place, name.any.sa_family, SOCK_STREAM);
-    if (fd < 0)
-        return -1;
-    if (!set_stream_options(fd, flags) || (source && !bind_foreign_source(fd, source)) ||
-        (connect(fd, &name.any, length) != 0 && errno != EINPROGRESS))
-        return close_and_fail(fd);
-    return fd;
-}
-
-/* When a client closes first, our socket to the application spends a minute in TIME_WAIT, and
- * connect() would run out of ports at 470 flows a second. It does take over such a socket's port if
- * we name the port. Ours are the odd ones from `first` up, since Linux gives connect() the even
- * ones of its range first. */
-static int dial_from_named_port(const struct place *place, const struct ip *source, unsigned first,
-                                const struct address *target, unsigned flags)
-{
-    static atomic_uint turn;
-    int fd = -1;
-    for (int i = 0; i < NAMED_PORT_TRIES && fd < 0; i++) {
-        uint16_t port = (uint16_t)(first + (2 * turn++ + 1) % (UINT16_MAX + 1 - first));
-        fd = dial_from(place, &(struct address){*source, port}, target, flags);
-    }
-    return fd;
-}
-
-/* The kernel's search for a port turns slow long before it fails. */
-static bool is_churning(void)
-{
-    static _Thread_local int64_t second;
-    static _Thread_local unsigned dials;
-    int64_t now = clock_monotonic_ms() / 1000;
-    dials = now == second ? dials + 1 : 1;
-    second = now;
-    return dials > CALM_DIALS_PER_SECOND;
-}
-
-int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
-                unsigned flags)
-{
-    if (!source)
-        return dial_from(place, NULL, target, flags);
-    bool beside_client = flags & SOCKET_BESIDE_CLIENT;
-    int fd = beside_client || is_churning()
-                 ? dial_from_named_port(place, source, FIRST_NAMED_PORT, target, flags)
-                 : -1;
-    if (fd < 0 && beside_client)
-        fd = dial_from_named_port(place, source, FIRST_EPHEMERAL_PORT, target, flags);
-    if (fd < 0)
-        fd = dial_from(place, &(struct address){.ip = *source}, target, flags);
-    if (fd < 0 && errno == EADDRNOTAVAIL)
-        fd = dial_from_named_port(place, source, FIRST_NAMED_PORT, target, flags);
-    return fd;
 }
 
 int socket_error(int fd)
@@ -291,7 +227,7 @@ void socket_shed_transparency(int fd, const struct address *original)
 {
     struct address local;
     if (socket_local_address(fd, &local) && !address_equal(&local, original))
-        set_option(fd, SOL_IP, IP_TRANSPARENT, 0);
+        socket_set_option(fd, SOL_IP, IP_TRANSPARENT, 0);
 }
 
 ssize_t socket_send(int fd, const void *bytes, size_t length)
@@ -316,8 +252,8 @@ bool socket_send_whole_queue(int fd, struct queue *queue)
 {
     /* The kernel doubles the size, for its own bookkeeping. */
     int room = (int)MIN(queue->length + socket_unacknowledged(fd) + MIB, INT32_MAX / 2);
-    set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, room);
-    set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, room);
+    socket_set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, room);
+    socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, room);
     while (queue->length > 0)
         if (socket_send_queue(fd, queue) <= 0)
             return false;
@@ -365,7 +301,7 @@ void socket_fit_unsent(int fd)
     if (info.tcpi_rtt < LONG_LINK_US)
         return;
     uint64_t part = (uint64_t)info.tcpi_snd_cwnd * info.tcpi_snd_mss / 8;
-    set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, (int)MIN(MAX(part, MOST_UNSENT_BYTES), MIB));
+    socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, (int)MIN(MAX(part, MOST_UNSENT_BYTES), MIB));
 }
 
 int socket_poll(int fd, short events)

@@ -43,7 +43,16 @@ enum socket_flag {
      * the two if they ever had the same port, so the dial keeps off those that clients pick. */
     SOCKET_BESIDE_CLIENT = 8,
     SOCKET_INSIDE_POD = 16, /* its packets cross no network */
+    SOCKET_KEEPS_SYN = 32,  /* for socket_traits_read_syn */
 };
+
+bool socket_set_option(int fd, int level, int option, int value);
+
+/* What every TCP socket of ours has, and what these of enum socket_flag add. */
+bool socket_set_stream_options(int fd, unsigned flags);
+
+/* For a socket that another daemon made, with its own settings. */
+void socket_renew_keepalive(int fd);
 
 /* Binds a SOCK_STREAM or SOCK_DGRAM socket; the former listens. The IPv6 wildcard takes both
  * families, or IPv4 alone on a kernel without IPv6. Accepted sockets inherit all options. */
@@ -52,10 +61,6 @@ int socket_listen(const struct place *place, const struct address *address, int 
 /* Makes a TCP listener ignore new clients for good, in every process that has it. Those that it has
  * already answered can still be accepted. */
 bool socket_ignore_new_clients(int listener);
-/* Starts a TCP connection, from `source` (any host's address) if that is not NULL. When the socket
- * turns writable, socket_error tells the outcome. */
-int socket_dial(const struct place *place, const struct ip *source, const struct address *target,
-                unsigned flags);
 /* Takes the pending errno value; 0 if none. */
 int socket_error(int fd);
 

@@ -2,98 +2,11 @@
 
 #include "base/name.h"
 #include "io/netns.h"
-#include "mesh/route/route.h"
+#include "pod/pod_listeners.h"
 #include "settings/settings.h"
 
 #include <fcntl.h>
 #include <unistd.h>
-
-static bool is_bound_to(int fd, const struct address *address)
-{
-    struct address bound;
-    struct ip any = ip_wildcard(true); /* what a kernel without IPv6 gives for either wildcard */
-    return socket_local_address(fd, &bound) && bound.port == address->port &&
-           (ip_equal(&bound.ip, &address->ip) || ip_equal(&bound.ip, &any));
-}
-
-static bool listen_on(struct pod *pod, const struct pod_spec *spec, enum pod_listener which,
-                      struct address address, int type, unsigned flags, struct error *error)
-{
-    /* The lender's settings may differ from ours. */
-    bool borrows = spec->listeners[which] > 0 && is_bound_to(spec->listeners[which], &address);
-    pod->shares_listeners |= borrows;
-    bool captured = pod->place.namespace_fd >= 0;
-    /* Without a namespace of its own, the rules that surround the pod expect marks on dials only.
-     */
-    struct place place = captured ? pod->place : PLACE_OWN;
-    place.share = NULL; /* enrolment may use the reserve */
-    if (captured && settings.port_reuse)
-        flags |= SOCKET_REUSE_PORT;
-    pod->listeners[which] = borrows ? fcntl(spec->listeners[which], F_DUPFD_CLOEXEC, 0)
-                                    : socket_listen(&place, &address, type, flags);
-    if (pod->listeners[which] >= 0)
-        return true;
-    int cause = errno;
-    error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
-              cause == EADDRINUSE ? ". Stop the other program in the pod that has this port"
-              : cause == EINVAL   ? ". Is the pod's namespace a network namespace?"
-                                  : "");
-    errno = cause;
-    return false;
-}
-
-static bool open_proxy_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error)
-{
-    struct address any = {ip_wildcard(!settings.ipv6_enabled), PORT_HBONE};
-    pod->keeps_source = !pod->is_self && settings.original_source != TRISTATE_OFF;
-    unsigned flags = pod->keeps_source ? SOCKET_TRANSPARENT : 0;
-    if (!listen_on(pod, spec, LISTENER_HBONE, any, SOCK_STREAM, flags, error)) {
-        /* With "auto", a daemon that may not make transparent sockets does without. */
-        if (errno != EPERM || settings.original_source != TRISTATE_AUTO)
-            return false;
-        pod->keeps_source = false;
-        flags = 0;
-        if (!listen_on(pod, spec, LISTENER_HBONE, any, SOCK_STREAM, flags, error))
-            return false;
-    }
-    if (pod->is_self)
-        return true;
-    flags |= SOCKET_APPLICATION;
-    return listen_on(pod, spec, LISTENER_OUTBOUND, (struct address){any.ip, PORT_OUTBOUND},
-                     SOCK_STREAM, flags | SOCKET_INSIDE_POD, error) &&
-           listen_on(pod, spec, LISTENER_PLAINTEXT, (struct address){any.ip, PORT_PLAINTEXT},
-                     SOCK_STREAM, flags, error) &&
-           (!settings.socks5_enabled ||
-            listen_on(pod, spec, LISTENER_SOCKS5, (struct address){ip_loopback(true), PORT_SOCKS5},
-                      SOCK_STREAM, flags | SOCKET_INSIDE_POD, error));
-}
-
-static bool open_dns_pair(struct pod *pod, const struct pod_spec *spec, struct address address,
-                          struct error *error)
-{
-    bool v4 = ip_is_v4(&address.ip);
-    return listen_on(pod, spec, v4 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6, address, SOCK_DGRAM,
-                     0, error) &&
-           listen_on(pod, spec, v4 ? LISTENER_DNS_TCP_V4 : LISTENER_DNS_TCP_V6, address,
-                     SOCK_STREAM, 0, error);
-}
-
-static bool open_dns_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error)
-{
-    struct address address;
-    if (address_parse(settings.dns_address, &address))
-        return open_dns_pair(pod, spec, address, error);
-    char host[sizeof "localhost"];
-    if (!address_split(settings.dns_address, host, sizeof host, &address.port) ||
-        strcmp(host, "localhost") != 0)
-        return error_set(error, "the DNS proxy's address must be localhost:PORT or IP:PORT");
-    if (!open_dns_pair(pod, spec, (struct address){ip_loopback(true), address.port}, error))
-        return false;
-    /* A pod may have IPv6 switched off. */
-    return !settings.ipv6_enabled ||
-           open_dns_pair(pod, spec, (struct address){ip_loopback(false), address.port}, error) ||
-           errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT;
-}
 
 static bool take_spec(struct pod *pod, const struct pod_spec *spec, struct error *error)
 {
@@ -129,9 +42,7 @@ struct pod *pod_new(const struct pod_spec *spec, struct error *error)
     pod->home = worker_at(next_home++ % workers_count());
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         pod->listeners[i] = -1;
-    bool opened = take_spec(pod, spec, error) &&
-                  (!settings.proxy_enabled || open_proxy_listeners(pod, spec, error)) &&
-                  (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, spec, error));
+    bool opened = take_spec(pod, spec, error) && pod_open_listeners(pod, spec, error);
     for (size_t i = 0; i < LISTENER_COUNT; i++)
         share_adopt(pod->place.share, pod->listeners[i]);
     share_adopt(pod->place.share, pod->place.namespace_fd);

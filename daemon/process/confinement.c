@@ -129,12 +129,12 @@ static const struct limited_call {
     {"socket", {IS(0, AF_INET), MASKED(1, SOCKET_TYPE_MASK, SOCK_DGRAM)}},
     {"socket", {IS(0, AF_INET6), MASKED(1, SOCKET_TYPE_MASK, SOCK_STREAM)}},
     {"socket", {IS(0, AF_INET6), MASKED(1, SOCKET_TYPE_MASK, SOCK_DGRAM)}},
-    {"socket", {IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG)}},
     {"socketpair", {IS(0, AF_UNIX)}},
     {"setsockopt", {IS(1, SOL_SOCKET)}},
     {"setsockopt", {IS(1, IPPROTO_TCP)}},
     {"setsockopt", {IS(1, IPPROTO_IP), BELOW(2, FIRST_FIREWALL_OPTION)}},
     {"setsockopt", {IS(1, IPPROTO_IPV6), BELOW(2, FIRST_FIREWALL_OPTION)}},
+    {"setsockopt", {IS(1, IPPROTO_IPV6), IS(2, IPV6_TCLASS)}},
     {"ioctl", {IS(1, FIONREAD)}},
     {"ioctl", {IS(1, FIONBIO)}},
     {"ioctl", {IS(1, SIOCOUTQ)}},
@@ -149,7 +149,24 @@ static const struct limited_call {
 #endif
 };
 
-/* Returns 0 or a negative errno value, as libseccomp does. */
+/* These two return 0 or a negative errno value, as libseccomp does. */
+
+/* Resolvers ask netlink about interfaces, and do without. It could also change the firewall, so
+ * netfilter is open only to a DNS proxy, which has no other way to learn where a datagram went. */
+static int add_netlink_rules(scmp_filter_ctx filter)
+{
+    bool asks_conntrack = settings.dns_enabled && settings.dns_follows_pod;
+    int result = 0;
+    for (int protocol = 0; result == 0 && protocol < MAX_LINKS; protocol++) {
+        bool is_allowed =
+            protocol == NETLINK_SOCK_DIAG || (protocol == NETLINK_NETFILTER && asks_conntrack);
+        result = seccomp_rule_add(
+            filter, is_allowed ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2,
+            SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_EQ, (scmp_datum_t)protocol));
+    }
+    return result;
+}
+
 static int add_rules(scmp_filter_ctx filter)
 {
     int result = 0;
@@ -165,11 +182,8 @@ static int add_rules(scmp_filter_ctx filter)
     if (result == 0)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
                                   SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid()));
-    /* Resolvers ask netlink about interfaces, and do without. It could also change the firewall. */
     if (result == 0)
-        result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2,
-                                  SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
-                                  SCMP_A2(SCMP_CMP_NE, NETLINK_SOCK_DIAG));
+        result = add_netlink_rules(filter);
     /* glibc starts a thread with every signal blocked, and a blocked SIGSYS kills. */
     if (result == 0)
         result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);

@@ -5,9 +5,14 @@
 #include "process/service_manager.h"
 #include "settings/settings.h"
 
+enum {
+    MOST_POSTPONEMENTS = 3
+};
+
 static SLIST_HEAD(, lifecycle_observer) observers;
 static enum lifecycle_stage stage;
 static int64_t deadline_ms;
+static unsigned postponements;
 static int peers;
 
 void lifecycle_observe(struct lifecycle_observer *observer)
@@ -39,6 +44,12 @@ void lifecycle_enter(enum lifecycle_stage next)
     struct lifecycle_observer *observer = NULL;
     SLIST_FOREACH (observer, &observers, listed)
         observer->on_stage(next);
+}
+
+void lifecycle_postpone_deadline(void)
+{
+    if (stage > LIFECYCLE_SERVING && postponements++ < MOST_POSTPONEMENTS)
+        deadline_ms = worker_now_ms() + settings.drain_deadline_ms;
 }
 
 int64_t lifecycle_deadline_ms(void)

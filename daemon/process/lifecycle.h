@@ -25,6 +25,9 @@ void lifecycle_enter(enum lifecycle_stage next);
 /* Once stopping: when the flows that remain are cut, by the monotonic clock. */
 int64_t lifecycle_deadline_ms(void);
 
+/* The drain gets its whole time from now. Works only a few times. */
+void lifecycle_postpone_deadline(void);
+
 /* Counts the other daemons that this one is in a hand-over with.  */
 void lifecycle_count_peer(int change);
 /* Whether this daemon is the node's only one, and means to stay. */

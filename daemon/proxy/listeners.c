@@ -2,6 +2,7 @@
 
 #include "dns/dns_server.h"
 #include "io/acceptor.h"
+#include "pod/pod_listeners.h"
 #include "proxy/inbound/inbound.h"
 #include "proxy/inbound/inbound_tunnel.h"
 #include "proxy/outbound/outbound.h"
@@ -13,6 +14,7 @@ enum {
     /* A quiet pod stays on one worker, and so on one tunnel for each peer. */
     BUSY_LOAD = 70,
     LOAD_MARGIN = 10,
+    FORMER_GRACE_MS = 250, /* for TCP handshakes under way at a listener that is replaced */
 };
 
 typedef void receiver(struct site *site, int fd, const struct address *peer);
@@ -24,8 +26,13 @@ static receiver *const receivers[] = {
     [LISTENER_SOCKS5] = socks5_accept,
 };
 
+enum {
+    KINDS = ARRAY_LENGTH(receivers)
+};
+
 struct listeners {
-    struct acceptor acceptors[ARRAY_LENGTH(receivers)];
+    struct acceptor acceptors[2 * KINDS]; /* by kind; then likewise those that are being replaced */
+    ev_timer former_grace;
     struct dns_server *dns;
 };
 
@@ -89,7 +96,8 @@ static void on_accepted(struct acceptor *acceptor, int fd, const struct address 
 {
     struct site *site = acceptor->context;
     if (share_take(site->pod->place.share, fd)) {
-        dispatch(site, (enum pod_listener)(acceptor - site->listeners->acceptors), fd, peer);
+        dispatch(site, (enum pod_listener)((acceptor - site->listeners->acceptors) % KINDS), fd,
+                 peer);
         return;
     }
     /* Failing at once tells the application more than a wait in the backlog would. */
@@ -99,14 +107,32 @@ static void on_accepted(struct acceptor *acceptor, int fd, const struct address 
                    LOG_TEXT("cause", "the pod has used up its share of descriptors"));
 }
 
+static void pass_on_from_dns(struct pod *pod, int fd, const struct address *client)
+{
+    struct site *site = site_get(pod);
+    if (site && socket_set_stream_options(fd, SOCKET_APPLICATION | SOCKET_INSIDE_POD))
+        outbound_accept(site, fd, client);
+    else
+        share_close(fd);
+}
+
+static void start_acceptor(struct site *site, struct acceptor *acceptor, int fd)
+{
+    *acceptor = (struct acceptor){on_accepted, on_paused, site, .burst = ACCEPTS_PER_TURN - 1};
+    acceptor_start(acceptor, fd);
+}
+
+static void on_former_grace(struct ev_loop *loop, ev_timer *timer, int events);
+
 static struct listeners *listeners_new(struct site *site)
 {
     struct listeners *listeners = calloc(1, sizeof *listeners);
-    for (size_t kind = 0; listeners && kind < ARRAY_LENGTH(receivers); kind++) {
-        listeners->acceptors[kind] =
-            (struct acceptor){on_accepted, on_paused, site, .burst = ACCEPTS_PER_TURN - 1};
-        acceptor_start(&listeners->acceptors[kind], site->pod->listeners[kind]);
-    }
+    if (!listeners)
+        return NULL;
+    pod_renew_listeners(site->pod);
+    for (size_t kind = 0; kind < KINDS; kind++)
+        start_acceptor(site, &listeners->acceptors[kind], site->pod->listeners[kind]);
+    ev_init(&listeners->former_grace, on_former_grace);
     return listeners;
 }
 
@@ -119,8 +145,52 @@ bool listeners_start(struct site *site)
     if (pod->listeners[LISTENER_DNS_UDP_V4] < 0 && pod->listeners[LISTENER_DNS_UDP_V6] < 0)
         return true;
     if (!site->listeners->dns)
-        site->listeners->dns = dns_server_start(pod);
+        site->listeners->dns = dns_server_start(pod, pass_on_from_dns);
     return site->listeners->dns != NULL;
+}
+
+/* The lender may still have the socket, so closing it would not end it. */
+static void end_former(struct listeners *listeners)
+{
+    ev_timer_stop(worker_loop(), &listeners->former_grace);
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        struct acceptor *former = &listeners->acceptors[KINDS + kind];
+        if (!former->on_accepted)
+            continue;
+        acceptor_take(former, ACCEPTS_AT_STOP);
+        acceptor_stop(former);
+        worker_unregister(former->listener.fd);
+        shutdown(former->listener.fd, SHUT_RD);
+        share_close(former->listener.fd);
+        *former = (struct acceptor){0};
+    }
+}
+
+static void on_former_grace(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    end_former(CONTAINER_OF(timer, struct listeners, former_grace));
+}
+
+void listeners_replace(struct site *site)
+{
+    struct pod *pod = site->pod;
+    struct listeners *listeners = site->listeners;
+    if (!listeners)
+        return;
+    end_former(listeners);
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        int fd = pod_open_replacement(pod, kind);
+        if (fd < 0)
+            continue;
+        /* A client that is ignored sends its SYN again, and one that was answered is accepted. */
+        socket_ignore_new_clients(pod->listeners[kind]);
+        acceptor_stop(&listeners->acceptors[kind]);
+        start_acceptor(site, &listeners->acceptors[KINDS + kind], pod->listeners[kind]);
+        share_adopt(pod->place.share, fd);
+        pod->listeners[kind] = fd;
+        start_acceptor(site, &listeners->acceptors[kind], fd);
+        worker_start_timer(&listeners->former_grace, FORMER_GRACE_MS);
+    }
 }
 
 bool listeners_ignore_new_clients(const struct pod *pod)
@@ -128,7 +198,7 @@ bool listeners_ignore_new_clients(const struct pod *pod)
     if (pod->shares_listeners)
         return false;
     bool any = false;
-    for (size_t kind = 0; kind < ARRAY_LENGTH(receivers); kind++)
+    for (size_t kind = 0; kind < KINDS; kind++)
         any |= pod->listeners[kind] >= 0 && socket_ignore_new_clients(pod->listeners[kind]);
     return any;
 }
@@ -138,7 +208,8 @@ void listeners_stop(struct site *site, bool take_queued)
     struct listeners *listeners = site->listeners;
     if (!listeners)
         return;
-    for (size_t kind = 0; kind < ARRAY_LENGTH(receivers); kind++) {
+    end_former(listeners);
+    for (size_t kind = 0; kind < KINDS; kind++) {
         acceptor_take(&listeners->acceptors[kind], take_queued ? ACCEPTS_AT_STOP : 0);
         acceptor_stop(&listeners->acceptors[kind]);
     }

@@ -11,6 +11,8 @@ bool listeners_ignore_new_clients(const struct pod *pod);
 /* These run on the pod's home worker, and are harmless if they have been done before. Starting
  * fails when out of memory; a later call starts what is missing. */
 bool listeners_start(struct site *site);
+/* Replaces the borrowed ones whose address families are not those of the settings. */
+void listeners_replace(struct site *site);
 /* With `take_queued`, first accepts the connections that closing would reset. */
 void listeners_stop(struct site *site, bool take_queued);
 /* Stops for a successor that has the same sockets. DNS queries under way are still answered. */

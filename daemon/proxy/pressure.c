@@ -1,185 +1,159 @@
-/* Once the budget is tight, every worker weighs its pods now and then. A pod that holds more than
- * is left for all is made narrow: its flows lose their headroom, and none is reset for that.
+/* A pod's level rises the moment that it queues too much. Once half of the budget is used, every
+ * worker also looks at its pods now and then, to lower their levels and to look for stalls.
  *
- * While the budget is short, each worker also publishes its heaviest pod. Those near the top act:
- * they withhold connection credit from that pod, which lets slow readers catch up. If that does not
- * help in time, they reset its largest stalled flows. */
+ * The bound comes from backpressure alone. A flow is reset only if its reader has stopped, since
+ * its bytes would otherwise hold up the pod's other flows for good. */
 #include "proxy/pressure.h"
 
-#include "process/budget.h"
+#include "base/clock.h"
 #include "proxy/site.h"
 #include "telemetry/counters.h"
 
 enum {
     PERIOD_MS = 100,
-    WITHHOLD_MOST_MS = 1000,
-    STALLED_MS = 1000,
+    BUSY_PERIOD_MS = 10, /* while a sweep is under way, or a pod's tunnels are not read */
+    STALLED_MS = 5000,
+    /* Another pod holds more, and its stalled flows may well make room for both. */
+    LIGHTER_POD_PATIENCE_MS = 15000,
+    MOST_SUSPECTS = 256,
 };
 
-static const char cause[] = "the node's buffer budget is used up, and this reader holds the most";
+static const char cause[] = "the node's buffer budget is used up, and this reader has stopped";
 
-static struct scale {
-    struct task alarm;
-    atomic_bool is_alarmed;
-    atomic_size_t heaviest_bytes;
-} scales[WORKERS_MOST];
+static struct alarm {
+    struct task task;
+    atomic_bool is_posted;
+} alarms[WORKERS_MOST];
 
-static _Thread_local ev_timer timer; /* runs while the budget is tight, or a pod is narrow */
-static _Thread_local int64_t short_since_ms; /* 0 while it is not short */
-static _Thread_local size_t left_when_weighed;
+static _Thread_local ev_timer timer; /* runs while the budget is not ample */
 
-static size_t bytes_of(const struct flow *flow)
+static enum budget_level level_of(const struct site *site)
 {
-    return queue_footprint(&flow->relay.local.pending) +
-           queue_footprint(&flow->relay.remote.pending);
+    return budget_level_for(tenant_held_bytes(site->tenant));
 }
 
-static size_t weight_of(const struct site *site)
+struct suspects {
+    struct suspect {
+        struct flow *flow;
+        size_t bytes;
+    } list[MOST_SUSPECTS];
+    size_t count;
+};
+
+static void examine(void *context, struct flow *flow)
 {
-    return site ? site->flow_bytes + site->tunnel_bytes : 0;
+    struct suspects *suspects = context;
+    size_t bytes = relay_stalled_bytes(&flow->relay, STALLED_MS);
+    if (bytes > 0 && suspects->count < MOST_SUSPECTS)
+        suspects->list[suspects->count++] = (struct suspect){flow, bytes};
 }
 
-static void weigh_sites(void)
+static int by_falling_bytes(const void *first, const void *second)
 {
-    for (struct site *site = NULL; (site = site_next(site));) {
-        site->flow_bytes = site->tunnel_bytes = 0;
-        const struct flow *flow = NULL;
-        LIST_FOREACH (flow, &site->flows.members, listed)
-            site->flow_bytes += bytes_of(flow);
-        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
-            site->tunnel_bytes += tunnel_queued_bytes(tunnel);
-    }
+    const struct suspect *a = first;
+    const struct suspect *b = second;
+    return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
-/* This worker's heaviest site, unless another worker has one of more than twice its weight. */
-static struct site *find_heaviest(void)
+static bool must_shed(const struct site *site)
 {
-    struct site *heaviest = NULL;
-    for (struct site *site = NULL; (site = site_next(site));)
-        if (weight_of(site) > weight_of(heaviest))
-            heaviest = site;
-    scales[worker_index(worker_self())].heaviest_bytes = weight_of(heaviest);
-    for (unsigned i = 0; i < workers_count(); i++)
-        if (scales[i].heaviest_bytes / 2 > weight_of(heaviest))
-            return NULL;
-    return heaviest;
+    return level_of(site) >= BUDGET_SHORT &&
+           (worker_now_ms() - site->short_since_ms >= LIGHTER_POD_PATIENCE_MS ||
+            tenant_is_heaviest(site->tenant));
 }
 
-/* Size alone would blame a live flow for a burst that its reader has yet to wake up to. */
-static uint64_t blame_of(const struct leg *leg, int64_t least_wait_ms)
+/* Returns whether it has looked at all of the site's flows. */
+static bool shed_stalls(struct site *site, int64_t until_us)
 {
-    int64_t wait_ms = MIN(worker_now_ms() - leg->waiting_since_ms, STALLED_MS);
-    return wait_ms < least_wait_ms ? 0 : queue_footprint(&leg->pending) * (uint64_t)(wait_ms + 1);
-}
-
-static bool reset_worst_flow(struct site *site, int64_t least_wait_ms)
-{
-    struct flow *worst = NULL;
-    uint64_t most = 0;
-    struct flow *flow = NULL;
-    LIST_FOREACH (flow, &site->flows.members, listed) {
-        uint64_t blame = blame_of(&flow->relay.local, least_wait_ms) +
-                         blame_of(&flow->relay.remote, least_wait_ms);
-        if (blame > most) {
-            most = blame;
-            worst = flow;
-        }
-    }
-    if (worst)
-        flow_close(worst, REASON_OVERLOADED, cause);
-    return worst != NULL;
-}
-
-static bool fail_fullest_tunnel(struct site *site)
-{
-    struct tunnel *fullest = NULL;
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
-        if (tunnel_queued_bytes(tunnel) > (fullest ? tunnel_queued_bytes(fullest) : 0))
-            fullest = tunnel;
-    if (fullest)
-        tunnel_fail(fullest, REASON_OVERLOADED, "%s", cause);
-    return fullest != NULL;
-}
-
-/* Frees something of the site's, if the time for that has come. */
-static bool shed(struct site *site)
-{
-    bool exceeded = budget_level() == BUDGET_EXCEEDED;
-    if (!exceeded && worker_now_ms() - short_since_ms < WITHHOLD_MOST_MS)
-        return false;
-    if (site->tunnel_bytes > site->flow_bytes)
-        return fail_fullest_tunnel(site);
-    return reset_worst_flow(site, STALLED_MS) || (exceeded && reset_worst_flow(site, 0));
-}
-
-/* Also withholds credit from `heaviest`, which may be NULL. Returns whether any site is narrow. */
-static bool narrow_heavy_sites(const struct site *heaviest)
-{
-    bool is_tight = budget_level() >= BUDGET_TIGHT;
-    bool any = false;
-    left_when_weighed = budget_left_bytes();
-    for (struct site *site = NULL; (site = site_next(site));) {
-        size_t weight = weight_of(site);
-        bool *is_narrow = &site->flows.stalls.is_narrow;
-        /* It widens again only at half the weight, so that it does not flap. */
-        *is_narrow =
-            *is_narrow ? weight > left_when_weighed / 2 : is_tight && weight > left_when_weighed;
-        any |= *is_narrow;
-        for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
-            h2_set_narrow(tunnel_h2(tunnel), *is_narrow);
-            h2_withhold_credit(tunnel_h2(tunnel), site == heaviest);
-        }
-    }
-    return any;
-}
-
-/* Returns whether there is reason to look again. */
-static bool relieve(void)
-{
-    struct site *heaviest = NULL;
-    for (;;) {
-        queue_release_stock();
-        weigh_sites();
-        bool is_short = budget_level() >= BUDGET_SHORT;
-        if (!is_short || short_since_ms == 0)
-            short_since_ms = is_short ? worker_now_ms() : 0;
-        heaviest = is_short ? find_heaviest() : NULL;
-        if (!heaviest || !shed(heaviest))
-            break;
+    struct suspects suspects = {.count = 0};
+    bool is_whole = flow_group_sweep(&site->flows, SWEEP_STALLS, until_us, examine, &suspects);
+    qsort(suspects.list, suspects.count, sizeof suspects.list[0], by_falling_bytes);
+    for (size_t i = 0; i < suspects.count && must_shed(site); i++) {
+        flow_close(suspects.list[i].flow, REASON_OVERLOADED, cause);
         counters[COUNTER_BUDGET_RESETS]++;
     }
-    return narrow_heavy_sites(heaviest) || budget_level() >= BUDGET_TIGHT;
+    for (struct tunnel *tunnel = NULL;
+         is_whole && (tunnel = tunnel_next(tunnel, &site->tunnels));) {
+        if (tunnel_stalled_bytes(tunnel, STALLED_MS) > 0 && must_shed(site)) {
+            tunnel_fail(tunnel, REASON_OVERLOADED, "%s", cause);
+            counters[COUNTER_BUDGET_RESETS]++;
+        }
+    }
+    return is_whole;
+}
+
+static void set_level(struct site *site)
+{
+    struct budget_account *account = site->tunnels.account;
+    enum budget_level level = level_of(site);
+    /* It widens again only at half the weight, so that it does not flap. */
+    if (level == BUDGET_AMPLE && account->level > BUDGET_AMPLE)
+        level = MIN(budget_level_for(2 * tenant_held_bytes(site->tenant)), BUDGET_TIGHT);
+    bool is_calm = level == BUDGET_AMPLE && account->level == BUDGET_AMPLE;
+    account->level = level;
+    if (level < BUDGET_SHORT || site->short_since_ms == 0)
+        site->short_since_ms = level < BUDGET_SHORT ? 0 : worker_now_ms();
+    /* Each time, for the tunnels that are new. */
+    for (struct tunnel *tunnel = NULL; !is_calm && (tunnel = tunnel_next(tunnel, &site->tunnels));)
+        tunnel_follow_budget(tunnel);
 }
 
 static void on_period(UNUSED struct ev_loop *loop, UNUSED ev_timer *watcher, UNUSED int events)
 {
-    if (relieve())
-        worker_start_timer(&timer, PERIOD_MS);
+    queue_set_frugal(true);
+    bool goes_on = !budget_is_ample();
+    bool is_busy = false;
+    for (struct site *site = NULL; (site = site_next(site));) {
+        set_level(site);
+        if (site->tunnels.account->level == BUDGET_AMPLE)
+            continue;
+        goes_on = true;
+        is_busy |= !shed_stalls(site, clock_monotonic_us() + SWEEP_SLICE_US) ||
+                   site->tunnels.account->level == BUDGET_EXCEEDED;
+    }
+    queue_set_frugal(goes_on);
+    if (goes_on)
+        worker_start_timer(&timer, is_busy ? BUSY_PERIOD_MS : PERIOD_MS);
+}
+
+static void look_soon(void)
+{
+    ev_timer_stop(worker_loop(), &timer);
+    ev_init(&timer, on_period);
+    worker_start_timer(&timer, 0);
 }
 
 static void on_alarm(struct task *task)
 {
-    CONTAINER_OF(task, struct scale, alarm)->is_alarmed = false;
-    if (ev_is_active(&timer)) {
-        relieve();
-        return;
-    }
-    ev_init(&timer, on_period);
-    on_period(worker_loop(), &timer, 0);
+    CONTAINER_OF(task, struct alarm, task)->is_posted = false;
+    if (!ev_is_active(&timer))
+        look_soon();
 }
 
-void pressure_check(void)
+/* Idle workers have stock to give back, and may have flows that stalled long ago. */
+static void alarm_all(void)
 {
-    enum budget_level level = budget_level();
-    /* Between periods a few wide windows could use the budget up. */
-    bool is_known = ev_is_active(&timer) && budget_left_bytes() >= left_when_weighed / 8 * 7;
-    if (level == BUDGET_AMPLE || (level != BUDGET_EXCEEDED && is_known))
-        return;
-    /* The heaviest pod may be on a worker that has had nothing to do since its flows stalled. */
     for (unsigned i = 0; i < workers_count(); i++) {
-        if (atomic_exchange(&scales[i].is_alarmed, true))
+        if (atomic_exchange(&alarms[i].is_posted, true))
             continue;
-        scales[i].alarm.run = on_alarm;
-        worker_post(worker_at(i), &scales[i].alarm);
+        alarms[i].task.run = on_alarm;
+        worker_post(worker_at(i), &alarms[i].task);
+    }
+}
+
+void pressure_on_growth(void *site)
+{
+    if (budget_is_ample())
+        return;
+    if (!ev_is_active(&timer)) {
+        queue_set_frugal(true);
+        look_soon();
+        alarm_all();
+    }
+    struct budget_account *account = ((struct site *)site)->tunnels.account;
+    enum budget_level level = level_of(site);
+    if (level > account->level) {
+        account->level = level;
+        look_soon();
     }
 }

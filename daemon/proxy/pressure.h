@@ -1,5 +1,5 @@
-/* Keeps the node within its buffer budget, at the cost of the pod that holds the most. */
+/* Keeps the bytes in queues within the budget, at the cost of the pods that hold them. */
 #pragma once
 
-/* Call on a worker after queueing bytes that their receiver would not take. Acts later. */
-void pressure_check(void);
+/* The on_growth of a site's account. */
+void pressure_on_growth(void *site);

@@ -4,7 +4,7 @@
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "process/lifecycle.h"
-#include "proxy/inbound/inbound.h"
+#include "proxy/inbound/recheck.h"
 #include "proxy/listeners.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
@@ -33,7 +33,7 @@ static void on_notice(struct task *task)
     atomic_store(&CONTAINER_OF(task, struct notice, task)->posted, false);
     trust_review_changes();
     for (struct site *site = NULL; (site = site_next(site));)
-        inbound_recheck(site);
+        recheck_if_changed(site);
     waiters_wake();
 }
 
@@ -97,6 +97,17 @@ void proxy_set_accepting(bool accepting)
     }
     for (struct pod *pod = NULL; accepting && (pod = pod_store_next(pod));)
         start_pod(pod, false);
+}
+
+static void replace_listeners(UNUSED void *argument)
+{
+    for (struct site *site = NULL; (site = site_next(site));)
+        listeners_replace(site);
+}
+
+void proxy_replace_listeners(void)
+{
+    workers_call(replace_listeners, NULL);
 }
 
 static void stop_site(void *pod)

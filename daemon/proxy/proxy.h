@@ -13,6 +13,9 @@ void proxy_start(void);
  * true, nothing is accepted on those that are borrowed from a predecessor. */
 void proxy_set_accepting(bool accepting);
 
+/* For a daemon that is now alone: gives each pod the listeners that it would have opened itself. */
+void proxy_replace_listeners(void);
+
 typedef void proxy_flow_visitor(void *context, const struct pod *pod,
                                 const struct flow_facts *facts, const struct byte_counts *bytes);
 /* Calls `visit` for each flow, on the flow's worker, one worker at a time. Returns when done. */

@@ -32,14 +32,21 @@ struct site *site_get(struct pod *pod)
     struct site *site = site_find(pod);
     if (site)
         return site;
-    if (!(site = calloc(1, sizeof *site)) || !hash_index_add(&by_pod, hash_of(pod), site)) {
+    struct tenant *tenant = tenant_join(pod);
+    if (!tenant || !(site = calloc(1, sizeof *site)) ||
+        !hash_index_add(&by_pod, hash_of(pod), site)) {
+        tenant_leave(tenant);
         free(site);
         return NULL;
     }
     site->pod = pod_ref(pod);
     site->pool = (struct pool){&site->tunnels, &pod->place};
     stalls_init(&site->flows.stalls, &pod->place, relay_look_at_stall);
-    site->flows.stalls.on_backlog = site->tunnels.on_backlog = pressure_check;
+    site->tenant = tenant;
+    struct budget_account *account = tenant_account(tenant);
+    account->on_growth = pressure_on_growth;
+    account->owner = site;
+    site->flows.stalls.account = site->tunnels.account = account;
     LIST_INSERT_HEAD(&sites, site, listed);
     return site;
 }
@@ -111,6 +118,7 @@ static void free_site(struct site *site)
     LIST_REMOVE(site, listed);
     stalls_stop(&site->flows.stalls);
     hash_index_remove(&by_pod, hash_of(site->pod), site);
+    tenant_leave(site->tenant);
     pod_unref(site->pod);
     workload_unref(site->workload);
     allow_cache_clear(&site->allowed);
@@ -118,19 +126,27 @@ static void free_site(struct site *site)
     free(site);
 }
 
+static const char removal[] = "the pod was removed";
+
 /* A flow with nothing left to pass on is cut at once. The others get until the deadline. */
+static void cut_if_due(void *context, struct flow *flow)
+{
+    const struct site *site = context;
+    if (worker_now_ms() >= site->stop_by_ms || !relay_has_output(&flow->relay))
+        cut_flow(flow, removal);
+}
+
 static void on_stopping(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    static const char cause[] = "the pod was removed";
     struct site *site = CONTAINER_OF(timer, struct site, stopping);
-    if (worker_now_ms() >= site->stop_by_ms)
-        site_cut(site, cause);
-    for (struct flow *flow = LIST_FIRST(&site->flows.members), *next = NULL; flow; flow = next) {
-        next = LIST_NEXT(flow, listed);
-        if (!relay_has_output(&flow->relay))
-            cut_flow(flow, cause);
+    if (!flow_group_sweep(&site->flows, SWEEP_STOP, clock_monotonic_us() + SWEEP_SLICE_US,
+                          cut_if_due, site)) {
+        worker_start_timer(timer, 0);
+        return;
     }
-    if (site_wind_down(site) && site->parcels == 0)
+    if (worker_now_ms() >= site->stop_by_ms && LIST_EMPTY(&site->flows.members))
+        site_cut(site, removal);
+    if (site_wind_down(site) && site->parcels == 0 && !site->awaits_recheck)
         free_site(site);
     else
         worker_start_timer(timer, STOPPING_POLL_MS);

@@ -4,6 +4,8 @@
 #include "flow/flow.h"
 #include "pod/pod.h"
 #include "proxy/inbound/allow_cache.h"
+#include "proxy/outbound/route_memory.h"
+#include "proxy/tenant.h"
 #include "tunnel/pool.h"
 
 struct site {
@@ -21,8 +23,12 @@ struct site {
     uint64_t policy_generation;      /* at which they were */
 
     struct allow_cache allowed;
-    size_t flow_bytes; /* queued, when pressure.c last weighed them */
-    size_t tunnel_bytes;
+    bool awaits_recheck; /* it is in the queue of proxy/inbound/recheck.c */
+    TAILQ_ENTRY(site) queued_for_recheck;
+
+    struct tenant *tenant;
+    int64_t short_since_ms; /* at BUDGET_SHORT or above; else 0 */
+    struct retry_budget retries;
 
     ev_timer stopping;
     int64_t stop_by_ms;

@@ -45,6 +45,8 @@ SETTING(SWITCH, dns_enabled, true, "dnsEnabled", "ISTIO_META_DNS_CAPTURE",
         "Serve DNS in each pod", .off_with_file = true, .any_case = true, .lenient = true)
 SETTING(LISTENER, dns_address, "localhost:15053", "dnsAddress", "ISTIO_META_DNS_PROXY_ADDR",
         "Where the DNS proxy listens in each pod")
+SETTING(SWITCH, dns_follows_pod, true, "dnsFollowsPod", "HBONED_DNS_FOLLOWS_POD",
+        "Pass a query to the name server that the pod asked; if off, to those of resolvConf")
 SETTING(PATH, resolv_conf_path, "/etc/resolv.conf", "resolvConf", "HBONED_RESOLV_CONF",
         "The file that lists the name servers")
 SETTING(DURATION, dns_timeout_ms, 4000, "dnsTimeout", "HBONED_DNS_TIMEOUT",

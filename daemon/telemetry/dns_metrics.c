@@ -21,6 +21,11 @@ static const char *type_name(uint16_t type)
     return type < ARRAY_LENGTH(names) ? names[type] : NULL;
 }
 
+static struct payer payer_for(const struct workload *source)
+{
+    return (struct payer){.workload = source ? source->labels.identity : NULL};
+}
+
 struct dns_series *dns_metrics_open(const struct workload *source, uint16_t type, bool over_tcp)
 {
     struct labels labels = {0};
@@ -30,8 +35,8 @@ struct dns_series *dns_metrics_open(const struct workload *source, uint16_t type
                source ? source->labels.canonical_name : NULL);
     labels_set(&labels, LABEL_SOURCE + END_CANONICAL_REVISION,
                source ? source->labels.canonical_revision : NULL);
-    union counts *counts =
-        series_acquire(SERIES_DNS, &labels, &(struct subjects){.source = source});
+    union counts *counts = series_acquire(SERIES_DNS, &labels, &(struct subjects){.source = source},
+                                          payer_for(source));
     counts->dns.requests++;
     return (struct dns_series *)counts;
 }
@@ -61,7 +66,8 @@ void dns_metrics_on_demand(const struct workload *source, const struct workload 
     labels_set_end(&labels, LABEL_SOURCE, source, source ? source->labels.identity : NULL);
     labels_set(&labels, LABEL_HOSTNAME, name);
     struct subjects subjects = {.source = source, .destination = destination};
-    union counts *counts = series_acquire(SERIES_ON_DEMAND_DNS, &labels, &subjects);
+    union counts *counts =
+        series_acquire(SERIES_ON_DEMAND_DNS, &labels, &subjects, payer_for(source));
     counts->lookups++;
     series_release(counts);
     name_unref(name);

@@ -16,6 +16,7 @@ struct key {
 struct series {
     struct key key;
     uint32_t hash;
+    struct payer payer;
     atomic_uint tallies; /* grows only under the lock */
     /* The rest is the control thread's, which lends it to one worker at a time. */
     LIST_ENTRY(series) link;
@@ -56,26 +57,31 @@ static void subjects_set(struct subjects *held, const struct subjects *wanted)
     service_unref(old.service);
 }
 
-static struct series *find_or_add_series(const struct key *key, uint32_t hash)
+static struct series *find_or_add_series(const struct key *key, uint32_t hash,
+                                         const struct payer *payer, enum quota_result *refusal)
 {
     struct series *series;
     for (size_t position = 0; (series = hash_index_find(&all_series, hash, &position));)
         if (memcmp(&series->key, key, sizeof *key) == 0)
             return series;
-    if (all_series.count >= settings.metrics_max_series)
+    *refusal = quota_take(payer, all_series.count, settings.metrics_max_series);
+    if (*refusal != QUOTA_TAKEN)
         return NULL;
     series = calloc(1, sizeof *series);
     if (!series || !hash_index_add(&all_series, hash, series)) {
+        quota_return(payer);
         free(series);
         return NULL;
     }
+    series->payer = *payer;
     series->key = *key;
     series->hash = hash;
     labels_ref(&key->labels);
     return series;
 }
 
-static struct tally *find_or_add_tally(const struct key *key)
+static struct tally *find_or_add_tally(const struct key *key, const struct payer *payer,
+                                       enum quota_result *refusal)
 {
     uint32_t hash = hash_bytes(key, sizeof *key);
     struct tally *tally;
@@ -86,7 +92,7 @@ static struct tally *find_or_add_tally(const struct key *key)
     tally = calloc(1, sizeof *tally);
     if (tally && hash_index_add(&own_index, hash, tally)) {
         pthread_mutex_lock(&lock);
-        tally->series = find_or_add_series(key, hash);
+        tally->series = find_or_add_series(key, hash, payer, refusal);
         if (tally->series)
             tally->series->tallies++;
         pthread_mutex_unlock(&lock);
@@ -101,9 +107,12 @@ static struct tally *find_or_add_tally(const struct key *key)
 }
 
 union counts *series_acquire(enum series_kind kind, const struct labels *labels,
-                             const struct subjects *subjects)
+                             const struct subjects *subjects, struct payer payer)
 {
-    struct tally *tally = find_or_add_tally(&(struct key){kind, *labels});
+    enum quota_result refusal = QUOTA_FULL;
+    struct tally *tally = find_or_add_tally(&(struct key){kind, *labels}, &payer, &refusal);
+    if (!tally && refusal == QUOTA_TOO_MANY_CLAIMS)
+        return NULL;
     if (tally) {
         subjects_set(&tally->subjects, subjects);
     } else {
@@ -168,8 +177,10 @@ static void remove_if_unused(struct series *series)
 {
     pthread_mutex_lock(&lock);
     bool unused = series->tallies == 0;
-    if (unused)
+    if (unused) {
         hash_index_remove(&all_series, series->hash, series);
+        quota_return(&series->payer);
+    }
     pthread_mutex_unlock(&lock);
     if (!unused)
         return;

@@ -5,6 +5,7 @@
 #include "telemetry/flow_facts.h"
 #include "telemetry/labels.h"
 #include "telemetry/page.h"
+#include "telemetry/quota.h"
 
 enum series_kind {
     SERIES_TRAFFIC,
@@ -47,10 +48,11 @@ struct subjects {
     const struct service *service;
 };
 
-/* The calling worker's tally, valid until series_release. Never NULL: when out of memory or past
- * the cap it is one that nobody reads, and COUNTER_SERIES_OVERFLOW grows. */
+/* The calling worker's tally, valid until series_release. When out of memory or past the cap it is
+ * one that nobody reads, and COUNTER_SERIES_OVERFLOW grows. NULL only if the payer's claimer has
+ * made too many claims. */
 union counts *series_acquire(enum series_kind kind, const struct labels *labels,
-                             const struct subjects *subjects);
+                             const struct subjects *subjects, struct payer payer);
 void series_release(union counts *counts);
 
 /* Moves the calling worker's tallies into the totals. Only while the control thread waits. */

@@ -66,7 +66,7 @@ static void set_end(struct labels *labels, enum label end, const struct workload
     labels_set(labels, end + END_ZONE, workload ? workload->labels.zone : NULL);
 }
 
-static union counts *acquire_series(const struct flow_facts *facts)
+static union counts *acquire_for(const struct flow_facts *facts, struct payer payer)
 {
     const struct service *service = facts->service;
     struct labels labels = {0};
@@ -81,7 +81,26 @@ static union counts *acquire_series(const struct flow_facts *facts)
     labels_set(&labels, LABEL_SERVICE_NAME, service ? service->name : NULL);
 
     struct subjects subjects = {facts->source_workload, facts->destination_workload, service};
-    return series_acquire(SERIES_TRAFFIC, &labels, &subjects);
+    return series_acquire(SERIES_TRAFFIC, &labels, &subjects, payer);
+}
+
+/* A peer that the mesh does not know describes itself, and could say another thing each time. Past
+ * its allowance it is counted by its identity alone. A moved flow's records only look like that. */
+static union counts *acquire_series(const struct flow_facts *facts, bool is_inherited)
+{
+    const struct workload *local =
+        facts->inbound ? facts->destination_workload : facts->source_workload;
+    const struct workload *peer =
+        facts->inbound ? facts->source_workload : facts->destination_workload;
+    bool is_claimed = !is_inherited && peer && !*peer->record.key;
+    struct payer payer = {local ? local->labels.identity : NULL,
+                          is_claimed ? facts->peer_identity : NULL};
+    union counts *counts = acquire_for(facts, payer);
+    if (counts)
+        return counts;
+    struct flow_facts proven = *facts;
+    *(facts->inbound ? &proven.source_workload : &proven.destination_workload) = NULL;
+    return acquire_for(&proven, (struct payer){.workload = payer.workload});
 }
 
 void traffic_on_event(const struct flow_event *event)
@@ -91,7 +110,7 @@ void traffic_on_event(const struct flow_event *event)
         return;
     union counts *counts = kind == FLOW_EVENT_CLOSED
                                ? CONTAINER_OF(*event->series_bytes, union counts, traffic.bytes)
-                               : acquire_series(event->facts);
+                               : acquire_series(event->facts, kind == FLOW_EVENT_INHERITED);
     *event->series_bytes = &counts->traffic.bytes;
     /* As in ztunnel, a flow that fails counts as opened too. */
     counts->traffic.opened += kind == FLOW_EVENT_OPENED || kind == FLOW_EVENT_FAILED;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "io/worker.h"
+#include "tunnel/remainder.h"
 #include "tunnel/saved_tunnel.h"
 
 enum {
@@ -60,8 +61,10 @@ struct tunnel {
     /* wire.c */
     ev_io socket;           /* its descriptor is -1 for an inner tunnel */
     struct stream *carrier; /* of an inner tunnel */
-    struct queue partial_record;
+    struct remainder partial_record;
     struct queue unsent; /* ciphertext */
+    int64_t sent_ms;     /* when `unsent` began to fill, or last shrank */
+    uint32_t charged;    /* to the group's account */
     enum output_state output;
     bool is_blocked; /* nothing is sealed until `unsent` has gone */
     bool is_flush_deferred;
@@ -86,6 +89,11 @@ void wire_init(struct tunnel *tunnel, int fd);
 void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier);
 /* Watches the socket for what the tunnel's state needs. */
 void wire_watch(struct tunnel *tunnel);
+/* Whether its pod holds so much that the socket is not read. */
+bool wire_is_paused(const struct tunnel *tunnel);
+
+void wire_charge(struct tunnel *tunnel);
+
 /* The next three are also the session's callbacks, so `owner` is the tunnel. The first has the
  * tunnel's output sealed and written before the loop sleeps. */
 void wire_flush_soon(void *owner);

@@ -2,6 +2,7 @@
 
 #include "base/hash_index.h"
 #include "base/name.h"
+#include "io/socket_dial.h"
 #include "settings/settings.h"
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"

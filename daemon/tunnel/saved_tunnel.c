@@ -74,9 +74,15 @@ void tunnel_clear_for_saving(struct tunnel *tunnel)
     if (tunnel->state != TUNNEL_OPEN || !find_stream(tunnel, false))
         return;
     tunnel->is_leaving = true;
+    wire_watch(tunnel);
     /* From the start each time, since an owner may close any other stream. */
     for (struct stream *stream = NULL; (stream = find_stream(tunnel, true));)
         stream_refuse(stream, "its tunnel moved to a successor first");
+}
+
+void tunnel_stay(struct tunnel *tunnel)
+{
+    tunnel->is_leaving = false;
 }
 
 SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
@@ -94,7 +100,8 @@ SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
     saved->is_server = tunnel->is_server;
     saved->peer = address_save(&tunnel->peer, arena);
     saved->local = address_save(&tunnel->local, arena);
-    saved->partial_record = arena_copy_queue(arena, &tunnel->partial_record);
+    saved->partial_record =
+        arena_copy(arena, tunnel->partial_record.bytes, tunnel->partial_record.length);
     saved->unsent = arena_copy_queue(arena, &tunnel->unsent);
     saved->closing = tunnel->state == TUNNEL_CLOSING;
     saved->notified_close = tunnel->output >= OUTPUT_NOTIFIED;
@@ -111,8 +118,8 @@ static bool restore_wire(struct tunnel *tunnel, const SavedTunnel *saved)
     return saved->partial_record.len < TLS_MOST_RECORD &&
            address_restore(saved->peer, &tunnel->peer) &&
            address_restore(saved->local, &tunnel->local) &&
-           queue_append_shared(&tunnel->partial_record, saved->partial_record.data,
-                               saved->partial_record.len) &&
+           remainder_keep(&tunnel->partial_record, saved->partial_record.data,
+                          saved->partial_record.len) &&
            queue_append_shared(&tunnel->unsent, saved->unsent.data, saved->unsent.len);
 }
 

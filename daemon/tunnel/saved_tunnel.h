@@ -17,6 +17,9 @@ enum mobility tunnel_mobility(const struct tunnel *tunnel);
 /* If the tunnel carries a flow: takes no new streams, and refuses those without an answer, which
  * makes their clients retry. */
 void tunnel_clear_for_saving(struct tunnel *tunnel);
+
+/* Undoes that, for a tunnel that has not moved after all: it takes streams again. */
+void tunnel_stay(struct tunnel *tunnel);
 /* `mark` is the caller's own note on a tunnel; 0 at first. */
 unsigned *tunnel_mark(struct tunnel *tunnel);
 

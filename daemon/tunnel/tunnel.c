@@ -1,6 +1,5 @@
 #include "base/clock.h"
 #include "log/log.h"
-#include "process/budget.h"
 #include "settings/settings.h"
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
@@ -44,8 +43,10 @@ static void set_group(struct tunnel *tunnel, struct tunnel_group *group)
 {
     counters[tunnel->is_server ? COUNTER_TUNNELS_INBOUND : COUNTER_TUNNELS_OUTBOUND] +=
         (group != NULL) - (tunnel->group != NULL);
-    if (tunnel->group)
+    if (tunnel->group) {
+        budget_charge(tunnel->group->account, &tunnel->charged, 0);
         LIST_REMOVE(tunnel, listed);
+    }
     if (group)
         LIST_INSERT_HEAD(&group->members, tunnel, listed);
     tunnel->group = group;
@@ -61,7 +62,7 @@ static void on_reap(struct task *task)
     h2_free(tunnel->h2);
     tls_free(tunnel->tls);
     queue_clear(&tunnel->unsent);
-    queue_clear(&tunnel->partial_record);
+    remainder_clear(&tunnel->partial_record);
     free(tunnel->cause);
     free(tunnel);
 }
@@ -75,6 +76,7 @@ static void finish_closing(struct tunnel *tunnel)
     wire_close(tunnel);
     h2_drop_output(tunnel->h2);
     queue_clear(&tunnel->unsent);
+    wire_charge(tunnel);
     tunnel->reap.run = on_reap;
     task_defer(&tunnel->reap); /* after any flush, and callers may still hold the tunnel */
 }
@@ -195,6 +197,11 @@ static void arm_deadline(void *owner)
 static void check_pulse(struct tunnel *tunnel)
 {
     int64_t now_ms = worker_now_ms();
+    /* The silence is of our own making, and the peer's pings go unanswered: it hears ours. */
+    if (wire_is_paused(tunnel)) {
+        tunnel->heard_ms = now_ms;
+        h2_ping(tunnel->h2);
+    }
     if (tunnel->pinged_ms > tunnel->heard_ms &&
         now_ms - tunnel->pinged_ms >= settings.ping_timeout_ms) {
         tunnel_fail(tunnel, REASON_TIMEOUT, "tunnel lost: no answer to a ping in %lld ms",
@@ -303,14 +310,9 @@ static void on_idle(void *owner)
         tunnel->handler->on_idle(tunnel->owner, tunnel);
 }
 
-static bool is_memory_tight(void)
-{
-    return budget_level() >= BUDGET_TIGHT;
-}
-
 static const struct h2_handler session_handler = {
-    on_request,   on_settings,         on_violation,    wire_flush_soon, on_idle,
-    arm_deadline, wire_on_wide_credit, wire_is_blocked, is_memory_tight, clock_monotonic_us};
+    on_request,   on_settings,         on_violation,    wire_flush_soon,   on_idle,
+    arm_deadline, wire_on_wide_credit, wire_is_blocked, clock_monotonic_us};
 
 struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls,
                           struct tunnel_group *group)
@@ -397,11 +399,20 @@ bool tunnel_has_room(struct tunnel *tunnel)
            !check_expiry(tunnel);
 }
 
-size_t tunnel_queued_bytes(const struct tunnel *tunnel)
+void tunnel_follow_budget(struct tunnel *tunnel)
 {
-    if (tunnel->state == TUNNEL_CLOSED)
-        return 0;
-    return h2_queued_bytes(tunnel->h2) + queue_footprint(&tunnel->unsent);
+    enum budget_level level = budget_level(tunnel->group->account);
+    h2_set_narrow(tunnel->h2, level >= BUDGET_TIGHT);
+    h2_withhold_credit(tunnel->h2, level >= BUDGET_SHORT);
+    if (wire_is_paused(tunnel))
+        tunnel->pinged_ms = 0; /* its answer could not be read */
+    wire_watch(tunnel);
+}
+
+size_t tunnel_stalled_bytes(const struct tunnel *tunnel, int64_t least_ms)
+{
+    return tunnel->is_blocked && worker_now_ms() - tunnel->sent_ms >= least_ms ? tunnel->charged
+                                                                               : 0;
 }
 
 struct tunnel_view tunnel_view(const struct tunnel *tunnel)
@@ -435,7 +446,8 @@ void tunnel_resume(struct tunnel *tunnel, struct tunnel_group *group)
 {
     assert(!tunnel->group);
     set_group(tunnel, group);
-    tunnel->heard_ms = worker_now_ms();
+    tunnel->is_leaving = false;
+    tunnel->heard_ms = tunnel->sent_ms = worker_now_ms();
     worker_start_timer(&tunnel->deadline, CLOSING_POLL_MS); /* in case it is closing */
     arm_deadline(tunnel);
     wire_watch(tunnel);

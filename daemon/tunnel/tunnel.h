@@ -4,15 +4,15 @@
 
 #include "h2/session.h"
 #include "io/socket.h"
+#include "process/budget.h"
 #include "tls/tls_session.h"
 
 struct tunnel;
 
-/* The tunnels that one owner has on one worker. Zero it, and set the callback if it is wanted. It
+/* The tunnels that one owner has on one worker. Zero it, and set the account if there is one. It
  * may be freed once it is empty. */
 struct tunnel_group {
-    /* One of them has had to queue output. Must only take note. */
-    void (*on_backlog)(void);
+    struct budget_account *account; /* pays for their output */
     LIST_HEAD(, tunnel) members;
 };
 
@@ -52,8 +52,11 @@ void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, 
 /* For its streams, windows and retirement. It closes with its last stream once that is retired. Its
  * bytes and its life are the tunnel's alone to handle. */
 struct h2_session *tunnel_h2(const struct tunnel *tunnel);
-/* The memory in what waits to be sent. */
-size_t tunnel_queued_bytes(const struct tunnel *tunnel);
+/* Call when the level of its group's account has changed. */
+void tunnel_follow_budget(struct tunnel *tunnel);
+
+/* The memory in its output, if the peer has taken none of that for `least_ms`; else 0. */
+size_t tunnel_stalled_bytes(const struct tunnel *tunnel, int64_t least_ms);
 
 /* What can be told about a tunnel. */
 struct tunnel_view {

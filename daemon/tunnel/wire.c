@@ -5,7 +5,8 @@
 #include "tunnel/internal.h"
 
 enum {
-    SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD
+    SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD,
+    SHORT_TURN_BYTES = 16 * 1024,
 };
 
 struct work_areas {
@@ -47,8 +48,8 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
     tunnel->heard_ms = worker_now_ms();
     enum tls_status status =
         tls_open(tunnel->tls, areas->sealed, length, &consumed, areas->plain, &produced);
-    if (status == TLS_OK && !queue_append_shared(&tunnel->partial_record, areas->sealed + consumed,
-                                                 length - consumed)) {
+    if (status == TLS_OK &&
+        !remainder_keep(&tunnel->partial_record, areas->sealed + consumed, length - consumed)) {
         tunnel_fail(tunnel, REASON_OVERLOADED, "out of memory");
         return;
     }
@@ -79,7 +80,7 @@ static void read_socket(struct tunnel *tunnel)
         tunnel_on_lost(tunnel, REASON_TUNNEL_LOST,
                        length == 0 ? "closed by the peer" : strerror(errno));
     } else if (tunnel->state != TUNNEL_CLOSING) {
-        queue_take(&tunnel->partial_record, areas->sealed, kept);
+        remainder_take(&tunnel->partial_record, areas->sealed);
         receive(tunnel, areas, kept + (size_t)length);
     }
 }
@@ -88,7 +89,10 @@ static void read_socket(struct tunnel *tunnel)
 static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
 {
     assert(tunnel->group); /* a successor may be about to use the same keys and numbers */
-    size_t length = h2_take_output(tunnel->h2, areas->plain, TUNNEL_TURN_BYTES);
+    /* What the socket refuses is held. */
+    bool is_short = budget_level(tunnel->group->account) >= BUDGET_SHORT;
+    size_t length =
+        h2_take_output(tunnel->h2, areas->plain, is_short ? SHORT_TURN_BYTES : TUNNEL_TURN_BYTES);
     if (length == 0)
         return 0;
     size_t sealed = tls_seal(tunnel->tls, areas->plain, length, areas->sealed);
@@ -122,6 +126,8 @@ static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t lengt
         set_output(tunnel, OUTPUT_FAILED);
         queue_clear(&tunnel->unsent);
     }
+    if (!tunnel->is_blocked || sent > 0)
+        tunnel->sent_ms = worker_now_ms();
     tunnel->is_blocked = tunnel->output == OUTPUT_FAILED || tunnel->unsent.length > 0;
     return true;
 }
@@ -168,8 +174,7 @@ static void flush(struct tunnel *tunnel)
     if (tunnel->state == TUNNEL_CLOSED)
         return;
 
-    if (tunnel->is_blocked && tunnel->group->on_backlog)
-        tunnel->group->on_backlog();
+    wire_charge(tunnel);
     bool more = h2_view(tunnel->h2).has_output;
     if (!tunnel->is_blocked && tunnel->state == TUNNEL_CLOSING && !more)
         more = close_output(tunnel);
@@ -225,15 +230,32 @@ static void on_socket(ev_io *watcher, int events)
     }
     if (events & EV_WRITE)
         wire_flush_soon(tunnel);
-    if (events & EV_READ)
+    if (wire_is_paused(tunnel))
+        wire_watch(tunnel);
+    else if (events & EV_READ)
         read_socket(tunnel);
+}
+
+/* One that is to move may first have to read the answer to its SETTINGS. */
+bool wire_is_paused(const struct tunnel *tunnel)
+{
+    return tunnel->group && budget_level(tunnel->group->account) == BUDGET_EXCEEDED &&
+           tunnel->state == TUNNEL_OPEN && h2_view(tunnel->h2).is_settled && !tunnel->is_leaving;
+}
+
+void wire_charge(struct tunnel *tunnel)
+{
+    if (tunnel->group)
+        budget_charge(tunnel->group->account, &tunnel->charged,
+                      h2_queued_bytes(tunnel->h2) + queue_footprint(&tunnel->unsent));
 }
 
 void wire_watch(struct tunnel *tunnel)
 {
     if (tunnel->socket.fd < 0)
         return;
-    int events = EV_READ | (tunnel->unsent.length > 0 ? EV_WRITE : 0);
+    int events =
+        (wire_is_paused(tunnel) ? 0 : EV_READ) | (tunnel->unsent.length > 0 ? EV_WRITE : 0);
     if (tunnel->state == TUNNEL_DIALING)
         events = EV_WRITE;
     else if (tunnel->state == TUNNEL_CLOSED || !tunnel->group)
@@ -254,7 +276,7 @@ static void on_carrier_data(void *owner, const uint8_t *bytes, size_t length)
     stream_consume(tunnel->carrier, length); /* the inner windows bound what can pile up */
     struct work_areas *areas = borrow_areas(tunnel);
     while (areas && length > 0 && tunnel->state < TUNNEL_CLOSING) {
-        size_t kept = queue_take(&tunnel->partial_record, areas->sealed, SEALED_BYTES);
+        size_t kept = remainder_take(&tunnel->partial_record, areas->sealed);
         size_t part = MIN(length, SEALED_BYTES - kept);
         memcpy(areas->sealed + kept, bytes, part);
         bytes += part;
@@ -280,6 +302,7 @@ static size_t pull_for_carrier(void *owner, const struct iovec *vectors, int cou
     size_t length = 0;
     for (int i = 0; i < count; i++)
         length += queue_take(&tunnel->unsent, vectors[i].iov_base, vectors[i].iov_len);
+    tunnel->sent_ms = worker_now_ms();
     if (tunnel->unsent.length == 0)
         wire_flush_soon(tunnel);
     return length;

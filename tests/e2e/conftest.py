@@ -1,6 +1,7 @@
 """The fixtures that every end-to-end test shares. See docs/testing.md."""
 
 import os
+import resource
 from types import SimpleNamespace
 
 import pytest
@@ -96,6 +97,12 @@ def ambient(grid, istio):
     (node,) = grid.add_nodes(1)
     client, server = node.add_pod("client"), node.add_pod("server")
     return SimpleNamespace(node=node, client=client, server=server, app=server.serve(8080))
+
+
+@pytest.fixture
+def many_descriptors():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @pytest.hookimpl(hookwrapper=True)

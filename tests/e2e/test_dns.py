@@ -1,9 +1,6 @@
 """The DNS proxy and the resolver, between dnspython's client and server."""
 
 import json
-import re
-import socket
-import struct
 from types import SimpleNamespace
 
 import dns.edns
@@ -14,65 +11,28 @@ import dns.rcode
 import dns.rrset
 import pytest
 from testbed import apps, endpoints
+from testbed.dns_client import (
+    BOTH_TRANSPORTS,
+    SERVER_IP,
+    SERVER_IPV6,
+    ask,
+    dns_site,
+    framed,
+    receive,
+    send,
+    socks5_connect,
+    values,
+    wire_of,
+)
 from testbed.name_server import SOA, NameServer, resolv_conf
-from testbed.netns import family_of
 from testbed.waiting import wait_until
 
-SERVER_IP = "10.255.0.53"
-SERVER_IPV6 = "fd00:255::53"
-BOTH_TRANSPORTS = pytest.mark.parametrize("tcp", [False, True], ids=["udp", "tcp"])
 WEB = "web.default.svc.cluster.local"
 
 
 @pytest.fixture
 def site(grid):
-    """One node, not yet started, whose `client` has DNS captured. `web` is a service of `pod`."""
-    (node,) = grid.add_nodes(1)
-    client, pod = node.add_pod("client"), node.add_pod("web")
-    client.capture("install", "--dns")
-    upstream = NameServer(grid.hub, SERVER_IP)
-    upstream.add("outside.test", "A", "192.0.2.1")
-    resolv_conf(grid, SERVER_IP)
-    grid.settings.update(dnsEnabled=True, **endpoints.SETTINGS)
-    web = grid.add_service("web", [pod])
-    return SimpleNamespace(node=node, client=client, pod=pod, web=web, upstream=upstream)
-
-
-def send(pod, wire, tcp=False, server=SERVER_IP):
-    """Sends to port 53, as an application does, and returns the socket."""
-    connection = pod.socket(family_of(server), socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM)
-    connection.connect((server, 53))
-    connection.sendall(framed(wire) if tcp else wire)
-    return connection
-
-
-def framed(wire):
-    return struct.pack("!H", len(wire)) + wire
-
-
-def receive(connection):
-    if connection.type == socket.SOCK_DGRAM:
-        return connection.recv(65535)
-    return apps.read_exactly(connection, *struct.unpack("!H", apps.read_exactly(connection, 2)))
-
-
-def wire_of(name, kind="A"):
-    return dns.message.make_query(name, kind).to_wire()
-
-
-def ask(pod, name, kind="A", tcp=False, server=SERVER_IP, **options):
-    query = dns.message.make_query(name, kind, **options)
-    with send(pod, query.to_wire(), tcp, server) as connection:
-        wire = receive(connection)
-    reply = dns.message.from_wire(wire)
-    assert query.is_response(reply)
-    assert reply.question[0].name.labels == query.question[0].name.labels
-    assert tcp or len(wire) <= max(512, query.payload)
-    return reply
-
-
-def values(reply):
-    return sorted(record.to_text() for records in reply.answer for record in records)
+    return dns_site(grid)
 
 
 def add_endpoints(grid, service, count):
@@ -198,6 +158,7 @@ def test_upstream_ids_and_ports_vary_and_stray_replies_are_ignored(grid, site):
 
     site.upstream.respond = respond
     grid.start()
+    site.upstream.add("outside.test", "A", "192.0.2.1", ttl=0)
     for _ in range(20):
         assert values(ask(site.client, "outside.test", id=7)) == ["192.0.2.1"]
     assert len({query.message.id for query in site.upstream.queries}) > 15
@@ -211,10 +172,10 @@ def test_the_next_server_takes_over_from_a_dead_one(grid, site, tcp):
     working.records = silent.records
     resolv_conf(grid, site.node.ip, silent.ip, working.ip)  # the first one refuses
     grid.start(dnsTimeout="2s")
-    for _ in range(3):
-        assert values(ask(site.client, "outside.test", tcp=tcp)) == ["192.0.2.1"]
-    assert len({query.port for query in silent.queries}) == 1
-    site.node.daemon.wait_for("name server failed", server=f"{silent.ip}:53")
+    for server in (site.node.ip, silent.ip):
+        assert values(ask(site.client, "outside.test", tcp=tcp, server=server)) == ["192.0.2.1"]
+        assert ask(site.client, "none.test", tcp=tcp, server=server).rcode() == dns.rcode.NXDOMAIN
+        site.node.daemon.wait_for("name server failed", server=f"{server}:53")
 
 
 def test_a_lost_datagram_is_sent_again(grid, site):
@@ -234,7 +195,7 @@ def test_silence_upstream_is_servfail(grid, site, tcp):
 
 @BOTH_TRANSPORTS
 def test_malformed_queries_get_the_protocols_errors(grid, site, tcp):
-    grid.start()
+    grid.start(dnsFollowsPod=False)  # or the name server would get the update
     descriptors = site.node.daemon.descriptor_count()
     good = wire_of(WEB)
     update = dns.message.make_query(WEB, "SOA")
@@ -281,7 +242,7 @@ def test_stalled_connections_are_bounded_and_then_closed(grid, site):
     grid.start()
     descriptors = site.node.daemon.descriptor_count()
     stalled = [site.client.connect(SERVER_IP, 53) for _ in range(100)]
-    stalled[-1].sendall(b"\xff\xffpart")
+    stalled[-1].sendall(b"\x0f\xffpart")
     assert values(ask(site.client, WEB, tcp=True)) == [site.web.ip]
     assert site.node.daemon.descriptor_count() <= descriptors + 64
     for connection in stalled:
@@ -340,15 +301,6 @@ def test_a_dedicated_proxy_strips_the_search_domains_of_its_resolv_conf(grid, si
     assert values(ask(site.client, "outside.test")) == ["192.0.2.1"]
 
 
-def socks5_connect(pod, hostname, port):
-    """The reply code, and the connection."""
-    connection = pod.connect("127.0.0.1", 15080)
-    connection.sendall(b"\5\1\0")
-    assert apps.read_exactly(connection, 2) == b"\5\0"
-    connection.sendall(b"\5\1\0\3" + bytes([len(hostname)]) + hostname + struct.pack("!H", port))
-    return apps.read_exactly(connection, 10)[1], connection
-
-
 def test_socks5_resolves_as_the_pods_dns_would(grid, site):
     outsider = site.node.add_outsider("outsider")
     site.pod.serve(8080)
@@ -373,49 +325,3 @@ def test_socks5_resolves_as_the_pods_dns_would(grid, site):
     assert {query.ip for query in site.upstream.queries} == {site.client.ip}
     for hostname in [b"missing.test", b"a..b", b"x" * 255]:
         assert socks5_connect(site.client, hostname, 80)[0] == 4
-
-
-def test_hostname_endpoints_are_resolved_by_the_node_and_cached(grid, site):
-    outsider = site.node.add_outsider("outsider")
-    app = outsider.serve(8080)
-    site.upstream.add("db.test", "A", outsider.ipv4)
-    site.upstream.add("db.test", "AAAA", outsider.ipv6)
-    service, missing = grid.add_hostname_service("db"), grid.add_hostname_service("missing.test")
-    resolv_conf(grid, SERVER_IP, search=["test"])
-    grid.start()
-    for connection in [site.client.connect(ip, 80) for ip in service.ips * 5]:
-        apps.assert_echoes(connection)
-    assert sorted(app.peers) == sorted(site.client.ips * 5)
-    assert [query.ip for query in site.upstream.queries] == [site.node.ip] * 2
-    assert endpoints.Metrics(site.node).total("istio_on_demand_dns_total", hostname="db") == 10
-
-    apps.assert_turned_away(site.client, missing.ip, 80)
-    site.node.daemon.wait_for(scope="access", error=re.compile("missing.test.*not found"))
-
-
-def test_a_hostname_is_resolved_again_once_its_ttl_is_over(grid, site):
-    old, new = site.node.add_outsider("old"), site.node.add_outsider("new")
-    old.serve(8080, lambda connection: connection.sendall(b"old"))
-    new.serve(8080, lambda connection: connection.sendall(b"new"))
-    site.upstream.add("db.test", "A", old.ip, ttl=1)
-    service = grid.add_hostname_service("db.test")
-    grid.start()
-
-    def answer():
-        with site.client.connect(service.ip, 80) as connection:
-            return apps.read_to_end(connection)
-
-    assert answer() == b"old"
-    site.upstream.add("db.test", "A", new.ip)
-    wait_until(lambda: answer() == b"new", "the new address")
-
-
-def test_a_lookup_that_gets_no_reply_fails_and_frees_its_socket(grid, site):
-    site.upstream.respond = lambda query: []
-    service = grid.add_hostname_service("db.test")
-    grid.start(dnsTimeout="150ms")
-    descriptors = site.node.daemon.descriptor_count()
-    apps.abort(site.client.connect(service.ip, 80))
-    apps.assert_turned_away(site.client, service.ip, 80)
-    site.node.daemon.wait_for(scope="access", error=re.compile("db.test.*Timeout"))
-    wait_until(lambda: site.node.daemon.descriptor_count() == descriptors, "sockets to close")

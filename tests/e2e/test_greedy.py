@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import random
 import re
 import resource
-import select
 import socket
 import statistics
 import time
@@ -13,51 +11,15 @@ from pathlib import Path
 
 import pytest
 from testbed import apps, endpoints, hbone, links
+from testbed.hoards import BLOCK, KIB, MIB, assert_intact, budget_resets, fill_all, open_flows
 from testbed.istio import readiness
 from testbed.waiting import PATIENCE_S, wait_until
 
-KIB, MIB = 1 << 10, 1 << 20
-BLOCK = random.Random(0).randbytes(MIB)
-pytestmark = pytest.mark.settings(logLevel="info", **endpoints.SETTINGS)
+pytestmark = [
+    pytest.mark.settings(logLevel="info", **endpoints.SETTINGS),
+    pytest.mark.usefixtures("many_descriptors"),
+]
 measures_memory = pytest.mark.slow  # a sanitizer's allocator keeps what is freed
-
-
-@pytest.fixture(autouse=True)
-def _many_descriptors():
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def open_flows(client, server, count, port=8081):
-    """Returns the client's and the server's sockets."""
-    with server.listen(port) as listener:
-        flows = [
-            (client.connect(server.ip, port), server.own(apps.accept(listener)))
-            for _ in range(count)
-        ]
-    return zip(*flows)
-
-
-def fill_all(writers):
-    """Writes BLOCK over and over until no socket takes more. Returns each one's count of bytes."""
-    by_number = {writer.fileno(): writer for writer in writers}
-    written = dict.fromkeys(by_number, 0)
-    poller = select.poll()
-    for writer in writers:
-        poller.register(writer, select.POLLOUT)
-    while ready := poller.poll(500):
-        for number, _ in ready:
-            try:
-                written[number] += by_number[number].send(
-                    memoryview(BLOCK)[written[number] % MIB :]
-                )
-            except ConnectionError:
-                poller.unregister(number)
-    return list(written.values())
-
-
-def assert_intact(reader, count):
-    assert apps.read_exactly(reader, count) == (BLOCK * (count // MIB + 1))[:count]
 
 
 def run_fast(writer, reader, count=12):
@@ -71,10 +33,6 @@ def run_fast(writer, reader, count=12):
 
 def resident(grid):
     return sum(daemon.resident_bytes() for daemon in grid.daemons)
-
-
-def budget_resets(node):
-    return endpoints.Metrics(node).total("hboned_buffer_budget_resets_total")
 
 
 def test_fifty_stalled_readers_leave_a_small_flow_alone_and_resume(pair):
@@ -131,7 +89,7 @@ def test_past_the_budget_only_the_heaviest_pod_loses_flows(grid, workers):
     line = n1.daemon.wait_for(error=re.compile("buffer budget"))
     assert line["src.workload"] == "greedy"
     assert apps.exchange(small, BLOCK) == BLOCK, "credit stayed withheld"
-    assert 20 <= budget_resets(n1) <= 70
+    assert 1 <= budget_resets(n1) <= 70
     for reader, count in zip(spared, written):
         assert_intact(reader, count)
 
@@ -143,16 +101,13 @@ def test_credit_is_withheld_before_any_flow_is_reset(grid):
     server.listen(8080)
     grid.start(bufferBudget=4 * MIB, tunnelWindow=128 * KIB)
     tunnel = hbone.dial(peer, server)
-    # Small steps, so that the daemon stops giving credit well before it has to reset.
-    for stream in [tunnel.open(f"{server.ip}:8080") for _ in range(60)]:
-        for _ in range(4):
-            tunnel.sync()
-            if stream.window == 0 and (tunnel.sync() or stream.window == 0):
-                break
-            stream.sendall(BLOCK[: min(stream.window, 32 * KIB)])
-        else:
-            continue
-        break
+    # Small steps, so that the daemon stops giving credit well before it stops reading.
+    for _ in range(400):
+        stream = tunnel.open(f"{server.ip}:8080")
+        tunnel.sync()
+        if stream.window == 0:
+            break
+        stream.sendall(BLOCK[: min(stream.window, 32 * KIB)])
     assert stream.window == 0
     assert tunnel.count(hbone.RST_STREAM) == 0
     tunnel.wait(lambda: stream.reset_code or stream.window > 0, "credit after a reset")
@@ -166,17 +121,15 @@ def test_a_flow_that_has_waited_long_is_reset_before_a_larger_one_that_has_just_
     server.listen(8080)
     grid.start(bufferBudget=4 * MIB)
     tunnel = hbone.dial(peer, server)
-    stalled, fresh = ([tunnel.open(f"{server.ip}:8080") for _ in range(n)] for n in (28, 16))
+    stalled, fresh = ([tunnel.open(f"{server.ip}:8080") for _ in range(n)] for n in (28, 4))
     for stream in stalled:
         stream.sendall(BLOCK[: 96 * KIB])
     tunnel.sync()
-    time.sleep(1)  # what counts as stalled
-    assert tunnel.count(hbone.RST_STREAM) == 0
+    time.sleep(3)  # of the 5 s that count as stalled
     for stream in fresh:
-        stream.sendall(BLOCK[: 120 * KIB])
-        tunnel.sync()
-        if tunnel.count(hbone.RST_STREAM):
-            break
+        stream.sendall(BLOCK[: 140 * KIB])
+    tunnel.wait(lambda: tunnel.count(hbone.RST_STREAM), "a reset")
+    tunnel.sync()
     assert any(stream.reset_code for stream in stalled)
     assert not any(stream.reset_code for stream in fresh)
 

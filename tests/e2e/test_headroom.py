@@ -113,7 +113,7 @@ def test_a_heavy_pod_alone_loses_its_headroom_until_it_has_read(grid):
     sending.result()
     flows = [open_flow(heavy) for _ in range(20)]
     written = [hbone.fill(stream) for stream, _ in flows]
-    assert [initial_window(tunnels[pod]) for pod in (heavy, light)] == [128 * KIB, 8 * MIB]
+    assert [initial_window(tunnels[pod]) for pod in (heavy, light)] == [32 * KIB, 8 * MIB]
     assert 16 * MIB < sum(map(len, written)) < 32 * MIB
     idle.sendall(b"still moves")
     assert apps.read_exactly(idle_reader, 11) == b"still moves"
@@ -141,7 +141,7 @@ def test_the_window_is_lowered_only_when_the_peer_has_no_credit_left_to_lose(gri
                 spent = session.outbound_flow_control_window == 0
             tunnel.sync()
     assert spent
-    tunnel.wait(lambda: initial_window(tunnel) == 128 * KIB, "the narrow window")
+    tunnel.wait(lambda: initial_window(tunnel) == 32 * KIB, "the narrow window")
     assert tunnel.open(f"{server.ip}:8080").window == 128 * KIB
 
 

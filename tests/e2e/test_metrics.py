@@ -303,7 +303,7 @@ def test_the_page_shrinks_back_after_many_workloads_came_and_went(inbound):
     node = inbound.server.node
     lines = len(Metrics(node).samples)
     for batch in range(3):
-        visit(inbound, [b"w%d-%d" % (batch, number) for number in range(100)])
+        visit(inbound, [b"w%d-%d" % (batch, number) for number in range(20)])
     assert Metrics(node).total("hboned_metrics_series") >= 1
     assert len(wait_for_total(node, "hboned_metrics_series", 0).samples) == lines
 

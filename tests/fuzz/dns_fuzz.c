@@ -1,6 +1,7 @@
 /* A query, after its length in two bytes, and then a name server's reply. Whatever we answer fits
  * the client's limit, and libc can read what we wrote ourselves. */
 #include "dns/dns_message.h"
+#include "dns/dns_ttl.h"
 #include "fuzz.h"
 
 #include <openssl/bytestring.h>
@@ -12,10 +13,29 @@ enum {
 static void check_reply(const struct dns_question *question, struct buffer *reply, bool is_ours)
 {
     ns_msg message;
-    REQUIRE(reply->length <= question->reply_limit && memcmp(reply->data, question->query, 2) == 0);
+    REQUIRE(reply->length <= question->reply_limit || (question->is_foreign && !is_ours));
+    REQUIRE(memcmp(reply->data, question->query, 2) == 0);
     REQUIRE(!dns_is_query(reply->data, reply->length));
     REQUIRE(!is_ours || ns_initparse(reply->data, (int)reply->length, &message) == 0);
     buffer_free(reply);
+}
+
+/* A reply that is kept still parses, and is never good for longer once it has aged. */
+static void check_keeping(const CBS *upstream)
+{
+    size_t length = CBS_len(upstream);
+    uint8_t *kept = malloc(length);
+    REQUIRE(kept);
+    memcpy(kept, CBS_data(upstream), length);
+    uint32_t ttl_s = dns_ttl_prepare(kept, &length);
+    REQUIRE(length <= CBS_len(upstream));
+    if (ttl_s > 0) {
+        ns_msg message;
+        REQUIRE(ns_initparse(kept, (int)length, &message) == 0);
+        dns_ttl_age(kept, length, 1);
+        REQUIRE(dns_ttl_prepare(kept, &length) <= ttl_s);
+    }
+    free(kept);
 }
 
 static void answer(const uint8_t *query, size_t length, bool over_tcp, const CBS *upstream)
@@ -41,6 +61,9 @@ static void answer(const uint8_t *query, size_t length, bool over_tcp, const CBS
         dns_reply_addresses(CBS_data(upstream), CBS_len(upstream), v4, ips, ARRAY_LENGTH(ips));
         dns_write_forwarded(&question, CBS_data(upstream), CBS_len(upstream), &reply);
         check_reply(&question, &reply, false);
+        check_keeping(upstream);
+        dns_write_key(&question, &reply);
+        buffer_free(&reply);
     }
 }
 

@@ -147,11 +147,6 @@ static bool is_blocked(UNUSED void *owner)
     return roll(4) == 0;
 }
 
-static bool is_memory_tight(void)
-{
-    return roll(4) == 0;
-}
-
 static int64_t now_us(void)
 {
     return rig.now_us += (int64_t)roll(1000);
@@ -204,9 +199,9 @@ static void take_turn(void)
 /* The first byte picks the role, and the second the cuts and what the owners do. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct h2_handler handler = {
-        on_request, on_settings,    close_session, take_note,       take_note,
-        take_note,  on_wide_credit, is_blocked,    is_memory_tight, now_us};
+    static const struct h2_handler handler = {on_request,     on_settings, close_session,
+                                              take_note,      take_note,   take_note,
+                                              on_wide_credit, is_blocked,  now_us};
     if (size < 2)
         return 0;
     rig = (struct rig){.dice = data[1], .now_us = 1, .is_server = data[0] % 2};

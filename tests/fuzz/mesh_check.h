@@ -23,7 +23,7 @@ static inline void route_from(const struct mesh *mesh, const struct workload *so
         route_plan_release(&plan);
         route_inbound(mesh,
                       &(struct inbound_query){source, ip_loopback(true), destinations[i], "web",
-                                              source->labels.identity},
+                                              source->labels.identity, true},
                       &(struct inbound_route){0}, &error);
     }
 }

@@ -23,7 +23,8 @@ static struct {
 static void restore(UNUSED void *argument)
 {
     struct error error = {""};
-    struct parcel *parcel = parcel_open(rig.saved, rig.pod, &rig.descriptors, &error);
+    struct parcel *parcel =
+        parcel_open(rig.saved, rig.pod, &rig.descriptors, &(struct cargo){0}, &error);
     REQUIRE(parcel || error.text[0]);
     rig.is_live = parcel && CBS_len(&rig.frames) > 0;
     if (rig.is_live)

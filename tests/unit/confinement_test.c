@@ -164,7 +164,6 @@ static void their_harmless_forms_go_on(UNUSED void **state)
         {{SYS_openat, -1, 0, O_RDONLY}, "EFAULT"},
         {{SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}, "0"},
         {{SYS_socket, AF_NETLINK, SOCK_RAW}, "EAFNOSUPPORT"},
-        {{SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_NETFILTER}, "EAFNOSUPPORT"},
         {{SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG}, "0"},
         {{SYS_ioctl, -1, SIOCGIFNAME}, "EBADF"},
         {{SYS_wait4, -1, 0, WNOHANG}, "ECHILD"},
@@ -173,6 +172,17 @@ static void their_harmless_forms_go_on(UNUSED void **state)
         struct ending ending = run_child(make_filtered_call, cases[i].call);
         assert_string_equal(ending.stderr_text, cases[i].outcome);
         assert_int_equal(ending.status, 0);
+    }
+}
+
+static void netfilter_is_open_only_to_a_dns_proxy_that_follows_its_pods(void **state UNUSED)
+{
+    system_call call = {SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_NETFILTER};
+    for (int choice = 0; choice < 4; choice++) {
+        settings.dns_enabled = choice & 1;
+        settings.dns_follows_pod = choice & 2;
+        assert_string_equal(run_child(make_filtered_call, call).stderr_text,
+                            choice == 3 ? "0" : "EAFNOSUPPORT");
     }
 }
 
@@ -233,6 +243,7 @@ int main(void)
         cmocka_unit_test(other_unlisted_calls_fail_and_are_counted),
         cmocka_unit_test(starting_a_thread_is_not_fatal),
         cmocka_unit_test(their_harmless_forms_go_on),
+        cmocka_unit_test(netfilter_is_open_only_to_a_dns_proxy_that_follows_its_pods),
         cmocka_unit_test(a_stack_overflow_is_reported),
         cmocka_unit_test(a_stalled_worker_is_named_before_those_who_wait_for_it),
         cmocka_unit_test(a_stalled_control_thread_is_named),

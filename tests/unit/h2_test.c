@@ -97,11 +97,6 @@ static bool is_blocked(UNUSED void *owner)
     return false;
 }
 
-static bool is_memory_tight(void)
-{
-    return false;
-}
-
 static int64_t read_clock(void)
 {
     return now_us;
@@ -109,9 +104,9 @@ static int64_t read_clock(void)
 
 static struct h2_session *session_for(struct end *end)
 {
-    static const struct h2_handler handler = {
-        on_request, on_settings,    on_violation, take_note,       on_idle,
-        take_note,  on_wide_credit, is_blocked,   is_memory_tight, read_clock};
+    static const struct h2_handler handler = {on_request,     on_settings, on_violation,
+                                              take_note,      on_idle,     take_note,
+                                              on_wide_credit, is_blocked,  read_clock};
     struct h2_settings settings = {WIDE_WINDOW, 2 * WIDE_WINDOW, 16 * KIB, MOST_STREAMS};
     return h2_new(end == &server, settings, 1, &handler, end);
 }

@@ -519,8 +519,12 @@ static void balancing_agrees_with_a_naive_model_through_updates(void **state UNU
 static const char *inbound(const char *authority, const char *forwarded_host)
 {
     static struct error text;
-    struct inbound_query query = {test_workload("a"), test_ip("10.0.0.2"), authority,
-                                  forwarded_host, test_workload("a")->labels.identity};
+    struct inbound_query query = {test_workload("a"),
+                                  test_ip("10.0.0.2"),
+                                  authority,
+                                  forwarded_host,
+                                  test_workload("a")->labels.identity,
+                                  false};
     struct inbound_route route;
     enum reason reason = route_inbound(test_mesh(), &query, &route, &text);
     if (reason != REASON_NONE)

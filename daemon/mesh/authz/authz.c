@@ -1,13 +1,9 @@
 #include "mesh/authz/authz.h"
 
 #include "mesh/authz/missing_policy.h"
+#include "mesh/authz/policy_index.h"
 #include "mesh/identity.h"
 #include "mesh/store.h"
-
-struct text {
-    const char *bytes; /* NULL matches nothing */
-    size_t length;
-};
 
 /* What some policies say, taken together. */
 struct tally {
@@ -34,61 +30,58 @@ struct check {
     struct tally dry_run;
 };
 
-static bool text_matches(struct text value, enum term_kind kind, const char *pattern)
+static bool has_text(const struct policy_term *field, struct text value)
 {
-    if (!value.bytes)
-        return false;
-    if (kind == TERM_PRESENCE)
-        return value.length > 0;
-    size_t length = strlen(pattern);
-    if (length > value.length || (kind == TERM_EXACT && length != value.length))
-        return false;
-    size_t start = kind == TERM_SUFFIX ? value.length - length : 0;
-    return memcmp(value.bytes + start, pattern, length) == 0;
+    for (enum term_kind kind = TERM_EXACT; kind <= TERM_PRESENCE; kind++)
+        if (policy_field_has(field, &(struct policy_probe){kind, .text = value}))
+            return true;
+    return false;
 }
 
-static bool entry_matches(const struct check *check, enum policy_field field,
-                          const struct policy_term *entry)
+static bool has_ip(const struct policy_term *field, const struct ip *ip)
 {
-    switch (field) {
+    return policy_field_has(field, &(struct policy_probe){TERM_RANGE, .ip = ip});
+}
+
+static bool field_matches(const struct check *check, const struct policy_term *field)
+{
+    const struct address *destination = &check->query->destination;
+    switch ((enum policy_field)field->field) {
     case FIELD_NAMESPACE:
-        return text_matches(check->namespace, entry->kind, entry->text);
+        return has_text(field, check->namespace);
     case FIELD_PRINCIPAL:
-        return text_matches(check->principal, entry->kind, entry->text);
+        return has_text(field, check->principal);
     case FIELD_SOURCE_IP:
-        return cidr_contains(&entry->range, &check->query->source);
+        return has_ip(field, &check->query->source);
     case FIELD_DESTINATION_IP:
-        return cidr_contains(&entry->range, &check->query->destination.ip);
+        return has_ip(field, &destination->ip);
     case FIELD_DESTINATION_PORT:
-        return entry->port == check->query->destination.port;
+        return policy_field_has(field,
+                                &(struct policy_probe){TERM_PORT, .port = destination->port});
     case FIELD_SERVICE_ACCOUNT:
-        return text_matches(check->account, TERM_EXACT, entry->account) &&
-               text_matches(check->namespace, TERM_EXACT, entry->text);
+        return policy_field_has(field, &(struct policy_probe){TERM_ACCOUNT, check->namespace,
+                                                              .account = check->account});
     case FIELD_UNKNOWN:
         break;
     }
     return false;
 }
 
-/* Whether nobody can tell that the entry does not match. */
-static bool entry_may_match(const struct check *check, enum policy_field field,
-                            const struct policy_term *entry)
+/* Whether nobody can tell that no entry matches. */
+static bool field_may_match(const struct check *check, const struct policy_term *field)
 {
     const struct address *application = &check->query->application;
-    return entry->kind == TERM_UNREADABLE || (field == FIELD_SOURCE_IP && application->port != 0 &&
-                                              cidr_contains(&entry->range, &application->ip));
+    return policy_field_has(field, &(struct policy_probe){.kind = TERM_UNREADABLE}) ||
+           (field->field == FIELD_SOURCE_IP && application->port != 0 &&
+            has_ip(field, &application->ip));
 }
 
 static bool field_passes(const struct check *check, const struct policy_term *field, bool deny)
 {
     /* Doubt helps a DENY to match and hinders an ALLOW. */
     bool doubt_matches = deny != field->negated;
-    POLICY_CHILDREN (entry, field) {
-        if ((doubt_matches && entry_may_match(check, field->field, entry)) ||
-            (entry->kind != TERM_UNREADABLE && entry_matches(check, field->field, entry)))
-            return !field->negated;
-    }
-    return field->negated;
+    return (field_matches(check, field) || (doubt_matches && field_may_match(check, field))) !=
+           field->negated;
 }
 
 static bool match_holds(const struct check *check, const struct policy_term *match, bool deny)

@@ -2,6 +2,7 @@
 
 #include "base/hash_index.h"
 #include "base/name.h"
+#include "mesh/authz/policy_index.h"
 #include "mesh/record_parts.h"
 
 size_t policy_open(struct policy_draft *draft, struct policy_term term)
@@ -95,6 +96,9 @@ struct record *policy_new(struct record_label label, struct policy_draft *draft,
                 term->account = pack_name(&packer, term->account);
             }
         }
+        for (size_t i = 1; i <= draft->count; i++)
+            if (policy->terms[i].kind == TERM_FIELD && !packer.failed)
+                packer.failed = !policy_index_make(&policy->terms[i]);
         if (!packer.failed)
             policy->sieve = sieve_of(policy);
     }
@@ -108,6 +112,8 @@ void policy_release(const struct policy *policy)
     name_unref(policy->name);
     name_unref(policy->namespace);
     for (size_t i = 1; i < policy->terms[0].span; i++) {
+        if (policy->terms[i].kind == TERM_FIELD)
+            free(policy->terms[i].index);
         if (holds_text(&policy->terms[i])) {
             name_unref(policy->terms[i].text);
             name_unref(policy->terms[i].account);

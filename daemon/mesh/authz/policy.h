@@ -46,6 +46,11 @@ struct policy_term {
             const char *text; /* for TERM_ACCOUNT, the namespace */
             const char *account;
         };
+        struct {             /* of a TERM_FIELD; see policy_index.h */
+            uint32_t *index; /* or NULL. Its entries, by their distance from it */
+            uint32_t index_length;
+            uint16_t kinds; /* a bit for each enum term_kind among them */
+        };
         struct cidr range;
         uint16_t port;
     };

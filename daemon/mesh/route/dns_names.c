@@ -111,6 +111,21 @@ static void add_addresses(const struct service *service, const struct dns_names_
     }
 }
 
+/* Only the cluster's DNS knows what to say without one: an alias, or that there is no such name. */
+static bool has_any_address(const struct service *service)
+{
+    for (size_t i = 0; i < service->address_count; i++)
+        if (service_address_is_vip(&service->addresses[i]))
+            return true;
+    for (size_t i = 0; i < service->endpoints->count; i++) {
+        const struct workload *endpoint = service->endpoints->workloads[i];
+        if ((workload_first_ip(endpoint, true) || workload_first_ip(endpoint, false)) &&
+            (!endpoint->unhealthy || service->balancing.allow_unhealthy))
+            return true;
+    }
+    return false;
+}
+
 bool dns_names_find(const struct mesh *mesh, const struct dns_names_query *query,
                     struct dns_names_answer *answer)
 {
@@ -145,6 +160,7 @@ bool dns_names_find(const struct mesh *mesh, const struct dns_names_query *query
             memcpy(answer->alias, name, stripped + 1);
         name[stripped] = '.';
     }
+    found = found && has_any_address(search.found);
     if (found && service_allows_family(search.found, query->v4) &&
         (query->v4 || mesh_options(mesh)->ipv6_enabled))
         add_addresses(search.found, query, answer);

@@ -85,10 +85,12 @@ struct inbound_query {
     const char *authority;      /* as the peer sent it */
     const char *forwarded_host; /* the service that the client says it addressed, or NULL */
     const char *client_identity;
+    /* A cloud may translate an address of the machine's record to one that the machine has. */
+    bool is_machine;
 };
 
 struct inbound_route {
-    struct address target; /* local_ip and the final port: what is authorized */
+    struct address target; /* what is authorized: the final port, at local_ip or what became it */
     bool proxy_protocol;   /* write a PROXY header that names `addressed` */
     struct address addressed;
     const struct service *service; /* for telemetry, or NULL. Lasts until the mesh is unlocked */

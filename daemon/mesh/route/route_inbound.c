@@ -105,6 +105,12 @@ static bool route_by_hostname(const struct mesh *mesh, const struct inbound_quer
            error_set(error, "service %s has no target for port %u", hostname, out->addressed.port);
 }
 
+static bool is_translated(const struct inbound_query *query, const struct ip *asked)
+{
+    return query->is_machine && ip_is_v4(asked) == ip_is_v4(&query->local_ip) &&
+           !ip_is_loopback(&query->local_ip) && workload_has_ip(query->local, asked);
+}
+
 enum reason route_inbound(const struct mesh *mesh, const struct inbound_query *query,
                           struct inbound_route *out, struct error *error)
 {
@@ -126,6 +132,9 @@ enum reason route_inbound(const struct mesh *mesh, const struct inbound_query *q
                traits->application_tunnel != APPLICATION_TUNNEL_ABSENT ||
                is_waypoint_for(mesh, query, &out->addressed.ip)) {
         out->target.port = out->addressed.port;
+        out->service = guess_service(mesh, query->local, query->forwarded_host, out->target.port);
+    } else if (is_translated(query, &out->addressed.ip)) {
+        out->target = out->addressed;
         out->service = guess_service(mesh, query->local, query->forwarded_host, out->target.port);
     } else {
         error_set(error, "ip mismatch: the tunnel came to %s, but asks for %s",

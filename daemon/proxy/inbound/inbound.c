@@ -8,7 +8,8 @@
 #include "settings/settings.h"
 
 enum {
-    PROXY_HEADER_MOST_BYTES = 4096
+    PROXY_HEADER_MOST_BYTES = 4096,
+    MOST_REDIALS = 8,
 };
 
 struct inbound {
@@ -46,10 +47,11 @@ static void release(struct setup *setup, enum reason reason)
 }
 
 /* `error` is set unless the flow is allowed. */
-static struct authz_verdict authorize(const struct mesh *mesh, struct site *site,
-                                      const struct flow *flow, struct error *error)
+static struct authz_verdict authorize_for(const struct mesh *mesh, struct site *site,
+                                          const struct flow *flow, const struct address *target,
+                                          struct error *error)
 {
-    struct authz_query query = {flow->facts.peer_identity, flow->facts.source.ip, flow->target,
+    struct authz_query query = {flow->facts.peer_identity, flow->facts.source.ip, *target,
                                 flow->facts.application};
     enum log_level level = settings.authz_log_info ? LOG_INFO : LOG_DEBUG;
     struct allow_cache *cache = &site->allowed;
@@ -67,7 +69,7 @@ static struct authz_verdict authorize(const struct mesh *mesh, struct site *site
         LOG_RATIONED(LOG_INFO, LOG_AUTHZ, "waiting for a listed policy",
                      LOG_TEXT("policy", verdict.missing),
                      LOG_BARE("src.addr", address_text(&flow->facts.source).text),
-                     LOG_BARE("dst.addr", address_text(&flow->target).text));
+                     LOG_BARE("dst.addr", address_text(target).text));
         return verdict;
     }
     if (verdict.result == AUTHZ_ALLOW && !verdict.missing) /* else only a live flow is */
@@ -76,10 +78,22 @@ static struct authz_verdict authorize(const struct mesh *mesh, struct site *site
     LOG_FIELDS(
         level, LOG_AUTHZ, verdict.result == AUTHZ_DENY ? "denied" : "allowed",
         LOG_BARE("src.addr", address_text(&flow->facts.source).text),
-        LOG_TEXT("src.identity", query.identity),
-        LOG_BARE("dst.addr", address_text(&flow->target).text), LOG_TEXT("policy", verdict.policy),
-        LOG_TEXT("dry_run_policy", verdict.dry_run_policy),
+        LOG_TEXT("src.identity", query.identity), LOG_BARE("dst.addr", address_text(target).text),
+        LOG_TEXT("policy", verdict.policy), LOG_TEXT("dry_run_policy", verdict.dry_run_policy),
         LOG_BARE("dry_run", verdict.dry_run_policy || verdict.dry_run_denies ? dry_run : NULL));
+    return verdict;
+}
+
+/* Behind a NAT, a flow asks for one address and reaches another. A client could do the same on
+ * purpose, so the policies judge each that the record has. */
+static struct authz_verdict authorize(const struct mesh *mesh, struct site *site,
+                                      const struct flow *flow, struct error *error)
+{
+    struct address reached = {flow->facts.actual.ip, flow->target.port};
+    struct authz_verdict verdict = authorize_for(mesh, site, flow, &flow->target, error);
+    if (verdict.result == AUTHZ_ALLOW && !address_equal(&reached, &flow->target) &&
+        workload_has_ip(site->workload, &reached.ip))
+        verdict = authorize_for(mesh, site, flow, &reached, error);
     return verdict;
 }
 
@@ -97,6 +111,12 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     struct inbound *inbound = CONTAINER_OF(dial, struct inbound, dial);
     struct flow *flow = inbound->setup.flow;
     relay_set_socket(&flow->relay.local, fd);
+    if (fd >= 0 && flow->facts.protocol == ROUTE_TCP) {
+        /* With no tunnel, our socket stands for the application's on the network. */
+        struct socket_traits traits = far_socket_traits(&inbound->site->flows.stalls.sockets, fd);
+        socket_traits_apply(&traits, &inbound->site->pod->place, flow->relay.remote.watcher.fd,
+                            ip_is_v4(&flow->facts.source.ip));
+    }
     if (fd < 0)
         flow_close(flow, REASON_CONNECT_FAILED, cause);
     else if (inbound->route.proxy_protocol && !send_proxy_header(inbound, fd))
@@ -105,22 +125,40 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
         flow_establish(flow);
 }
 
+/* Whether the dial has the port of a connection that its client has open. Rules that are not ours
+ * have no zone to keep the two apart, so conntrack then takes the SYN for that connection's. */
+static bool meets_client(struct inbound *inbound, int fd)
+{
+    struct address listener;
+    struct address source;
+    return socket_poll(fd, POLLOUT) == 0 && socket_local_address(fd, &source) &&
+           socket_local_address(inbound->setup.flow->relay.remote.watcher.fd, &listener) &&
+           far_socket_exists(&inbound->site->flows.stalls.sockets, &listener, &source);
+}
+
 static void dial_application(struct inbound *inbound)
 {
     const struct flow *flow = inbound->setup.flow;
     const struct pod *pod = inbound->site->pod;
-    struct address target = flow->target;
+    struct address target = {flow->facts.actual.ip, flow->target.port};
     const struct ip *source = &flow->facts.source.ip;
     /* A pod that reaches itself through a service would otherwise dial from its own target. */
-    if (!pod->keeps_source || ip_equal(source, &target.ip))
+    if (!pod->keeps_source || ip_equal(source, &target.ip) || ip_equal(source, &flow->target.ip))
         source = NULL;
     if (inbound->route.proxy_protocol && settings.localhost_app_tunnel) {
         target.ip = ip_loopback(ip_is_v4(&target.ip));
         source = NULL;
     }
     inbound->dial.done = on_dialed;
-    dial_start(&inbound->dial, &pod->place, source, &target,
-               SOCKET_INSIDE_POD | (flow->facts.protocol == ROUTE_TCP ? SOCKET_BESIDE_CLIENT : 0));
+    bool is_plain = flow->facts.protocol == ROUTE_TCP;
+    unsigned flags = SOCKET_APPLICATION | SOCKET_INSIDE_POD | (is_plain ? SOCKET_BESIDE_CLIENT : 0);
+    int fd = socket_dial(&pod->place, source, &target, flags);
+    for (int i = 0; is_plain && source && fd >= 0 && i < MOST_REDIALS && meets_client(inbound, fd);
+         i++) {
+        share_close(fd);
+        fd = socket_dial(&pod->place, source, &target, flags);
+    }
+    dial_start(&inbound->dial, fd, &target);
 }
 
 static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, struct error *error)
@@ -134,9 +172,12 @@ static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, 
         inbound->route.service = route_guess_service(mesh, local, flow->facts.original.port);
         return REASON_NONE;
     }
-    struct inbound_query query = {local, flow->facts.actual.ip, inbound->authority,
+    struct inbound_query query = {local,
+                                  flow->facts.actual.ip,
+                                  inbound->authority,
                                   inbound->forwarded_host[0] ? inbound->forwarded_host : NULL,
-                                  flow->facts.peer_identity};
+                                  flow->facts.peer_identity,
+                                  inbound->site->pod->place.namespace_fd < 0};
     return route_inbound(mesh, &query, &inbound->route, error);
 }
 
@@ -271,23 +312,4 @@ void inbound_recheck_flow(struct site *site, struct flow *flow)
     mesh_unlock();
     if (denied)
         flow_close(flow, REASON_DENIED, error.text);
-}
-
-void inbound_recheck(struct site *site)
-{
-    if (LIST_EMPTY(&site->flows.members))
-        return;
-    struct error ignored; /* if the record is gone, the last one seen still decides */
-    const struct mesh *mesh = mesh_lock();
-    site_find_workload(site, mesh, &ignored);
-    uint64_t generation = mesh_policy_generation(mesh);
-    mesh_unlock();
-    if (!site->workload_is_new && generation == site->policy_generation)
-        return;
-    site->workload_is_new = false;
-    site->policy_generation = generation;
-    for (struct flow *flow = LIST_FIRST(&site->flows.members), *next = NULL; flow; flow = next) {
-        next = LIST_NEXT(flow, listed);
-        inbound_recheck_flow(site, flow);
-    }
 }

@@ -9,7 +9,5 @@ void inbound_accept_plaintext(struct site *site, int fd, const struct address *c
 void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *stream,
                         const struct connect_request *request);
 
-/* If the site's record or any policy has changed, closes the live flows that are now denied. */
-void inbound_recheck(struct site *site);
 /* Closes the flow if the present policies deny it. */
 void inbound_recheck_flow(struct site *site, struct flow *flow);

@@ -2,6 +2,7 @@
 
 #include "base/hash_index.h"
 #include "proxy/inbound/inbound.h"
+#include "proxy/inbound/lobby.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 #include "settings/settings.h"
@@ -15,32 +16,8 @@ struct arrival {
     int64_t start_ms;
     struct tunnel *tunnel; /* once there is one, it has `fd`, */
     struct site *site;     /* and keeps this from being freed */
-    TAILQ_ENTRY(arrival) listed;
+    struct lobby_guest guest;
 };
-
-static _Thread_local TAILQ_HEAD(, arrival) arrivals; /* oldest first */
-
-/* How many a pod has on all workers, while it has any. */
-struct tally {
-    unsigned count;
-    char uid[];
-};
-static struct hash_index tallies;
-static pthread_mutex_t tallies_lock = PTHREAD_MUTEX_INITIALIZER;
-
-/* Returns the new count. When out of memory that is 0, and nothing was counted. */
-static unsigned count_arrival(const struct pod *pod, int change)
-{
-    pthread_mutex_lock(&tallies_lock);
-    struct tally *tally = hash_index_intern(&tallies, pod->uid, offsetof(struct tally, uid));
-    unsigned count = tally ? tally->count += (unsigned)change : 0;
-    if (tally && count == 0) {
-        hash_index_remove(&tallies, hash_text(pod->uid), tally);
-        free(tally);
-    }
-    pthread_mutex_unlock(&tallies_lock);
-    return count;
-}
 
 void inbound_tunnel_serve(struct site *site, struct tunnel *tunnel)
 {
@@ -50,8 +27,7 @@ void inbound_tunnel_serve(struct site *site, struct tunnel *tunnel)
 
 static void end_arrival(struct arrival *arrival)
 {
-    TAILQ_REMOVE(&arrivals, arrival, listed);
-    count_arrival(arrival->pod, -1);
+    lobby_leave(&arrival->guest);
     pod_unref(arrival->pod);
     free(arrival);
 }
@@ -123,32 +99,26 @@ static void try_accept(struct waiter *waiter)
         end_arrival(arrival);
 }
 
+static void on_evicted(struct lobby_guest *guest, const char *cause)
+{
+    refuse(CONTAINER_OF(guest, struct arrival, guest), cause);
+}
+
 void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer)
 {
     struct arrival *arrival = malloc(sizeof *arrival);
-    unsigned count = arrival ? count_arrival(site->pod, 1) : 0;
-    if (count == 0) {
+    if (arrival)
+        *arrival = (struct arrival){.waiter.retry = try_accept,
+                                    .pod = site->pod,
+                                    .fd = fd,
+                                    .peer = *peer,
+                                    .start_ms = worker_now_ms(),
+                                    .guest.on_evicted = on_evicted};
+    if (!arrival || !lobby_enter(&arrival->guest, site->pod, &peer->ip)) {
         free(arrival);
         share_close(fd);
         return;
     }
-    *arrival = (struct arrival){.waiter.retry = try_accept,
-                                .pod = pod_ref(site->pod),
-                                .fd = fd,
-                                .peer = *peer,
-                                .start_ms = worker_now_ms()};
-    if (TAILQ_EMPTY(&arrivals))
-        TAILQ_INIT(&arrivals);
-    TAILQ_INSERT_TAIL(&arrivals, arrival, listed);
-    if (count > settings.pod_max_handshakes) {
-        /* Honest handshakes are quick. Refusing the newest would let silent ones lock them out. */
-        struct arrival *oldest = TAILQ_FIRST(&arrivals);
-        while (oldest->pod != site->pod)
-            oldest = TAILQ_NEXT(oldest, listed);
-        bool is_new = oldest == arrival;
-        refuse(oldest, "the pod has too many unfinished handshakes");
-        if (is_new)
-            return;
-    }
+    pod_ref(site->pod);
     try_accept(&arrival->waiter);
 }

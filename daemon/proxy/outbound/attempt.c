@@ -211,11 +211,28 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     attempt->handler->on_connected(attempt, NULL);
 }
 
+/* With no tunnel, our socket stands for the application's on the network. */
+static int dial_as_application(const struct attempt *attempt)
+{
+    const struct flow *flow = attempt->flow;
+    const struct ip *source = &flow->facts.source.ip;
+    struct socket_traits traits =
+        far_socket_traits(&attempt->site->flows.stalls.sockets, flow->relay.local.watcher.fd);
+    /* The kernel fits the address and the SYN to the route, and another target may take another. A
+     * SOCKS5 client's are for loopback. */
+    bool same_route =
+        ip_equal(&attempt->next_hop.ip, &flow->facts.original.ip) && !ip_is_loopback(source);
+    if (same_route)
+        socket_traits_read_syn(flow->relay.local.watcher.fd, &traits);
+    return socket_dial_like(&attempt->site->pod->place, same_route ? source : NULL, &traits,
+                            &attempt->next_hop, SOCKET_APPLICATION);
+}
+
 static void prepare(struct attempt *attempt)
 {
     attempt->dial.done = on_dialed;
     if (attempt->route->protocol == ROUTE_TCP)
-        dial_start(&attempt->dial, &attempt->site->pod->place, NULL, &attempt->next_hop, 0);
+        dial_start(&attempt->dial, dial_as_application(attempt), &attempt->next_hop);
     else
         find_tunnel(attempt);
 }

@@ -120,7 +120,8 @@ static bool start_another(struct outbound *outbound, bool racing)
             handicap(outbound, outbound->attempts[i].route, racing) <
                 handicap(outbound, outbound->attempts[index].route, racing))
             index = i;
-    if (index == outbound->count || !route_memory_spend_retry())
+    if (index == outbound->count ||
+        !retry_budget_spend(&outbound->site->retries, &outbound->setup.flow->facts.original))
         return false;
     counters[COUNTER_RETRIES]++;
     start_attempt(outbound, index);
@@ -269,7 +270,7 @@ static void begin_attempts(struct outbound *outbound)
 {
     const struct route *order[ROUTE_MOST_CANDIDATES];
     route_memory_order(&outbound->plan, worker_now_ms(), order);
-    route_memory_earn_retry();
+    retry_budget_earn(&outbound->site->retries, &outbound->setup.flow->facts.original);
     outbound->dice = dice_roll();
     for (size_t i = 0; i < outbound->plan.count; i++)
         add_attempt(outbound, order[i]);

@@ -15,7 +15,6 @@ static _Thread_local struct {
     uint32_t failed_route; /* the upper half of its hash, or 0 */
     int64_t failed_until_ms;
 } slots[SLOTS];
-static _Thread_local uint32_t retry_debt;
 
 /* Bit 32 is set, so that the upper half is never the 0 that means no failure. */
 static uint64_t hash_of(const struct route *route)
@@ -85,16 +84,24 @@ uint32_t *route_memory_load(const struct route *route)
     return &slots[slot_of(route)].flows;
 }
 
-void route_memory_earn_retry(void)
+/* The addresses of a cluster's services differ most in their last byte. */
+static uint16_t *debt_for(struct retry_budget *budget, const struct address *destination)
 {
-    if (retry_debt > 0)
-        retry_debt--;
+    uint8_t last = destination->ip.bytes[sizeof destination->ip.bytes - 1];
+    return &budget->debts[(last + destination->port) % RETRY_ACCOUNTS];
 }
 
-bool route_memory_spend_retry(void)
+void retry_budget_earn(struct retry_budget *budget, const struct address *destination)
 {
-    if (retry_debt + RETRY_COST > RETRY_MOST_DEBT)
+    uint16_t *debt = debt_for(budget, destination);
+    *debt -= *debt > 0;
+}
+
+bool retry_budget_spend(struct retry_budget *budget, const struct address *destination)
+{
+    uint16_t *debt = debt_for(budget, destination);
+    if (*debt + RETRY_COST > RETRY_MOST_DEBT)
         return false;
-    retry_debt += RETRY_COST;
+    *debt += RETRY_COST;
     return true;
 }

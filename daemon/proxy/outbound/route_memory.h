@@ -15,7 +15,16 @@ void route_memory_note_success(const struct route *route);
 /* The count of flows on the route, for flow_set_load. It lasts as long as the thread. */
 uint32_t *route_memory_load(const struct route *route);
 
+enum {
+    RETRY_ACCOUNTS = 16
+};
+
+/* One pod's on one worker, divided among its destinations. Starts zeroed. */
+struct retry_budget {
+    uint16_t debts[RETRY_ACCOUNTS];
+};
+
 /* Whether a flow may go on to another candidate. Each flow earns a part of such a retry, so that a
  * service in trouble does not get several times its load. */
-void route_memory_earn_retry(void);
-bool route_memory_spend_retry(void);
+void retry_budget_earn(struct retry_budget *budget, const struct address *destination);
+bool retry_budget_spend(struct retry_budget *budget, const struct address *destination);

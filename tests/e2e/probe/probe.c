@@ -67,7 +67,8 @@ ssize_t __wrap_recvmsg(int fd, struct msghdr *message, int flags)
 
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
 {
-    if (timeout_ms != LINK_PATIENCE_MS)
+    const struct link *link = ticker.data;
+    if (count != 1 || !worker_is_control() || !ev_is_active(&ticker) || fds->fd != link->socket.fd)
         return __real_poll(fds, count, timeout_ms);
     int ready = 0;
     while ((ready = __real_poll(fds, count, POLL_SLICE_MS)) == 0 && access(hurry_path, F_OK) != 0)

@@ -11,7 +11,7 @@ from .protobuf import Message, encode
 from .waiting import PATIENCE_S
 
 HELLO, BORROW, LEND, READY, STOPPING, PARCEL, ACCEPT, REFUSE, COMMIT, FINISHED = range(1, 11)
-KIND, GREETING, FORMAT, STATE, CAUSE = 1, 2, 6, 7, 8  # fields of a message
+KIND, GREETING, REPLACE, FORMAT, STATE, CAUSE = 1, 2, 5, 6, 7, 8  # fields of a message
 PACKET_BYTES = 1 << 16
 
 
@@ -98,3 +98,16 @@ def play_predecessor(node, listener):
         (kind,) = message[KIND]
         link.send(answers[kind])
     return link
+
+
+def play_successor_until_parcel(node):
+    """Asks for the flows as `--replace` does, and hangs up on the first parcel."""
+    with contextlib.closing(dial(node, node.settings["handoverSocket"])) as link:
+        link.send({KIND: HELLO, GREETING: {1: 1, 2: 1, 3: "python", 4: node.name}})
+        link.send({KIND: READY, REPLACE: 1})
+        kind = None
+        while kind != PARCEL:
+            message, fds = link.receive()
+            for fd in fds:
+                os.close(fd)
+            (kind,) = message[KIND]

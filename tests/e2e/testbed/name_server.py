@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 from types import SimpleNamespace
 
 import dns.flags
@@ -27,6 +28,7 @@ class NameServer:
         namespace.ip_batch([add_address(ip, "lo")])
         self.ip = ip
         self.records = {}  # by name and type
+        self.keyring = None  # for signed queries
         self.queries = []  # each with message, ip, port and tcp
         self.respond = lambda query: [self.reply_to(query)]
         self._socket = namespace.socket(family_of(ip), socket.SOCK_DGRAM)
@@ -36,6 +38,33 @@ class NameServer:
         self._serving = in_background(self._serve_datagrams)
         namespace.serve(53, self._serve_stream, ip)
         namespace.own(self)
+
+    def delay(self, seconds):
+        """From now on each reply to a datagram comes so much later, and holds no other up."""
+
+        def respond(query):
+            wire = self.reply_to(query).to_wire()
+
+            def send():
+                with contextlib.suppress(OSError):
+                    self._socket.sendto(wire, (query.ip, query.port))
+
+            threading.Timer(seconds, send).start()
+            return []
+
+        self.respond = respond
+
+    def fail(self, code, suffix=""):
+        """From now on answers with this code for the names that end so."""
+
+        def respond(query):
+            if not str(query.message.question[0].name).endswith(f"{suffix}."):
+                return [self.reply_to(query)]
+            reply = dns.message.make_response(query.message, recursion_available=True)
+            reply.set_rcode(code)
+            return [reply]
+
+        self.respond = respond
 
     def add(self, name, kind, *values, ttl=60):
         records = dns.rrset.from_text(f"{name}.", ttl, "IN", kind, *values)
@@ -64,12 +93,13 @@ class NameServer:
 
     def _serve_datagrams(self):
         while (received := self._socket.recvfrom(65535))[1]:
-            for reply in self._replies(dns.message.from_wire(received[0]), received[1], False):
+            message = dns.message.from_wire(received[0], self.keyring)
+            for reply in self._replies(message, received[1], False):
                 self._socket.sendto(reply, received[1])
 
     def _serve_stream(self, connection):
         while True:
-            message, _ = dns.query.receive_tcp(connection)
+            message, _ = dns.query.receive_tcp(connection, keyring=self.keyring)
             for reply in self._replies(message, connection.getpeername(), True):
                 dns.query.send_tcp(connection, reply)
 

@@ -99,6 +99,10 @@ class Repeating:
             step()
             self.count += 1
 
+    @property
+    def is_running(self):
+        return not self._running.done()
+
     def finish(self):
         self._stop.set()
         self._running.result(PATIENCE_S)

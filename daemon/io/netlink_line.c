@@ -1,0 +1,33 @@
+#include "io/netlink_line.h"
+
+enum {
+    IDLE_MS = 250
+};
+
+void netlink_line_close(struct netlink_line *line)
+{
+    if (!line->is_open)
+        return;
+    ev_timer_stop(worker_loop(), &line->idle);
+    share_close(line->fd);
+    line->is_open = false;
+}
+
+static void on_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
+{
+    netlink_line_close(CONTAINER_OF(timer, struct netlink_line, idle));
+}
+
+int netlink_line_ask(struct netlink_line *line, const struct nlmsghdr *request,
+                     netlink_reader *on_reply, void *context)
+{
+    if (!line->is_open) {
+        line->fd = socket_open_protocol(line->place, AF_NETLINK, SOCK_DGRAM, line->protocol);
+        if (line->fd < 0)
+            return errno;
+        line->is_open = true;
+        ev_init(&line->idle, on_idle);
+    }
+    worker_start_timer(&line->idle, IDLE_MS);
+    return netlink_ask_on(line->fd, request, on_reply, context);
+}
