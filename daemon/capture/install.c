@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "capture/routes.h"
+#include "capture/rules.h"
 
 #include <spawn.h>
 #include <sys/mman.h>
@@ -89,6 +90,7 @@ bool capture_list(struct buffer *out, struct error *error)
 {
     static const char *const words[] = {"nft",  "--stateless", "list", "table",
                                         "inet", "hboned",      NULL};
+    buffer_append_text(out, capture_zones_script());
     buffer_append_text(out, DELETE_TABLE("hboned"));
     return run_nft(words, "", out, error);
 }

@@ -46,6 +46,11 @@ static void write_line(const struct capture_options *options, const char *line, 
     buffer_printf(out, "%.*s\n", (int)length, line);
 }
 
+const char *capture_zones_script(void)
+{
+    return strstr(capture_zones_template, "\n\n") + 1;
+}
+
 static bool write_template(const char *template, const struct capture_options *options,
                            uint32_t mark, struct buffer *out, struct error *error)
 {
@@ -61,7 +66,7 @@ static bool write_template(const char *template, const struct capture_options *o
         write_line(options, line, length, out);
         line += length + (line[length] == '\n');
     }
-    buffer_append_text(out, strstr(capture_zones_template, "\n\n") + 1);
+    buffer_append_text(out, capture_zones_script());
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* config/capture.nft and config/capture-host.nft, made into scripts for `nft -f`. */
+/* The files config/capture*.nft, made into scripts for `nft -f`. */
 #pragma once
 
 #include "source/file/config_file.h"
@@ -42,3 +42,6 @@ void rule_set_free(struct rule_set *rules);
 
 /* Whether rules with this stamp were installed from `script`. */
 bool capture_stamp_fits(const char *stamp, const char *script);
+
+/* config/capture-zones.nft, which is a part of every script. */
+const char *capture_zones_script(void);

@@ -97,10 +97,12 @@ size_t far_socket_unread(struct netlink_line *line, int fd)
     return look_up(line, fd, 0, &answer) ? answer.socket.idiag_rqueue : 0;
 }
 
-struct socket_traits far_socket_traits(struct netlink_line *line, int fd)
+bool far_socket_traits(struct netlink_line *line, int fd, struct socket_traits *out)
 {
     struct answer answer;
-    return look_up(line, fd, TRAITS_WANTED, &answer) ? answer.traits : (struct socket_traits){0};
+    bool found = look_up(line, fd, TRAITS_WANTED, &answer);
+    *out = found ? answer.traits : (struct socket_traits){0};
+    return found;
 }
 
 bool far_socket_exists(struct netlink_line *line, const struct address *own,

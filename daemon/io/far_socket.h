@@ -15,8 +15,8 @@ bool far_socket_is_open(struct netlink_line *line, int fd);
 /* The bytes that the other end of `fd` has received and not read; 0 if that is not known. */
 size_t far_socket_unread(struct netlink_line *line, int fd);
 
-/* What is known of the other end of `fd`. */
-struct socket_traits far_socket_traits(struct netlink_line *line, int fd);
+/* Those of the other end of `fd`. False, and none, if it is not found. */
+bool far_socket_traits(struct netlink_line *line, int fd, struct socket_traits *out);
 
 /* Whether the namespace has a connected socket with these addresses. */
 bool far_socket_exists(struct netlink_line *line, const struct address *own,

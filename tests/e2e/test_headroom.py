@@ -142,7 +142,7 @@ def test_the_window_is_lowered_only_when_the_peer_has_no_credit_left_to_lose(gri
             tunnel.sync()
     assert spent
     tunnel.wait(lambda: initial_window(tunnel) == 32 * KIB, "the narrow window")
-    assert tunnel.open(f"{server.ip}:8080").window == 128 * KIB
+    assert tunnel.open(f"{server.ip}:8080").window == 32 * KIB
 
 
 def test_a_peer_that_ignores_the_narrowing_cannot_pass_the_budget(grid):

@@ -129,7 +129,7 @@ class Soak:
     def greed(self):
         """Downloads that nobody reads, beyond the budget. They stay until the next greed."""
         self.let_go()
-        for _ in range(self.dice.randrange(50, 250)):
+        for _ in range(self.dice.randrange(100, 600)):
             with contextlib.suppress(ConnectionError):
                 self.hold(self.greedy, self.source.ip, 8080)
 

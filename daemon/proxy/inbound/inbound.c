@@ -111,12 +111,12 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     struct inbound *inbound = CONTAINER_OF(dial, struct inbound, dial);
     struct flow *flow = inbound->setup.flow;
     relay_set_socket(&flow->relay.local, fd);
-    if (fd >= 0 && flow->facts.protocol == ROUTE_TCP) {
-        /* With no tunnel, our socket stands for the application's on the network. */
-        struct socket_traits traits = far_socket_traits(&inbound->site->flows.stalls.sockets, fd);
+    /* With no tunnel, our socket stands for the application's on the network. */
+    struct socket_traits traits;
+    if (fd >= 0 && flow->facts.protocol == ROUTE_TCP &&
+        far_socket_traits(&inbound->site->flows.stalls.sockets, fd, &traits))
         socket_traits_apply(&traits, &inbound->site->pod->place, flow->relay.remote.watcher.fd,
                             ip_is_v4(&flow->facts.source.ip));
-    }
     if (fd < 0)
         flow_close(flow, REASON_CONNECT_FAILED, cause);
     else if (inbound->route.proxy_protocol && !send_proxy_header(inbound, fd))

@@ -216,16 +216,18 @@ static int dial_as_application(const struct attempt *attempt)
 {
     const struct flow *flow = attempt->flow;
     const struct ip *source = &flow->facts.source.ip;
-    struct socket_traits traits =
-        far_socket_traits(&attempt->site->flows.stalls.sockets, flow->relay.local.watcher.fd);
+    struct socket_traits traits;
+    /* A container inside the pod has an address that we cannot take. */
+    bool is_local = far_socket_traits(&attempt->site->flows.stalls.sockets,
+                                      flow->relay.local.watcher.fd, &traits);
     /* The kernel fits the address and the SYN to the route, and another target may take another. A
      * SOCKS5 client's are for loopback. */
     bool same_route =
         ip_equal(&attempt->next_hop.ip, &flow->facts.original.ip) && !ip_is_loopback(source);
     if (same_route)
         socket_traits_read_syn(flow->relay.local.watcher.fd, &traits);
-    return socket_dial_like(&attempt->site->pod->place, same_route ? source : NULL, &traits,
-                            &attempt->next_hop, SOCKET_APPLICATION);
+    return socket_dial_like(&attempt->site->pod->place, same_route && is_local ? source : NULL,
+                            &traits, &attempt->next_hop, SOCKET_APPLICATION);
 }
 
 static void prepare(struct attempt *attempt)
