@@ -103,8 +103,12 @@ static void keep(struct dns_cache *cache, const struct buffer *key, const uint8_
     TAILQ_INSERT_HEAD(&cache->entries, entry, link);
     cache->count++;
     cache->bytes += entry->key_length + entry->reply_length;
-    while (cache->count > MOST_ENTRIES || cache->bytes > MOST_BYTES)
-        forget(cache, TAILQ_LAST(&cache->entries, dns_cache_entries));
+    for (struct dns_cache_entry *last = TAILQ_LAST(&cache->entries, dns_cache_entries);
+         cache->count > MOST_ENTRIES || cache->bytes > MOST_BYTES;) {
+        struct dns_cache_entry *before = TAILQ_PREV(last, dns_cache_entries, link);
+        forget(cache, last);
+        last = before;
+    }
     if (!ev_is_active(&cache->sweep))
         worker_start_timer(&cache->sweep, SWEEP_MS);
 }

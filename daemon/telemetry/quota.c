@@ -40,7 +40,7 @@ static bool count_up(const struct payer *payer)
         quota->payer = *payer;
     }
     quota->count++;
-    return true;
+    return true; /* NOLINT(clang-analyzer-unix.Malloc): the index has it */
 }
 
 static void count_down(const struct payer *payer)

@@ -85,6 +85,20 @@ def test_what_may_differ_is_not_answered_from_the_cache(grid, site):
     assert ask(site.client, "late.test").rcode() == dns.rcode.NXDOMAIN
 
 
+def test_a_full_cache_forgets_the_least_used(grid, site):
+    names = [f"name{number}.test" for number in range(300)]
+    for name in names:
+        site.upstream.add(name, "A", "192.0.2.1")
+    grid.start(logLevel="info")
+    for name in names:
+        ask(site.client, name)
+        ask(site.client, "outside.test")
+    ask(site.client, names[-1])
+    assert len(site.upstream.queries) == len(names) + 1
+    ask(site.client, names[0])
+    assert len(site.upstream.queries) == len(names) + 2
+
+
 def test_one_clients_cookie_does_not_reach_the_next(grid, site):
     def respond(query):
         reply = site.upstream.reply_to(query)

@@ -7,6 +7,7 @@ SOAK_SECONDS and SOAK_SEED choose the run. See docs/testing.md.
 
 import collections
 import contextlib
+import functools
 import os
 import random
 import re
@@ -146,12 +147,8 @@ class Soak:
         if with_upgrades:
             troubles += [self.upgrade, self.upgrade_with_a_pause, self.upgrade_with_the_ca_down]
         lasting = [upgrades.Busy(self.client.connect(ip, 8080)) for ip in self.targets[::2]]
-        senders = [
-            upgrades.Repeating(
-                lambda dice=random.Random(self.dice.random()): self.short_flow(dice), 0.1
-            )  # noqa: B008
-            for _ in range(3)
-        ]
+        dice = [random.Random(self.dice.random()) for _ in range(3)]
+        senders = [upgrades.Repeating(functools.partial(self.short_flow, d), 0.1) for d in dice]
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and all(sender.is_running for sender in senders):
             for trouble in self.dice.sample(troubles, len(troubles)):
@@ -195,9 +192,8 @@ def test_a_well_behaved_pod_loses_no_flow_and_no_byte(grid, istio):
     finally:
         print("\n" + ", ".join(f"{name} {count:,}" for name, count in sorted(soak.counts.items())))
     for (descriptors, memory), (descriptors_after, memory_after) in zip(before, after):
-        print(
-            f"{descriptors} to {descriptors_after} descriptors, {memory / MIB:.1f} to {memory_after / MIB:.1f} MiB"
-        )
+        print(f"descriptors: {descriptors} to {descriptors_after}")
+        print(f"MiB: {memory / MIB:.1f} to {memory_after / MIB:.1f}")
         assert descriptors_after == descriptors
         assert memory_after < memory + MEMORY_SLACK
     assert any(daemon.find(error=re.compile("buffer budget")) for daemon in grid.daemons)

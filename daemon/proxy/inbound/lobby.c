@@ -80,6 +80,7 @@ static void evict_one(struct room *room, const char *cause)
 {
     struct lobby_seat *seat = room ? TAILQ_FIRST(&room->seats) : TAILQ_FIRST(&all_seats);
     struct lobby_seat *worst = seat;
+    assert(worst);
     for (int i = 0; seat && i < CANDIDATES; i++) {
         if (blame_of(seat) > blame_of(worst))
             worst = seat;
