@@ -13,9 +13,11 @@ _hboned() {
     esac
 
     case $cword:${words[1]} in
-    1:*) offers='capture check doctor explain proxy status --config --replace --help --version' ;;
+    1:*) offers='capture check doctor explain join proxy status --config --replace --help --version' ;;
     2:proxy) offers=ztunnel ;;
     *:status) offers='--pod --limit --json --pid' ;;
+    2:join) _filedir -d; return ;;
+    *:join) offers='--address --name --istiod --output' ;;
     *:doctor) offers='--config --json --pid' ;;
     *:explain) offers='--from --to --config --json --pid' ;;
     *:capture)

@@ -2,6 +2,7 @@
 
 #include "mesh/authz/policy_json.h"
 #include "mesh/endpoints.h"
+#include "mesh/identity.h"
 #include "mesh/route/gateway.h"
 #include "mesh/store.h"
 #include "mesh/words.h"
@@ -58,6 +59,14 @@ static void put_traits(json_t **object, const struct workload_traits *traits)
     }
 }
 
+static bool states_identity(const struct workload *workload)
+{
+    char usual[IDENTITY_MOST_BYTES + 1];
+    snprintf(usual, sizeof usual, IDENTITY_SCHEME "%s/ns/%s/sa/%s", workload->traits->trust_domain,
+             workload->labels.namespace, workload->traits->service_account);
+    return *workload->labels.identity && strcmp(usual, workload->labels.identity) != 0;
+}
+
 static json_t *write_workload(const struct workload *workload)
 {
     const struct workload_labels *labels = &workload->labels;
@@ -88,6 +97,8 @@ static json_t *write_workload(const struct workload *workload)
         "capacity", (json_int_t)workload->capacity);
     /* clang-format on */
     put_traits(&object, traits);
+    if (states_identity(workload))
+        json_put(&object, "identity", json_string(labels->identity));
     if (*labels->region || *labels->zone || *workload->subzone)
         json_put(&object, "locality",
                  json_pack("{ss ss ss}", "region", labels->region, "zone", labels->zone, "subzone",

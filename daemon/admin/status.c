@@ -16,6 +16,7 @@
 #include "source/file/keeper_link.h"
 #include "source/sources.h"
 #include "source/zds/zds.h"
+#include "tls/tls_context.h"
 #include "json/json_text.h"
 
 #include <sys/resource.h>
@@ -96,10 +97,11 @@ static bool add_certificate(const struct cert_listing *entry, void *rows)
     int64_t now_ms = clock_wall_ms();
     json_append(
         rows,
-        json_pack("{so so ss so so so so}", "key", json_text(entry->key), "identity",
+        json_pack("{so so ss so so so so so so}", "key", json_text(entry->key), "identity",
                   json_text(credential ? credential_identity(credential) : entry->key), "state",
-                  states[entry->state], "cause", json_optional_text(entry->cause), "fault",
-                  certificate_fault(entry, now_ms), "ageSeconds",
+                  states[entry->state], "cause", json_optional_text(entry->cause), "lastFailure",
+                  json_optional_text(entry->failure), "cure", json_optional_text(entry->cure),
+                  "fault", certificate_fault(entry, now_ms), "ageSeconds",
                   credential ? json_integer((now_ms - credential_start_ms(credential)) / 1000)
                              : json_null(),
                   "secondsLeft",
@@ -198,10 +200,11 @@ json_t *status_json(const char *pod, size_t limit)
     workers_call(list_tunnels, &tunnels);
     proxy_visit_flows(add_flow, &flows);
     json_t *status = json_pack(
-        "{ss sb ss so so so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
+        "{ss sb ss so so s{ss sb ss} so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
         "readiness", (const char *)readiness.data, "file", file_json(), "process", process_json(),
-        "pods", pods.rows, "certificates", certificates, "tunnelCount", tunnels.count, "tunnels",
-        tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
+        "tls", "library", tls_library_name(), "fipsMode", tls_library_is_fips(), "compliancePolicy",
+        settings.compliance_policy, "pods", pods.rows, "certificates", certificates, "tunnelCount",
+        tunnels.count, "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
     buffer_free(&readiness);
     return status;
 }

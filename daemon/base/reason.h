@@ -12,7 +12,7 @@ enum reason {
     REASON_TUNNEL_BLOCKED, /* a dial to an HBONE port got no answer */
     REASON_TLS,            /* the handshake or a record failed */
     REASON_WRONG_IDENTITY, /* a valid certificate, for someone else */
-    REASON_REVOKED,        /* a revocation list names the peer's chain */
+    REASON_REVOKED,        /* a revocation list names the peer's chain, or its bundle is gone */
     REASON_HTTP2,          /* the peer broke the protocol or one of our limits */
     REASON_REFUSED_STREAM, /* the peer did not process the CONNECT, so a retry is safe */
     REASON_BAD_STATUS,     /* the CONNECT got a status other than 2xx and 401 */

@@ -92,18 +92,24 @@ static bool keep_text(const struct buffer *script, char **out, struct error *err
     return *out || error_set(error, "out of memory");
 }
 
+/* False if there is none. */
+static bool write_dns_port(const struct settings *file, struct buffer *out)
+{
+    char host[INET6_ADDRSTRLEN];
+    uint16_t port = 0;
+    bool found = address_split(file->dns_address, host, sizeof host, &port);
+    buffer_printf(out, "define dns_port = %u\n", port);
+    return found;
+}
+
 static bool write_pod(const struct settings *file, const struct capture_options *given,
                       struct buffer *out, struct error *error)
 {
     struct capture_options resolved = *given;
     if (given->dns == TRISTATE_AUTO)
         resolved.dns = file->dns_enabled ? TRISTATE_ON : TRISTATE_OFF;
-    char dns_host[INET6_ADDRSTRLEN];
-    uint16_t dns_port = 0;
-    if (!address_split(file->dns_address, dns_host, sizeof dns_host, &dns_port) &&
-        resolved.dns == TRISTATE_ON)
+    if (!write_dns_port(file, out) && resolved.dns == TRISTATE_ON)
         return error_set(error, "--dns needs the setting dnsAddress");
-    buffer_printf(out, "define dns_port = %u\n", dns_port);
     if (!write_template(capture_template, &resolved, file->packet_mark & CAPTURE_MARK_MASK, out,
                         error))
         return false;
@@ -150,12 +156,14 @@ static void write_destinations(const struct host_capture *capture, bool v4, stru
         buffer_append_text(out, "}\n");
 }
 
-static bool make_host(const struct host_capture *capture, struct rule_set *rules,
-                      struct error *error)
+static bool make_host(const struct config_file *config, const struct host_capture *capture,
+                      struct rule_set *rules, struct error *error)
 {
     struct buffer script = {0};
-    bool good = write_template(capture_host_template, &(struct capture_options){0}, rules->mark,
-                               &script, error);
+    struct capture_options options = {0};
+    if (config->host->host->captures_dns && write_dns_port(&config->settings, &script))
+        options.dns = TRISTATE_ON;
+    bool good = write_template(capture_host_template, &options, rules->mark, &script, error);
     write_ports("inbound_ports", &capture->inbound, &script);
     write_ports("exempt_ports", &capture->exempt, &script);
     write_destinations(capture, true, &script);
@@ -174,14 +182,14 @@ static bool read_host(struct config_file *config, struct rule_set *rules, struct
     bool good = !config->tree || config_file_read_mesh(config, &mesh, error);
     settings = before;
     if (good) {
-        good = make_host(&config->capture, rules, error);
+        good = make_host(config, &config->capture, rules, error);
     } else {
         const struct host_place *place = config->host->host;
         struct host_capture least = {.destinations = mesh.ranges,
                                      .destination_count = mesh.range_count,
                                      .inbound = place->inbound,
                                      .exempt = place->exempt};
-        rules->is_partial = make_host(&least, rules, &(struct error){0});
+        rules->is_partial = make_host(config, &least, rules, &(struct error){0});
     }
     mesh_change_discard(&mesh);
     return good;

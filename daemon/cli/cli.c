@@ -18,6 +18,13 @@ static const char usage[] =
     "      --replace                 take over from the running daemon, in the background\n"
     "  hboned [proxy ztunnel]      run under Istio, from ztunnel's variables\n"
     "  hboned check FILE           check a JSON file and its certificates\n"
+    "  hboned join FOLDER          set this machine up from the files that\n"
+    "                              `istioctl x workload entry configure` wrote, and start it\n"
+    "      --address IP              its address in the mesh (default: the one that reaches "
+    "istiod)\n"
+    "      --name NAME               its WorkloadEntry, unless that is registered by itself\n"
+    "      --istiod HOST:PORT        where istiod is, if the files do not say\n"
+    "      --output FOLDER           write there, not to /etc/hboned, and start nothing\n"
     "  hboned capture install|remove|print (--netns PATH | --config FILE)\n"
     "                              manage the rules that send a pod's traffic to the proxy\n"
     "      --dns, --no-dns           capture DNS, or not (default: as dnsEnabled)\n"
@@ -77,6 +84,8 @@ static bool run(int argc, char **argv, cli_server *serve, struct error *error)
         return check(argc - 1, argv + 1, error);
     if (strcmp(word, "capture") == 0)
         return capture_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "join") == 0)
+        return join_command(argc - 1, argv + 1, error);
     if (strcmp(word, "status") == 0)
         return status_command(argc - 1, argv + 1, error);
     if (strcmp(word, "explain") == 0)

@@ -1,4 +1,4 @@
-/* The commands that answer "why?". Each takes the words from its own name on. */
+/* Commands that have a file of their own. Each takes the words from its own name on. */
 #pragma once
 
 #include "base/error.h"
@@ -6,5 +6,6 @@
 bool status_command(int argc, char **argv, struct error *error);
 /* Fails if the connection would. */
 bool explain_command(int argc, char **argv, struct error *error);
+bool join_command(int argc, char **argv, struct error *error);
 /* Fails if a check does. */
 bool doctor_command(int argc, char **argv, struct error *error);

@@ -1,4 +1,5 @@
 #include "cli/version.h"
+#include "tls/tls_context.h"
 
 #include <ares.h>
 #include <ev.h>
@@ -20,7 +21,12 @@ void version_print(void)
     const struct scmp_version *seccomp = seccomp_version();
     puts("hboned " HBONED_VERSION);
     /* The others are asked as they run. The build names BoringSSL and libmnl, which cannot be. */
-    printf("BoringSSL %s (API %d)\n", HBONED_BORINGSSL_VERSION, BORINGSSL_API_VERSION);
+#ifdef OPENSSL_IS_AWSLC
+    printf("AWS-LC %s (API %d", AWSLC_VERSION_NUMBER_STRING, AWSLC_API_VERSION);
+#else
+    printf("BoringSSL %s (API %d", HBONED_BORINGSSL_VERSION, BORINGSSL_API_VERSION);
+#endif
+    printf(", %s FIPS mode)\n", tls_library_is_fips() ? "in" : "not in");
     printf("c-ares %s\n", ares_version(NULL));
     printf("compiler %s\n", __VERSION__); /* stands for its run-time libraries */
     printf("glibc %s\n", gnu_get_libc_version());

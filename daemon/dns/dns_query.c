@@ -130,17 +130,25 @@ static void forward(struct dns_query *query)
         on_upstream_done(query, NULL, 0);
 }
 
-static bool find_in_mesh(const struct dns_question *question, const struct workload *client,
+/* Of the pods in the daemon's own namespace, only a file's has a key of its own. */
+static bool is_host(const struct pod *pod)
+{
+    return pod->place.namespace_fd < 0 && pod->certificate_key;
+}
+
+static bool find_in_mesh(const struct dns_query *query, const struct workload *client,
                          struct dns_names_answer *answer)
 {
+    const struct dns_question *question = &query->question;
     char name[DNS_NAMES_SIZE];
     if (question->class != ns_c_in || (question->type != ns_t_a && question->type != ns_t_aaaa) ||
         !dns_question_name(question, name, sizeof name))
         return false;
     struct dns_names_query search = {
         .client = client, .name = name, .v4 = question->type == ns_t_a, .dice = dice_roll()};
-    /* A dedicated proxy shares its resolv.conf with its workload. */
-    const struct resolv_conf *conf = settings.dedicated ? resolv_conf_get() : NULL;
+    /* A dedicated proxy shares its resolv.conf with its workload, as does a host's. */
+    const struct resolv_conf *conf =
+        settings.dedicated || is_host(query->asker.pod) ? resolv_conf_get() : NULL;
     if (conf) {
         search.search_domains = conf->search.domains;
         search.search_domain_count = conf->search.count;
@@ -153,7 +161,7 @@ static bool find_in_mesh(const struct dns_question *question, const struct workl
 static void answer_for(struct dns_query *query, const struct workload *client)
 {
     struct dns_names_answer answer;
-    if (!find_in_mesh(&query->question, client, &answer)) {
+    if (!client || !find_in_mesh(query, client, &answer)) {
         choose_route(query);
         forward(query);
         return;
@@ -174,7 +182,9 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     const struct workload *client =
         workload_ref(mesh_find_local(mesh_lock(), pod->name, pod->namespace, pod->service_account));
     mesh_unlock();
-    if (fault == ns_r_noerror && !client && query->asker.may_wait &&
+    /* A host must resolve names while istiod is away, not least istiod's. */
+    bool needs_record = !client && !is_host(pod);
+    if (fault == ns_r_noerror && needs_record && query->asker.may_wait &&
         worker_now_ms() - query->start_ms < settings.workload_wait_ms) {
         worker_start_timer(timer, RECORD_POLL_MS);
         return;
@@ -186,7 +196,7 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
         forward(query);
     else if (fault != ns_r_noerror || question->is_foreign)
         fail(query, fault != ns_r_noerror ? fault : ns_r_notimpl, "malformed or unsupported");
-    else if (!client)
+    else if (needs_record)
         fail(query, ns_r_servfail, "the pod's workload is not in the mesh");
     else
         answer_for(query, client);

@@ -219,7 +219,7 @@ static ssize_t provide_data(UNUSED nghttp2_session *session, int32_t stream_id, 
     if (!call || call->unsent.length == 0)
         return NGHTTP2_ERR_DEFERRED;
     size_t length = queue_take(&call->unsent, out, most);
-    if (!call->handler && call->unsent.length == 0)
+    if (call->has_one_request && call->unsent.length == 0)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
     return (ssize_t)length;
 }
@@ -259,6 +259,7 @@ struct grpc_call *grpc_unary(struct grpc_channel *channel, const char *method,
                              grpc_unary_done *done, void *context)
 {
     struct grpc_call model = {.framer.most_bytes = UNARY_MOST_BYTES,
+                              .has_one_request = true,
                               .context = context,
                               .done = done,
                               .response_type = response_type};
@@ -274,6 +275,20 @@ struct grpc_call *grpc_stream(struct grpc_channel *channel, const char *method,
     struct grpc_call model = {
         .framer.most_bytes = STREAMED_MOST_BYTES, .context = context, .handler = handler};
     return begin_call(&model, channel, method, 0);
+}
+
+struct grpc_call *grpc_subscribe(struct grpc_channel *channel, const char *method,
+                                 const ProtobufCMessage *request, uint32_t most_bytes,
+                                 const struct grpc_stream_handler *handler, void *context)
+{
+    struct grpc_call model = {.framer.most_bytes = most_bytes,
+                              .has_one_request = true,
+                              .context = context,
+                              .handler = handler};
+    struct grpc_call *call = begin_call(&model, channel, method, 0);
+    if (call)
+        grpc_send(call, request);
+    return call;
 }
 
 struct packer {

@@ -87,9 +87,11 @@ static void on_readable(ev_io *reader, UNUSED int events)
         int length = transport_read(connection->transport, bytes, &connection->error);
         if (length == 0)
             break;
-        if (length < 0 ||
-            !check_http2(connection,
-                         nghttp2_session_mem_recv(connection->session, bytes, (size_t)length))) {
+        bool good =
+            length > 0 && check_http2(connection, nghttp2_session_mem_recv(connection->session,
+                                                                           bytes, (size_t)length));
+        explicit_bzero(bytes, (size_t)MAX(length, 0)); /* SPIFFE's answers hold private keys */
+        if (!good) {
             close_connection(connection);
             return;
         }
@@ -104,7 +106,8 @@ static void on_silence(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int 
     if (connection->pinged) {
         error_set(&connection->error, "no answer to a ping in %d ms", PING_TIMEOUT_MS);
         close_connection(connection);
-    } else if (!LIST_EMPTY(&connection->calls)) { /* gRPC servers punish pings with no call */
+    } else if (!LIST_EMPTY(&connection->calls) && /* gRPC servers punish pings with no call */
+               !connection->channel->options.never_pings) {
         nghttp2_submit_ping(connection->session, NGHTTP2_FLAG_NONE, NULL);
         await_bytes(connection, true);
         connection_wake(connection);
@@ -156,8 +159,8 @@ struct connection *connection_open(struct grpc_channel *channel)
     connection->channel = channel;
     worker_start_io(&connection->writer, on_writable, -1, 0); /* at first only to be woken */
     ev_init(&connection->silence, on_silence);
-    connection->transport =
-        transport_open(&channel->target, channel->roots.trust, on_connected, connection);
+    connection->transport = transport_open(&channel->target, channel->roots.trust,
+                                           channel->credential, on_connected, connection);
     if (connection->transport && open_session(connection))
         return connection;
     close_connection(connection);

@@ -1,13 +1,14 @@
 /* A gRPC client, for the control thread.
  *
  * A channel connects when a call needs it. Each call re-reads the token and the root file; new
- * roots bring a new connection, and a file that turns unreadable leaves the old ones in use.
- * Nothing is retried here. Callbacks never run inside a function of this header, and may call any
- * of them. */
+ * roots or a new certificate of ours bring a new connection, and a file that turns unreadable
+ * leaves the old ones in use. Nothing is retried here. Callbacks never run inside a function of
+ * this header, and may call any of them. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "identity/credential.h"
 #include "log/log.h"
 
 #include <jansson.h>
@@ -16,11 +17,18 @@
 /* What these point to must last for good. */
 struct grpc_options {
     const char *setting;          /* that gives the address, for messages */
-    const char *address;          /* HOST:PORT */
+    const char *address;          /* see grpc_address_is_valid */
     const char *alternative_name; /* also accepted in the server's certificate, unless "" */
-    const char *roots;            /* see grpc/roots.h */
-    json_t *extra_headers;        /* an object of texts */
-    /* Appends the value of a call's authorization header, or nothing if it is to have none. */
+    const char *roots; /* see grpc/roots.h. NULL, or a Unix socket, means no TLS, unless: */
+    /* The server has this SPIFFE ID, or with "" that of a SPIRE agent, under the roots of our own
+     * certificate. May be NULL. */
+    const char *server_identity;
+    /* A reference to the certificate to show, or NULL. May be NULL. */
+    const struct credential *(*own_credential)(void);
+    bool never_pings;
+    json_t *extra_headers; /* an object of texts */
+    /* Appends the value of a call's authorization header, or nothing if it is to have none. May be
+     * NULL. */
     bool (*read_authorization)(struct buffer *out, struct error *error);
     const char *cluster_id; /* sent beside an authorization */
     enum log_target log_target;
@@ -31,10 +39,15 @@ enum grpc_code {
     GRPC_OK = 0,
     GRPC_CANCELLED = 1,
     GRPC_UNKNOWN = 2,
+    GRPC_INVALID_ARGUMENT = 3,
     GRPC_DEADLINE_EXCEEDED = 4,
+    GRPC_NOT_FOUND = 5,
+    GRPC_PERMISSION_DENIED = 7,
     GRPC_RESOURCE_EXHAUSTED = 8,
+    GRPC_UNIMPLEMENTED = 12,
     GRPC_INTERNAL = 13,
     GRPC_UNAVAILABLE = 14,
+    GRPC_UNAUTHENTICATED = 16,
 };
 
 struct grpc_status {
@@ -46,6 +59,11 @@ struct grpc_status {
 
 struct grpc_channel;
 struct grpc_call;
+
+/* HOST:PORT, tcp://HOST:PORT, unix:///PATH, unix:/PATH or /PATH. The message names `setting`. */
+bool grpc_address_is_valid(const char *setting, const char *address, struct error *error);
+/* Points into a valid address. NULL unless it is a Unix socket's. */
+const char *grpc_address_path(const char *address);
 
 /* NULL if the address is malformed, or memory ran out. A channel lasts for good. */
 struct grpc_channel *grpc_channel_new(const struct grpc_options *options, struct error *error);
@@ -73,6 +91,10 @@ struct grpc_stream_handler {
 /* Opens a two-way stream with no deadline. NULL when out of memory. */
 struct grpc_call *grpc_stream(struct grpc_channel *channel, const char *method,
                               const struct grpc_stream_handler *handler, void *context);
+/* Sends one request, and then only reads answers, of at most `most_bytes` each. */
+struct grpc_call *grpc_subscribe(struct grpc_channel *channel, const char *method,
+                                 const ProtobufCMessage *request, uint32_t most_bytes,
+                                 const struct grpc_stream_handler *handler, void *context);
 /* Queues a message, also before the stream has connected. If it cannot, the call soon ends. */
 void grpc_send(struct grpc_call *call, const ProtobufCMessage *message);
 

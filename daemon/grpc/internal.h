@@ -3,7 +3,7 @@
  *   channel.c     one server: which connection takes the next call, and the call's headers
  *   call.c        one call: its messages, its deadline and its status
  *   connection.c  one HTTP/2 session, which carries calls over a transport
- *   transport.c   the way to the server: its name, TCP and TLS
+ *   transport.c   the way to the server: its name, the socket and TLS
  *
  * nghttp2 runs whole here, unlike in h2/: these connections are few, and are never handed over. */
 #pragma once
@@ -21,6 +21,7 @@ struct grpc_channel {
     struct grpc_options options;
     struct transport_target target;
     struct grpc_roots roots;
+    const struct credential *credential; /* that `current` shows, or NULL */
     struct connection *current; /* takes new calls. Older ones live until their calls end */
 };
 
@@ -43,6 +44,7 @@ struct grpc_call {
     int32_t stream_id;
     ev_timer timer; /* the deadline; once the call has ended, it reports that and frees the call */
     struct queue unsent;
+    bool has_one_request; /* our side ends with it */
     struct grpc_framer framer;
     bool has_code; /* the server has sent grpc-status */
     struct grpc_status status;

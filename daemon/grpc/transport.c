@@ -1,17 +1,15 @@
 #include "grpc/transport.h"
 
-#include "base/clock.h"
+#include "base/file.h"
 #include "dns/resolver.h"
-#include "identity/certificate.h"
-#include "identity/path.h"
+#include "grpc/server_check.h"
 #include "io/socket_dial.h"
 #include "settings/settings.h"
 #include "tls/tls_context.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
-#include <unistd.h>
+#include <sys/un.h>
 
 enum {
     STEP_TIMEOUT_MS = 5000,       /* for the lookup, and for TCP to each address */
@@ -27,14 +25,16 @@ enum attempt_step {
 struct transport {
     const struct transport_target *target;
     struct trust *trust;
-    SSL_CTX *tls_context;
+    const struct credential *credential;
+    SSL_CTX *tls_context; /* NULL without TLS */
     transport_done *done;
     void *context;
     struct resolver_lookup *lookup;
     struct ip ips[RESOLVER_MOST_ADDRESSES];
     size_t count;
     size_t tried;
-    SSL *tls; /* of the present attempt */
+    int fd; /* these three are of the present attempt */
+    SSL *tls;
     enum attempt_step step;
     ev_io io;
     ev_timer timer;
@@ -60,6 +60,8 @@ static void end_attempt(struct transport *transport)
     ev_io_stop(worker_loop(), &transport->io);
     SSL_free(transport->tls);
     transport->tls = NULL;
+    file_close(transport->fd);
+    transport->fd = -1;
 }
 
 void transport_close(struct transport *transport)
@@ -72,6 +74,7 @@ void transport_close(struct transport *transport)
         resolver_cancel(transport->lookup);
     SSL_CTX_free(transport->tls_context);
     trust_release(transport->trust);
+    credential_unref(transport->credential);
     free(transport);
 }
 
@@ -89,32 +92,21 @@ static void finish(struct transport *transport)
     if (transport->lookup)
         resolver_cancel(transport->lookup);
     transport->lookup = NULL;
-    transport->done(transport->context, transport->tls ? transport->io.fd : -1, &transport->error);
+    transport->done(transport->context, transport->fd, &transport->error);
 }
 
+/* Our own certificate is shown only to a server that has passed. */
 static enum ssl_verify_result_t on_verify(SSL *tls, uint8_t *alert)
 {
     struct transport *transport = SSL_get_app_data(tls);
-    const STACK_OF(X509) *presented = SSL_get_peer_cert_chain(tls);
-    struct path_query query = {.leaf = sk_X509_value(presented, 0),
-                               .intermediates = presented,
-                               .anchors = transport->trust->anchors,
-                               .purpose = PATH_FOR_SERVER,
-                               .wall_ms = clock_wall_ms()};
-    struct path_fault fault;
-    STACK_OF(X509) *path = path_find(&query, &fault);
-    if (path) {
-        sk_X509_pop_free(path, X509_free);
+    const struct transport_target *target = transport->target;
+    *alert = SSL_AD_BAD_CERTIFICATE;
+    if (target->identity
+            ? server_check_identity(tls, target->identity, transport->credential, alert,
+                                    &transport->error)
+            : server_check_name(tls, target, transport->trust, alert, &transport->error))
         return ssl_verify_ok;
-    }
     transport->step = STEP_REFUSED;
-    if (fault.culprit)
-        error_set(&transport->error, "the server's certificate is refused: its CA \"%s\" %s",
-                  name_phrase(X509_get_subject_name(fault.culprit)).text, fault.predicate.text);
-    else
-        error_set(&transport->error, "the server's certificate is refused: it %s",
-                  fault.predicate.text);
-    *alert = fault.alert;
     return ssl_verify_invalid;
 }
 
@@ -133,25 +125,48 @@ static SSL_CTX *make_context(void)
 
 static void on_io(ev_io *io, int events);
 
+static int dial_path(const char *path)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    memcpy(name.sun_path, path, strlen(path));
+    int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_STREAM);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&name, sizeof name) == 0)
+        return fd;
+    file_close(fd);
+    return -1;
+}
+
+/* A gateway in front of the server may route by this name. NULL if there is none. */
+static const char *server_name(const struct transport_target *target)
+{
+    struct ip literal;
+    if (target->host[0] && !ip_parse(target->host, &literal))
+        return target->host;
+    const char *other = target->alternative_name;
+    return other && other[0] && !ip_parse(other, &literal) ? other : NULL;
+}
+
+static bool prepare_tls(struct transport *transport)
+{
+    SSL *tls = transport->tls = SSL_new(transport->tls_context);
+    if (!tls)
+        return false;
+    SSL_set_connect_state(tls);
+    const char *name = server_name(transport->target);
+    return SSL_set_fd(tls, transport->fd) && SSL_set_app_data(tls, transport) &&
+           (!name || SSL_set_tlsext_host_name(tls, name)) &&
+           (!transport->credential || credential_present(transport->credential, tls));
+}
+
 static bool begin_attempt(struct transport *transport, const struct ip *ip)
 {
-    int fd =
-        socket_dial(&PLACE_UNCAPTURED, NULL, &(struct address){*ip, transport->target->port}, 0);
+    const struct transport_target *target = transport->target;
+    int fd = transport->fd = target->path ? dial_path(target->path)
+                                          : socket_dial(&PLACE_UNCAPTURED, NULL,
+                                                        &(struct address){*ip, target->port}, 0);
     if (fd < 0)
         return error_set(&transport->error, "%s", strerror(errno));
-    BIO *socket = BIO_new_socket(fd, BIO_CLOSE);
-    if (!socket)
-        close(fd);
-    else if (!(transport->tls = SSL_new(transport->tls_context)))
-        BIO_free(socket);
-    if (!transport->tls)
-        return error_set(&transport->error, "out of memory");
-    SSL_set_bio(transport->tls, socket, socket);
-    SSL_set_connect_state(transport->tls);
-    struct ip literal;
-    if (!SSL_set_app_data(transport->tls, transport) ||
-        (!ip_parse(transport->target->host, &literal) &&
-         !SSL_set_tlsext_host_name(transport->tls, transport->target->host)))
+    if (target->has_tls && !prepare_tls(transport))
         return error_set(&transport->error, "out of memory");
     /* A dial that fails shows as the failure of the first write. */
     worker_start_io(&transport->io, on_io, fd, EV_WRITE);
@@ -167,27 +182,10 @@ static void try_next_address(struct transport *transport)
     finish(transport);
 }
 
-static bool certificate_names(X509 *certificate, const char *name)
+static bool check_agreement(struct transport *transport)
 {
-    struct ip literal;
-    if (ip_parse(name, &literal))
-        return X509_check_ip_asc(certificate, name, 0) == 1;
-    return name[0] != '\0' && X509_check_host(certificate, name, strlen(name),
-                                              X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1;
-}
-
-/* Checking the name after the handshake gives nothing away: we have no certificate to show. */
-static bool check_server(struct transport *transport)
-{
-    const struct transport_target *target = transport->target;
-    X509 *certificate = SSL_get_peer_certificate(transport->tls);
-    bool named = certificate && (certificate_names(certificate, target->host) ||
-                                 certificate_names(certificate, target->alternative_name));
-    X509_free(certificate);
-    if (!named)
-        return error_set(&transport->error, "the server's certificate does not name %s%s%s",
-                         target->host, target->alternative_name[0] ? " or " : "",
-                         target->alternative_name);
+    if (!tls_check_suite(transport->tls, &transport->error))
+        return false;
     const uint8_t *protocol;
     unsigned length;
     SSL_get0_alpn_selected(transport->tls, &protocol, &length);
@@ -197,6 +195,12 @@ static bool check_server(struct transport *transport)
 static void on_io(ev_io *io, UNUSED int events)
 {
     struct transport *transport = CONTAINER_OF(io, struct transport, io);
+    if (!transport->tls) {
+        int cause = socket_error(transport->fd);
+        error_set(&transport->error, "%s", strerror(cause));
+        (cause == 0 ? finish : try_next_address)(transport);
+        return;
+    }
     if (transport->step == STEP_CONNECTING)
         begin_step(transport, STEP_HANDSHAKING, HANDSHAKE_TIMEOUT_MS);
     ERR_clear_error();
@@ -206,7 +210,7 @@ static void on_io(ev_io *io, UNUSED int events)
         worker_watch(io, kind == SSL_ERROR_WANT_READ ? EV_READ : EV_WRITE);
         return;
     }
-    if (result == 1 && check_server(transport)) {
+    if (result == 1 && check_agreement(transport)) {
         finish(transport);
         return;
     }
@@ -215,7 +219,7 @@ static void on_io(ev_io *io, UNUSED int events)
     try_next_address(transport);
 }
 
-/* Also begins the dial of an IP address, which needs no lookup. */
+/* Also begins the dial of a path or an IP address, which needs no lookup. */
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct transport *transport = CONTAINER_OF(timer, struct transport, timer);
@@ -236,20 +240,23 @@ static void on_resolved(void *context, const struct ip *ips, size_t count, const
 }
 
 struct transport *transport_open(const struct transport_target *target, struct trust *trust,
-                                 transport_done *done, void *context)
+                                 const struct credential *credential, transport_done *done,
+                                 void *context)
 {
     struct transport *transport = malloc(sizeof *transport);
     if (!transport)
         return NULL;
     *transport = (struct transport){.target = target,
-                                    .trust = trust_ref(trust),
-                                    .tls_context = make_context(),
+                                    .trust = trust ? trust_ref(trust) : NULL,
+                                    .credential = credential ? credential_ref(credential) : NULL,
+                                    .tls_context = target->has_tls ? make_context() : NULL,
+                                    .fd = -1,
                                     .done = done,
                                     .context = context};
-    transport->count = ip_parse(target->host, &transport->ips[0]) ? 1 : 0;
+    transport->count = target->path || ip_parse(target->host, &transport->ips[0]) ? 1 : 0;
     ev_init(&transport->timer, on_timer);
     worker_start_timer(&transport->timer, transport->count > 0 ? 0 : STEP_TIMEOUT_MS);
-    if (!transport->tls_context ||
+    if ((target->has_tls && !transport->tls_context) ||
         (transport->count == 0 &&
          !(transport->lookup = resolver_lookup(target->host, on_resolved, transport)))) {
         transport_close(transport);
@@ -266,9 +273,19 @@ static int outcome(const SSL *tls, int result, int wait, struct error *error)
     return -1;
 }
 
+static int plain_outcome(ssize_t result, struct error *error)
+{
+    if (result > 0 || (result < 0 && errno == EAGAIN))
+        return (int)MAX(result, 0);
+    error_set(error, "%s", result < 0 ? strerror(errno) : "the server hung up");
+    return -1;
+}
+
 int transport_read(struct transport *transport, uint8_t out[TRANSPORT_READ_BYTES],
                    struct error *error)
 {
+    if (!transport->tls)
+        return plain_outcome(recv(transport->fd, out, TRANSPORT_READ_BYTES, 0), error);
     ERR_clear_error();
     return outcome(transport->tls, SSL_read(transport->tls, out, TRANSPORT_READ_BYTES),
                    SSL_ERROR_WANT_READ, error);
@@ -277,6 +294,8 @@ int transport_read(struct transport *transport, uint8_t out[TRANSPORT_READ_BYTES
 int transport_write(struct transport *transport, const uint8_t *bytes, size_t length,
                     struct error *error)
 {
+    if (!transport->tls)
+        return plain_outcome(send(transport->fd, bytes, length, MSG_NOSIGNAL), error);
     ERR_clear_error();
     return outcome(transport->tls, SSL_write(transport->tls, bytes, (int)length),
                    SSL_ERROR_WANT_WRITE, error);

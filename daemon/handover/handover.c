@@ -27,9 +27,8 @@ enum cert_state handover_find_credential(const struct pod *pod, const struct cre
     mesh_unlock();
     enum cert_state state = CERT_AVAILABLE;
     if (workload && !pod->is_self)
-        state =
-            cert_store_get(pod->certificate_key ? pod->certificate_key : workload->labels.identity,
-                           clock_wall_ms(), out, &(struct error){0});
+        state = cert_store_get(pod_certificate_key(pod, workload), clock_wall_ms(), out,
+                               &(struct error){0});
     workload_unref(workload);
     return state;
 }

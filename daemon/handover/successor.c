@@ -10,6 +10,7 @@
 #include "process/readiness.h"
 #include "proxy/proxy.h"
 #include "settings/settings.h"
+#include "source/file/config_source.h"
 #include "source/zds/zds.h"
 
 #include <fcntl.h>
@@ -200,7 +201,7 @@ static bool awaits_certificate(const struct pod *pod)
         &rival_certificates, pod->uid, offsetof(struct rival_certificate, uid));
     bool rival_has_one = rival ? clock_wall_ms() < rival->expiry_ms : pod->shares_listeners;
     return lacks && (worker_now_ms() - synced_ms < CERTIFICATE_PATIENCE_MS ||
-                     (rival_has_one && !pod->certificate_key));
+                     (rival_has_one && !config_source_key_path(pod->uid)));
 }
 
 static void forget_rival_certificates(void)

@@ -11,7 +11,9 @@ struct entry {
     const struct credential *credential;
     bool failed;  /* the last fetch did */
     bool awaited; /* the source knows that a connection waits */
-    char cause[256];
+    bool withdrawn;
+    const char *cure;
+    char cause[400];
     char key[];
 };
 
@@ -106,6 +108,15 @@ const struct credential *cert_store_peek(const char *key)
     return credential;
 }
 
+bool cert_store_is_withdrawn(const char *key)
+{
+    pthread_mutex_lock(&lock);
+    const struct entry *entry = find(key);
+    bool withdrawn = entry && entry->withdrawn;
+    pthread_mutex_unlock(&lock);
+    return withdrawn;
+}
+
 uint64_t cert_store_generation(void)
 {
     return generation;
@@ -124,7 +135,7 @@ bool cert_store_put(const char *key, const struct credential *credential)
     if (entry) {
         old = entry->credential;
         entry->credential = credential_ref(credential);
-        entry->failed = false;
+        entry->failed = entry->withdrawn = false;
         generation++;
     }
     pthread_mutex_unlock(&lock);
@@ -156,16 +167,40 @@ bool cert_store_set_pending(const char *key)
     return ok;
 }
 
-void cert_store_set_failed(const char *key, const char *cause)
+void cert_store_set_failed(const char *key, const char *cause, const char *cure)
 {
     counters[COUNTER_CERTIFICATE_FAILURES]++;
     pthread_mutex_lock(&lock);
     struct entry *entry = find(key);
     if (entry) {
         entry->failed = true;
+        entry->cure = cure;
         OPENSSL_strlcpy(entry->cause, cause, sizeof entry->cause);
     }
     pthread_mutex_unlock(&lock);
+    announce();
+}
+
+void cert_store_withdraw(const char *key, const char *cause, const char *cure)
+{
+    const struct credential *old = NULL;
+    pthread_mutex_lock(&lock);
+    struct entry *entry = find(key);
+    if (entry && !entry->withdrawn) {
+        old = entry->credential;
+        entry->credential = NULL;
+        entry->withdrawn = true;
+        generation++;
+    }
+    pthread_mutex_unlock(&lock);
+    credential_unref(old);
+    cert_store_set_failed(key, cause, cure);
+}
+
+void cert_store_swap_bundles(struct bundles *bundles)
+{
+    bundles_swap_shared(bundles);
+    generation++;
     announce();
 }
 
@@ -217,6 +252,8 @@ bool cert_store_list(int64_t wall_ms,
         struct cert_listing listing = {
             .key = copies[i]->key,
             .state = entry_state(copies[i], wall_ms, &cause),
+            .failure = copies[i]->failed ? copies[i]->cause : NULL,
+            .cure = copies[i]->failed ? copies[i]->cure : NULL,
             .credential = copies[i]->credential,
         };
         listing.cause = listing.state == CERT_UNAVAILABLE ? cause.text : NULL;

@@ -22,7 +22,9 @@ enum cert_state cert_store_get(const char *key, int64_t wall_ms, const struct cr
                                struct error *error);
 /* A reference to what the store has for `key`, expired or not, or NULL. Asks no source. */
 const struct credential *cert_store_peek(const char *key);
-/* Grows whenever a credential is put or removed. From any thread. */
+/* Whether its issuer has taken the certificate back. From any thread. */
+bool cert_store_is_withdrawn(const char *key);
+/* Grows whenever a credential or the node's bundles change. From any thread. */
 uint64_t cert_store_generation(void);
 
 /* Either callback may be NULL. */
@@ -45,8 +47,13 @@ bool cert_store_put(const char *key, const struct credential *credential);
 void cert_store_remove(const char *key);
 /* Marks an unknown key as being fetched. False when out of memory. */
 bool cert_store_set_pending(const char *key);
-/* Records why a fetch for a known key failed. A credential that it has stays in use. */
-void cert_store_set_failed(const char *key, const char *cause);
+/* Records why a fetch for a known key failed, and what to do about it (constant text). A credential
+ * that it has stays in use. */
+void cert_store_set_failed(const char *key, const char *cause, const char *cure);
+/* The same, but the credential is dropped, and the tunnels that rest on it are to end. */
+void cert_store_withdraw(const char *key, const char *cause, const char *cure);
+/* Exchanges the node's bundles with `bundles`. */
+void cert_store_swap_bundles(struct bundles *bundles);
 
 /* Replaces the revocation lists with those in `text`: one in DER, or any number in PEM. Blank text
  * revokes nothing. On failure the old lists stay. */
@@ -58,6 +65,8 @@ struct cert_listing {
     const char *key;
     enum cert_state state;
     const char *cause;                   /* why it is CERT_UNAVAILABLE; otherwise NULL */
+    const char *failure;                 /* of the last fetch, whatever the state; or NULL */
+    const char *cure;                    /* for that */
     const struct credential *credential; /* NULL if there never was one; may be expired */
 };
 

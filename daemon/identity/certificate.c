@@ -55,7 +55,7 @@ bool certificate_identities(const X509 *certificate, struct identities *out, str
     GENERAL_NAMES_free(names);
     if (ok && out->count == 0)
         return error_set(error, "has no identity: no subject alternative name is a URI of the form "
-                                "spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, with parts of "
+                                "spiffe://TRUST_DOMAIN/PATH, with parts of "
                                 "letters, digits, \".\", \"-\" and \"_\"");
     return ok;
 }
@@ -80,14 +80,29 @@ int64_t certificate_expiry_ms(const X509 *certificate)
     return time_ms(X509_get0_notAfter(certificate));
 }
 
+static bool is_held_to_fips;
+
+void certificates_hold_to_fips(bool held)
+{
+    is_held_to_fips = held;
+}
+
+const char *certificate_strength_rule(void)
+{
+    return is_held_to_fips ? "COMPLIANCE_POLICY allows only P-256, P-384 and RSA of 2048 bits or "
+                             "more, with SHA-2"
+                           : "use ECDSA P-256, or RSA of 2048 bits or more, with SHA-2";
+}
+
 bool certificate_key_is_strong(X509 *certificate)
 {
     EVP_PKEY *key = X509_get_pubkey(certificate);
     int type = key ? EVP_PKEY_id(key) : EVP_PKEY_NONE;
-    bool strong = (type == EVP_PKEY_RSA && EVP_PKEY_bits(key) >= 2048) ||
-                  (type == EVP_PKEY_EC && EVP_PKEY_bits(key) >= 256) || type == EVP_PKEY_ED25519;
+    int bits = key ? EVP_PKEY_bits(key) : 0;
     EVP_PKEY_free(key);
-    return strong;
+    if (type == EVP_PKEY_EC)
+        return bits >= 256 && (bits <= 384 || !is_held_to_fips);
+    return (type == EVP_PKEY_RSA && bits >= 2048) || (type == EVP_PKEY_ED25519 && !is_held_to_fips);
 }
 
 static bool is_strong_digest(int nid)
@@ -147,6 +162,21 @@ bool certificate_is_signed_by(X509 *certificate, X509 *issuer)
     EVP_PKEY_free(key);
     ERR_clear_error();
     return is_signed;
+}
+
+bool certificates_read_der(const uint8_t *der, size_t length, STACK_OF(X509) **out)
+{
+    if (length == 0 || (!*out && !(*out = sk_X509_new_null())))
+        return false;
+    for (const uint8_t *end = der + length; der < end;) {
+        X509 *certificate = d2i_X509(NULL, &der, end - der);
+        if (!certificate || !sk_X509_push(*out, certificate)) {
+            X509_free(certificate);
+            ERR_clear_error();
+            return false;
+        }
+    }
+    return true;
 }
 
 struct phrase name_phrase(const X509_NAME *name)

@@ -21,6 +21,10 @@ void identities_free(struct identities *identities);
 /* By the wall clock; 0 if the date is malformed. */
 int64_t certificate_start_ms(const X509 *certificate);
 int64_t certificate_expiry_ms(const X509 *certificate);
+/* Before any thread begins. Ed25519 and P-521 then count as too weak. */
+void certificates_hold_to_fips(bool held);
+/* For messages about a key or a signature that is too weak. */
+const char *certificate_strength_rule(void);
 /* False for RSA under 2048 bits, and for keys that TLS 1.3 cannot sign with. */
 bool certificate_key_is_strong(X509 *certificate);
 /* True only for Ed25519, and for signatures that use nothing but SHA-2. */
@@ -28,6 +32,10 @@ bool certificate_signature_is_strong(const X509 *certificate);
 /* Whether it is a CA's, or has the key usage to sign certificates or revocation lists. */
 bool certificate_may_sign_others(X509 *certificate);
 bool certificate_is_signed_by(X509 *certificate, X509 *issuer);
+
+/* Appends certificates that are laid end to end to `*out`, which it makes if that is NULL. False if
+ * there is none, or if any byte is left over. */
+bool certificates_read_der(const uint8_t *der, size_t length, STACK_OF(X509) **out);
 
 struct phrase {
     char text[200];

@@ -17,6 +17,8 @@ struct credential {
     STACK_OF(CRYPTO_BUFFER) *chain;
     struct chain_digest digest;
     struct trust *trust;
+    bool is_federated;
+    struct bundles bundles;
     struct identities identities;
     int64_t start_ms;
     int64_t expiry_ms;
@@ -106,7 +108,7 @@ static bool keep_chain(struct credential *credential, X509 *leaf, const STACK_OF
 }
 
 static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
-                 const STACK_OF(X509) *roots, struct error *error)
+                 const struct bundles *foreign, struct error *error)
 {
     if (sk_X509_num(chain) > CHAIN_MOST_LENGTH)
         return error_set(error, "the chain has more than %d certificates", CHAIN_MOST_LENGTH);
@@ -114,31 +116,44 @@ static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
     if (!leaf)
         return error_set(error, "the certificate does not match the private key");
     if (!certificate_key_is_strong(leaf))
-        return error_set(error,
-                         "the key is too weak; use ECDSA P-256, or RSA of 2048 bits or more");
+        return error_set(error, "the key is too weak; %s", certificate_strength_rule());
     struct error fault;
     if (!certificate_identities(leaf, &credential->identities, &fault))
         return error_set(error, "the certificate %s", fault.text);
-    credential->trust = trust_acquire(roots);
-    return (credential->trust && keep_chain(credential, leaf, chain)) ||
-           error_set(error, "out of memory");
+    bool fits = keep_chain(credential, leaf, chain);
+    credential->is_federated = foreign != NULL;
+    for (size_t i = 0; fits && foreign && i < foreign->count; i++)
+        fits = bundles_put(&credential->bundles, foreign->list[i].domain, foreign->list[i].trust);
+    return fits || error_set(error, "out of memory");
 }
 
-const struct credential *credential_new(const STACK_OF(X509) *chain, EVP_PKEY *key,
-                                        const STACK_OF(X509) *roots, struct error *error)
+const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key,
+                                                  struct trust *roots,
+                                                  const struct bundles *foreign,
+                                                  struct error *error)
 {
-    struct credential *credential = calloc(1, sizeof *credential);
+    struct credential *credential = roots ? calloc(1, sizeof *credential) : NULL;
     if (!credential) {
         error_set(error, "out of memory");
         return NULL;
     }
     credential->references = 1;
     credential->key = key;
+    credential->trust = trust_ref(roots);
     EVP_PKEY_up_ref(key);
-    if (fill(credential, chain, roots, error))
+    if (fill(credential, chain, foreign, error))
         return credential;
     credential_unref(credential);
     return NULL;
+}
+
+const struct credential *credential_new(const STACK_OF(X509) *chain, EVP_PKEY *key,
+                                        const STACK_OF(X509) *roots, struct error *error)
+{
+    struct trust *trust = trust_acquire(roots);
+    const struct credential *credential = credential_new_federated(chain, key, trust, NULL, error);
+    trust_release(trust);
+    return credential;
 }
 
 const struct credential *credential_from_pem(const struct pem_text *chain,
@@ -192,6 +207,7 @@ void credential_unref(const struct credential *credential)
     EVP_PKEY_free(owned->key);
     chain_free(owned->chain);
     trust_release(owned->trust);
+    bundles_free(&owned->bundles);
     identities_free(&owned->identities);
     free(owned);
 }
@@ -226,7 +242,9 @@ struct chain_digest credential_digest(const struct credential *credential)
 
 bool credential_equal(const struct credential *one, const struct credential *other)
 {
-    return one->trust == other->trust && chain_equal(one->chain, other->chain);
+    return one->trust == other->trust && chain_equal(one->chain, other->chain) &&
+           one->is_federated == other->is_federated &&
+           bundles_equal(&one->bundles, &other->bundles);
 }
 
 static bool describe(X509 *certificate, bool (*visit)(const struct cert_description *, void *),
@@ -276,7 +294,17 @@ const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credent
     return credential->chain;
 }
 
-const struct trust *credential_trust(const struct credential *credential)
+struct trust *credential_trust(const struct credential *credential)
 {
     return credential->trust;
+}
+
+const struct bundles *credential_bundles(const struct credential *credential)
+{
+    return credential->is_federated ? &credential->bundles : NULL;
+}
+
+EVP_PKEY *credential_key(const struct credential *credential)
+{
+    return credential->key;
 }

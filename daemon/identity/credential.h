@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "identity/pem.h"
+#include "identity/bundles.h"
 
 #include <openssl/sha.h>
 
@@ -22,6 +22,12 @@ const struct credential *credential_from_pem(const struct pem_text *chain,
 /* The same from parsed parts, which stay the caller's. */
 const struct credential *credential_new(const STACK_OF(X509) *chain, EVP_PKEY *key,
                                         const STACK_OF(X509) *roots, struct error *error);
+/* As a SPIFFE issuer gives it: `roots` vouch for its own trust domain alone, and `foreign` for
+ * theirs. All stay the caller's. */
+const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key,
+                                                  struct trust *roots,
+                                                  const struct bundles *foreign,
+                                                  struct error *error);
 /* The same key and chain with other roots. */
 const struct credential *credential_with_roots(const struct credential *credential,
                                                const struct pem_text *roots, struct error *error);
@@ -38,7 +44,7 @@ int64_t credential_start_ms(const struct credential *credential);
 /* When the leaf, or an intermediate that it cannot do without, runs out, by the wall clock. */
 int64_t credential_expiry_ms(const struct credential *credential);
 struct chain_digest credential_digest(const struct credential *credential);
-/* Whether both have the same chain and roots, and so the same key. */
+/* Whether both have the same chain, roots and bundles, and so the same key. */
 bool credential_equal(const struct credential *one, const struct credential *other);
 
 enum credential_part {
@@ -62,4 +68,7 @@ bool credential_describe(const struct credential *credential, enum credential_pa
 bool credential_present(const struct credential *credential, SSL *ssl);
 /* Both last as long as the credential. The chain has the leaf first, and no root. */
 const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credential);
-const struct trust *credential_trust(const struct credential *credential);
+struct trust *credential_trust(const struct credential *credential);
+/* NULL unless it came from credential_new_federated. */
+const struct bundles *credential_bundles(const struct credential *credential);
+EVP_PKEY *credential_key(const struct credential *credential);

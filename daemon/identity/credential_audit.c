@@ -11,8 +11,8 @@ static bool verifies(const struct credential *credential, enum path_purpose purp
                      int64_t wall_ms, struct verify_failure *failure)
 {
     struct verified_peer self = {0};
-    bool good =
-        verify_chain(credential_chain(credential), credential, purpose, wall_ms, &self, failure);
+    bool good = verify_chain(credential_chain(credential), credential, "", purpose, wall_ms, &self,
+                             failure);
     verified_peer_free(&self);
     return good;
 }

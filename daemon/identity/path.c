@@ -102,9 +102,8 @@ static bool check_strength(const STACK_OF(X509) *path, struct path_fault *fault)
         bool is_anchor = i + 1 == sk_X509_num(path);
         if (!certificate_key_is_strong(certificate) ||
             (!is_anchor && !certificate_signature_is_strong(certificate)))
-            return path_fault_set(fault, SSL_AD_BAD_CERTIFICATE, certificate,
-                                  "is too weak: it has an RSA key under 2048 bits, or a signature "
-                                  "with SHA-1 or MD5");
+            return path_fault_set(fault, SSL_AD_BAD_CERTIFICATE, certificate, "is too weak: %s",
+                                  certificate_strength_rule());
     }
     return true;
 }

@@ -5,6 +5,7 @@
 #include "identity/name_constraints.h"
 #include "identity/revocation.h"
 #include "identity/trust.h"
+#include "mesh/identity.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -67,8 +68,29 @@ static bool take_identity(const X509 *leaf, struct verified_peer *peer, struct e
     return ok;
 }
 
-/* `query` lacks only its judge. */
-static bool verify_leaf(struct path_query query, struct verified_peer *peer,
+/* A reference to the roots that may vouch for `identity`, or NULL. No bundle ever speaks for our
+ * own trust domain. Istio's roots also sign for its aliases, which only a service may list, so they
+ * stand in for a missing bundle; a SPIFFE issuer's do so only for `extra_domains`. */
+static struct trust *roots_for(const char *identity, const struct credential *own,
+                               const char *extra_domains, bool *is_federated)
+{
+    struct trust_domain domain = trust_domain_of(identity);
+    *is_federated = false;
+    if (strcmp(domain.text, trust_domain_of(credential_identity(own)).text) == 0)
+        return trust_ref(credential_trust(own));
+    const struct bundles *issued = credential_bundles(own);
+    struct trust *bundle = issued ? bundles_find(issued, domain.text) : NULL;
+    bundle = bundle ? trust_ref(bundle) : bundles_ref_shared(domain.text);
+    *is_federated = bundle != NULL;
+    if (bundle || (issued && !trust_domain_is_listed(domain.text, extra_domains)))
+        return bundle;
+    return trust_ref(credential_trust(own));
+}
+
+/* `query` lacks its anchors and its judge. `*roots` is the caller's, since a fault may point there.
+ */
+static bool verify_leaf(struct path_query query, const struct credential *own,
+                        const char *extra_domains, struct trust **roots, struct verified_peer *peer,
                         struct path_fault *fault)
 {
     *fault = (struct path_fault){.alert = SSL_AD_BAD_CERTIFICATE};
@@ -76,6 +98,10 @@ static bool verify_leaf(struct path_query query, struct verified_peer *peer,
         return error_set(&fault->predicate, "is malformed");
     if (!take_identity(query.leaf, peer, &fault->predicate))
         return false;
+    if (!(*roots = roots_for(peer->identity, own, extra_domains, &peer->is_federated)))
+        return path_fault_set(fault, SSL_AD_UNKNOWN_CA, NULL,
+                              "is of a trust domain for which we have no bundle");
+    query.anchors = (*roots)->anchors;
     query.accept = accept_workload_path;
     query.context = peer->identity;
     STACK_OF(X509) *path = path_find(&query, fault);
@@ -86,21 +112,22 @@ static bool verify_leaf(struct path_query query, struct verified_peer *peer,
 }
 
 bool verify_chain(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
-                  enum path_purpose purpose, int64_t wall_ms, struct verified_peer *peer,
-                  struct verify_failure *failure)
+                  const char *extra_domains, enum path_purpose purpose, int64_t wall_ms,
+                  struct verified_peer *peer, struct verify_failure *failure)
 {
     STACK_OF(X509) *parsed = chain_parse(presented);
     struct path_query query = {.leaf = sk_X509_value(parsed, 0),
                                .intermediates = parsed,
-                               .anchors = credential_trust(own)->anchors,
                                .purpose = purpose,
                                .wall_ms = wall_ms};
+    struct trust *roots = NULL;
     struct path_fault fault;
     bool ok =
-        verify_leaf(query, peer, &fault) ||
+        verify_leaf(query, own, extra_domains, &roots, peer, &fault) ||
         refuse(failure, presented == credential_chain(own) ? "the" : "the peer's", peer, &fault);
     if (!ok)
         verified_peer_free(peer);
+    trust_release(roots);
     sk_X509_pop_free(parsed, X509_free);
     ERR_clear_error();
     return ok;
@@ -133,48 +160,25 @@ static bool accept_server(const struct expected_peer *expected, const struct ver
                      peer->identity, wanted, others ? " or another that its service lists" : "");
 }
 
-/* `identity` is known to be well formed. */
-static const char *trust_domain_of(const char *identity, size_t *length)
-{
-    const char *domain = identity + strlen("spiffe://");
-    *length = strcspn(domain, "/");
-    return domain;
-}
-
-static bool is_listed(const char *domain, size_t length, const char *list)
-{
-    static const char separators[] = ", \t\r\n";
-    const char *at = list;
-    while (*(at += strspn(at, separators))) {
-        size_t item_length = strcspn(at, separators);
-        if (item_length == length && memcmp(at, domain, length) == 0)
-            return true;
-        at += item_length;
-    }
-    return false;
-}
-
 static bool accept_client(const struct credential *own, const char *extra_domains,
                           const struct verified_peer *peer, struct error *error)
 {
-    size_t own_length;
-    size_t length;
-    const char *own_domain = trust_domain_of(credential_identity(own), &own_length);
-    const char *domain = trust_domain_of(peer->identity, &length);
-    return (length == own_length && memcmp(domain, own_domain, length) == 0) ||
-           is_listed(domain, length, extra_domains) ||
+    struct trust_domain own_domain = trust_domain_of(credential_identity(own));
+    struct trust_domain domain = trust_domain_of(peer->identity);
+    return peer->is_federated || strcmp(domain.text, own_domain.text) == 0 ||
+           trust_domain_is_listed(domain.text, extra_domains) ||
            error_set(error,
-                     "the peer has the wrong trust domain: %s is not in %.*s or in an extra trust "
+                     "the peer has the wrong trust domain: %s is not in %s or in an extra trust "
                      "domain",
-                     peer->identity, (int)own_length, own_domain);
+                     peer->identity, own_domain.text);
 }
 
 bool verify_peer(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
                  const struct expected_peer *expected, const char *extra_domains,
                  struct verified_peer *peer, struct verify_failure *failure)
 {
-    if (!verify_chain(presented, own, expected ? PATH_FOR_SERVER : PATH_FOR_CLIENT, clock_wall_ms(),
-                      peer, failure))
+    if (!verify_chain(presented, own, extra_domains, expected ? PATH_FOR_SERVER : PATH_FOR_CLIENT,
+                      clock_wall_ms(), peer, failure))
         return false;
     if (expected ? accept_server(expected, peer, failure)
                  : accept_client(own, extra_domains, peer, &failure->error))
@@ -186,11 +190,11 @@ bool verify_peer(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credenti
 }
 
 static bool verify_again(struct verified_peer *peer, const struct credential *own,
-                         enum path_purpose role, struct error *error)
+                         const char *extra_domains, enum path_purpose role, struct error *error)
 {
     struct verified_peer fresh = {0};
     struct verify_failure failure;
-    if (!verify_chain(peer->chain, own, role, clock_wall_ms(), &fresh, &failure)) {
+    if (!verify_chain(peer->chain, own, extra_domains, role, clock_wall_ms(), &fresh, &failure)) {
         *error = failure.error;
         return false;
     }
@@ -207,9 +211,20 @@ bool verified_peer_is_trusted(struct verified_peer *peer, const struct credentia
 {
     const CRYPTO_BUFFER *anchor =
         sk_CRYPTO_BUFFER_value(peer->chain, sk_CRYPTO_BUFFER_num(peer->chain) - 1);
-    bool path_holds = !peer->is_inherited && chain_has(credential_trust(own)->roots, anchor);
-    return (path_holds || verify_again(peer, own, role, error)) &&
+    bool is_federated;
+    struct trust *roots = roots_for(peer->identity, own, extra_domains, &is_federated);
+    bool path_holds = !peer->is_inherited && roots && is_federated == peer->is_federated &&
+                      chain_has(roots->roots, anchor);
+    trust_release(roots);
+    return (path_holds || verify_again(peer, own, extra_domains, role, error)) &&
            (role == PATH_FOR_SERVER || accept_client(own, extra_domains, peer, error));
+}
+
+bool verified_peer_lost_its_bundle(const struct verified_peer *peer, const struct credential *own)
+{
+    bool has_bundle;
+    trust_release(roots_for(peer->identity, own, "", &has_bundle));
+    return peer->is_federated && !has_bundle;
 }
 
 void verified_peer_free(struct verified_peer *peer)

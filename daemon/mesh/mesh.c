@@ -105,6 +105,11 @@ static const struct workload *better_workload(const struct workload *best,
     return lead > 0 || (lead == 0 && other->arrival > best->arrival) ? other : best;
 }
 
+bool mesh_awaits_first_sync(const struct mesh *mesh)
+{
+    return mesh->options.has_control_plane && !mesh->is_synced;
+}
+
 const struct workload *mesh_find_local(const struct mesh *mesh, const char *name,
                                        const char *namespace, const char *service_account)
 {

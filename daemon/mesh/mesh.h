@@ -17,9 +17,12 @@ struct mesh_options {
     const char *node_name;
     const char *cluster_domain;
     const char *preferred_service_namespace;
+    const char *alias_domains; /* beside a workload's own trust domain. Read only if: */
+    bool federates;            /* clients may be of yet other ones */
     bool ipv6_enabled;
     bool socks5_enabled;
-    bool has_control_plane; /* without one, a policy that is missing will never come */
+    bool dials_application_port; /* for a tunnel to a workload, in place of 15008 */
+    bool has_control_plane;      /* without one, a policy that is missing will never come */
     int64_t policy_wait_ms;
 };
 
@@ -44,6 +47,8 @@ struct mesh_observer {
 /* Before any pod is served. `observer` stays the caller's, for good. */
 void mesh_observe(struct mesh_observer *observer);
 
+/* Whether a control plane has yet to send the whole mesh for the first time. */
+bool mesh_awaits_first_sync(const struct mesh *mesh);
 /* Grows whenever a policy is added, replaced, removed or overdue, or mesh ranges are loaded. */
 uint64_t mesh_policy_generation(const struct mesh *mesh);
 

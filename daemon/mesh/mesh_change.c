@@ -11,8 +11,12 @@ void mesh_announce(void)
 
 void mesh_announce_synced(void)
 {
+    store_lock_for_writing();
+    store_for_writer()->is_synced = true;
+    mesh_unlock();
     EACH_OBSERVER (store_for_writer(), on_synced)
         observer->on_synced();
+    mesh_announce();
 }
 
 void mesh_announce_overdue_policy(void)

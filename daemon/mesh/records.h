@@ -44,7 +44,7 @@ enum workload_type {
 struct workload_labels {
     const char *name;
     const char *namespace;
-    const char *identity; /* spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT */
+    const char *identity; /* its SPIFFE ID */
     const char *workload_name;
     const char *canonical_name;
     const char *canonical_revision;

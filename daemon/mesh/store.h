@@ -24,6 +24,7 @@ struct mesh {
     size_t range_count;
     uint64_t policy_generation;
     uint64_t arrivals;
+    bool is_synced;
     struct mesh_options options;
     SLIST_HEAD(, mesh_observer) observers;
 };

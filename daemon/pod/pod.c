@@ -73,6 +73,20 @@ bool pod_matches(const struct pod *pod, const struct pod_spec *spec)
                                    : netns_same(pod->place.namespace_fd, spec->namespace_fd));
 }
 
+static bool has_own_certificates;
+
+void pods_have_own_certificates(void)
+{
+    has_own_certificates = true;
+}
+
+const char *pod_certificate_key(const struct pod *pod, const struct workload *record)
+{
+    if (pod->certificate_key || has_own_certificates)
+        return pod->certificate_key ? pod->certificate_key : pod->uid;
+    return record ? record->labels.identity : NULL;
+}
+
 void pod_close_listeners(struct pod *pod)
 {
     for (size_t i = 0; i < LISTENER_COUNT; i++) {

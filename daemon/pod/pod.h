@@ -3,6 +3,7 @@
 
 #include "io/socket.h"
 #include "io/worker.h"
+#include "mesh/records.h"
 
 #include <stdatomic.h>
 
@@ -25,7 +26,7 @@ struct pod_spec {
     const char *name;
     const char *namespace;
     const char *service_account;
-    /* The pod's key in the certificate store. NULL means its workload's identity. */
+    /* The pod's key in the certificate store. NULL leaves it to pod_certificate_key. */
     const char *certificate_key;
     /* The pod's network namespace, or -1 for the daemon's own. */
     int namespace_fd;
@@ -70,6 +71,10 @@ struct pod {
 struct pod *pod_new(const struct pod_spec *spec, struct error *error);
 /* Whether `spec` describes this very pod, in the same namespace. */
 bool pod_matches(const struct pod *pod, const struct pod_spec *spec);
+/* Before any pod is made. By default, pods of one identity share a certificate. */
+void pods_have_own_certificates(void);
+/* The pod's key in the certificate store. NULL if that depends on its record, which is NULL. */
+const char *pod_certificate_key(const struct pod *pod, const struct workload *record);
 void pod_close_listeners(struct pod *pod);
 struct pod *pod_ref(struct pod *pod);
 void pod_unref(struct pod *pod);

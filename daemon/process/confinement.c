@@ -182,6 +182,11 @@ static int add_rules(scmp_filter_ctx filter)
     if (result == 0)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
                                   SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid()));
+    /* For the two files of source/ca/kept_credential.h, which are open already. */
+    if (result == 0 && settings.identity_folder[0])
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(ftruncate), 0);
+    if (result == 0 && settings.identity_folder[0])
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fdatasync), 0);
     if (result == 0)
         result = add_netlink_rules(filter);
     /* glibc starts a thread with every signal blocked, and a blocked SIGSYS kills. */

@@ -60,6 +60,11 @@ const struct workload *site_find_workload(struct site *site, const struct mesh *
                                           struct error *error)
 {
     const struct pod *pod = site->pod;
+    /* The record may come before the policies that guard it. */
+    if (mesh_awaits_first_sync(mesh)) {
+        error_set(error, "istiod has not sent the mesh yet");
+        return NULL;
+    }
     const struct workload *workload =
         mesh_find_local(mesh, pod->name, pod->namespace, pod->service_account);
     if (!workload) {
@@ -81,8 +86,8 @@ const struct workload *site_find_workload(struct site *site, const struct mesh *
 enum cert_state site_get_credential(const struct site *site, const struct credential **out,
                                     struct error *error)
 {
-    const char *key = site->pod->certificate_key;
-    return cert_store_get(key ? key : site->workload->labels.identity, clock_wall_ms(), out, error);
+    return cert_store_get(pod_certificate_key(site->pod, site->workload), clock_wall_ms(), out,
+                          error);
 }
 
 static void cut_flow(struct flow *flow, const char *cause)

@@ -8,11 +8,12 @@ void trust_review_tunnel(const struct site *site, struct tunnel *tunnel)
     /* A removed pod has lost its certificate, and its last writes may still await a handshake. */
     if (atomic_load(&site->pod->removed))
         return;
-    const char *key = site->pod->certificate_key;
-    if (!key && site->workload)
-        key = site->workload->labels.identity;
+    const char *key = pod_certificate_key(site->pod, site->workload);
     const struct credential *present = key ? cert_store_peek(key) : NULL;
-    tunnel_review(tunnel, present);
+    if (key && !present && cert_store_is_withdrawn(key))
+        tunnel_disown(tunnel);
+    else
+        tunnel_review(tunnel, present);
     credential_unref(present);
 }
 

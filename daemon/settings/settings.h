@@ -12,12 +12,22 @@ enum tristate {
     TRISTATE_OFF
 };
 
+/* Who gives certificates to the workloads that have no files of them. */
+enum issuer_kind {
+    ISSUER_NONE,
+    ISSUER_ISTIOD,
+    ISSUER_WORKLOAD_API, /* this and those after it are SPIFFE's */
+    ISSUER_BROKER_API,
+    ISSUER_DELEGATED_API,
+};
+
 /* The field's type for each kind of setting. Text is never NULL: unset is "". */
 #define SETTING_TYPE_TEXT const char *
 #define SETTING_TYPE_PATH const char *     /* from the file, it is relative to the file */
 #define SETTING_TYPE_FILTER const char *   /* as log/log.h takes it */
 #define SETTING_TYPE_LISTENER const char * /* "IP:PORT", "localhost:PORT", or "" for none */
-#define SETTING_TYPE_SERVER const char *   /* "HOST:PORT" with no scheme, or "" for none */
+#define SETTING_TYPE_SERVER                                                                        \
+    const char * /* "HOST:PORT" with no scheme, "unix:...", or "" for none */
 #define SETTING_TYPE_SWITCH bool
 #define SETTING_TYPE_CHOICE bool /* true for the second of two words */
 #define SETTING_TYPE_TRISTATE enum tristate
@@ -31,6 +41,8 @@ struct settings {
 #include "settings/settings_table.inc"
 #undef SETTING
 #undef SECTION
+
+    enum issuer_kind issuer;
 
     /* The parts of workload_info, in dedicated mode. */
     const char *workload_namespace;
@@ -51,6 +63,12 @@ extern const struct settings settings_defaults;
 /* Holds the defaults from the start. Loaded before any thread begins, and constant from then on,
  * but for log_filter, which is the control thread's. */
 extern struct settings settings;
+
+/* Whether peers may be of trust domains that have roots of their own. */
+static inline bool settings_federate(void)
+{
+    return settings.trust_bundles[0] || settings.issuer >= ISSUER_WORKLOAD_API;
+}
 
 /* The settings for /config_dump, without the token or header values. NULL when out of memory. */
 json_t *settings_to_json(void);

@@ -25,6 +25,7 @@ const struct other_variable settings_other_variables[] = {
     {"ISTIO_METAJSON_x", "Node metadata x, as JSON; left out, with a warning, if it is not"},
     {"XDS_HEADER_x", "Adds the header x to xDS calls"},
     {"CA_HEADER_x", "Adds the header x to calls to the certificate authority"},
+    {"SPIFFE_BROKER_WORKLOAD_API_SOCKET", "Stands for SPIFFE_ENDPOINT_SOCKET"},
     {"FAKE_CA", "Must not be true: there is no built-in certificate authority"},
     {0},
 };
@@ -65,17 +66,44 @@ static bool move_listener(struct settings *out, const char **listener, const cha
     return settings_keep(out, listener, text, strlen(text), error);
 }
 
+/* Istio's sidecars have other providers, and charts may set one of those for every proxy. */
+static bool choose_issuer(struct settings *out, bool with_file, struct error *error)
+{
+    static const char *const providers[] = {[ISSUER_WORKLOAD_API] = "spiffe_workload",
+                                            [ISSUER_BROKER_API] = "spiffe_broker",
+                                            [ISSUER_DELEGATED_API] = "spiffe_delegated"};
+    for (out->issuer = ISSUER_WORKLOAD_API; out->issuer <= ISSUER_DELEGATED_API; out->issuer++)
+        if (strcmp(out->ca_provider, providers[out->issuer]) == 0)
+            return true;
+    if (strncasecmp(out->ca_provider, "spi", strlen("spi")) == 0)
+        return error_set(error,
+                         "caProvider (CA_PROVIDER): expected spiffe_workload, spiffe_broker or "
+                         "spiffe_delegated, not \"%.60s\"",
+                         out->ca_provider);
+    if (out->spire_enabled)
+        out->issuer = ISSUER_DELEGATED_API;
+    else if (!with_file || out->ca_address[0])
+        out->issuer = ISSUER_ISTIOD;
+    else
+        out->issuer = out->spiffe_socket[0] ? ISSUER_WORKLOAD_API : ISSUER_NONE;
+    return true;
+}
+
 static bool apply_variables(struct settings *out, bool with_file, struct error *error)
 {
     static const char cluster[] = META_PREFIX "CLUSTER_ID";
+    static const char workload_api[] = "SPIFFE_BROKER_WORKLOAD_API_SOCKET";
     if (!apply_grace_period(out, error))
         return false;
     SETTINGS_FOREACH (row) {
-        if (!row->section && !(with_file && row->istio_only) &&
+        if (!row->section && !(with_file && (row->istio_only || row->needs_key)) &&
             !setting_from_variable(row, row->variable, getenv(row->variable), out, error))
             return false;
     }
     if (!setting_from_variable(SETTING_OF(cluster_id), cluster, getenv(cluster), out, error) ||
+        !setting_from_variable(SETTING_OF(spiffe_socket), workload_api, getenv(workload_api), out,
+                               error) ||
+        !choose_issuer(out, with_file, error) ||
         (out->workers == 0 && !cpus_default_workers(&out->workers, error)))
         return false;
 
@@ -99,6 +127,12 @@ static void start_from_defaults(struct settings *out)
     out->workers = 0; /* until a source gives a count */
 }
 
+static bool is_path(const struct setting *row, const char *text)
+{
+    return row->kind == SETTING_PATH ||
+           (row->may_be_path && strcmp(text, "SYSTEM") != 0 && !strstr(text, "-----BEGIN"));
+}
+
 static void read_setting(const struct setting *row, struct json_node node, const char *path,
                          struct settings *out)
 {
@@ -107,7 +141,7 @@ static void read_setting(const struct setting *row, struct json_node node, const
     bool good;
     if (row->istio_only) {
         good = error_set(&cause, "has no effect with a file; without one, set %s", row->variable);
-    } else if (row->kind == SETTING_PATH && text && text[0]) {
+    } else if (text && text[0] && is_path(row, text)) {
         struct arena arena = {.is_scratch = true};
         const char *beside = file_beside(path, text, &arena);
         good = !arena.failed ? setting_from_text(row, beside, out, &cause)
@@ -130,7 +164,6 @@ void settings_read_file(const struct json_node *object, const char *path, struct
     json_read_keys(*object, keys, ARRAY_LENGTH(keys));
 
     start_from_defaults(out);
-    out->xds_address = out->ca_address = "";
     SETTINGS_FOREACH (row) {
         if (row->section)
             continue;
@@ -375,7 +408,9 @@ bool settings_check_reload(const struct settings *running, const struct settings
         if (!same)
             return error_set(error, "settings.%s: changing this takes a restart", row->key);
     }
-    return true;
+    return running->node_metadata == next->node_metadata ||
+           json_equal(running->node_metadata, next->node_metadata) ||
+           error_set(error, "nodeMetadata: changing this takes a restart");
 }
 
 void settings_free(struct settings *owner)

@@ -44,7 +44,7 @@ void setting_describe(const struct setting *setting, struct error *out)
         [SETTING_PATH] = "a path",
         [SETTING_FILTER] = "a filter such as info,access=off",
         [SETTING_LISTENER] = "IP:PORT, localhost:PORT or empty",
-        [SETTING_SERVER] = "HOST:PORT, https://HOST:PORT or empty",
+        [SETTING_SERVER] = "HOST:PORT, https://HOST:PORT, unix:///PATH or empty",
         [SETTING_SWITCH] = "true or false",
         [SETTING_TRISTATE] = "true, false or auto",
     };
@@ -146,6 +146,8 @@ static bool parse_server(const char *text, char *out, size_t size)
     out[0] = '\0';
     if (!text[0])
         return true;
+    if (strncmp(text, "unix:/", strlen("unix:/")) == 0)
+        return (size_t)snprintf(out, size, "%s", text) < size;
     if (strncasecmp(text, scheme, strlen(scheme)) == 0)
         text += strlen(scheme);
     size_t length = strcspn(text, "/@ \t\r\n");

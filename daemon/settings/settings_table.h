@@ -32,6 +32,8 @@ struct setting {
     const char *shown_default; /* where the default is worked out at start */
     bool off_with_file;        /* its default does not hold with --config */
     bool istio_only;           /* it has no effect with --config, and is refused in the file */
+    bool needs_key;            /* with --config, its variable has no effect */
+    bool may_be_path; /* text from the file is a path beside it, unless it is SYSTEM or PEM */
     bool any_case;
     bool lenient;           /* see settings/settings_variable.h */
     const char *too_little; /* what stands in for that, if not the default */

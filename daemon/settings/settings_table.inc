@@ -51,6 +51,9 @@ SETTING(PATH, resolv_conf_path, "/etc/resolv.conf", "resolvConf", "HBONED_RESOLV
         "The file that lists the name servers")
 SETTING(DURATION, dns_timeout_ms, 4000, "dnsTimeout", "HBONED_DNS_TIMEOUT",
         "How long the name servers may take", .least = 10, .most = 60000)
+SETTING(SWITCH, transparent_network_policies, false, "transparentNetworkPolicies",
+        "TRANSPARENT_NETWORK_POLICIES",
+        "Dial a tunnel at the application's port, as Calico needs", .lenient = true)
 SETTING(TEXT, preferred_service_namespace, "", "preferredServiceNamespace",
         "PREFERED_SERVICE_NAMESPACE", "Breaks the tie when services share a hostname")
 
@@ -96,7 +99,7 @@ SETTING(NUMBER, memory_reserve_bytes, 32 * MIB, "memoryReserve", "HBONED_MEMORY_
 SETTING(NUMBER, pod_descriptor_percent, 90, "podDescriptorPercent", "HBONED_POD_DESCRIPTOR_PERCENT",
         "A pod's share of the descriptors that other pods leave", .least = 1, .most = 100)
 SETTING(NUMBER, pod_max_handshakes, 1024, "podMaxHandshakes", "HBONED_POD_MAX_HANDSHAKES",
-        "Unfinished inbound handshakes of a pod; one more ends the oldest", .least = 1)
+        "Unfinished inbound handshakes of a pod", .least = 1)
 
 SECTION("TCP")
 SETTING(SWITCH, keepalive_enabled, true, "keepaliveEnabled", "KEEPALIVE_ENABLED",
@@ -114,11 +117,32 @@ SECTION("TLS")
 SETTING(SWITCH, tls12_enabled, false, "tls12Enabled", "TLS12_ENABLED",
         "Allow TLS 1.2 as well as 1.3", .lenient = true)
 SETTING(TEXT, compliance_policy, "", "compliancePolicy", "COMPLIANCE_POLICY",
-        "With pqc, keys are exchanged by X25519MLKEM768 only")
+        "fips-140-2, fips-140-3 or pqc: restricts versions, suites, groups and keys")
 SETTING(PATH, crl_path, "", "crlPath", "CRL_PATH",
         "A watched PEM file of revocation lists. With --config it must exist at start-up; it may be empty")
 SETTING(TEXT, extra_trust_domains, "", "extraTrustDomains", "HBONED_EXTRA_TRUST_DOMAINS",
-        "Further trust domains to accept, with commas between them")
+        "Further trust domains that share our roots, with commas between them")
+SETTING(PATH, trust_bundles, "", "trustBundles", "HBONED_TRUST_BUNDLES",
+        "A watched folder with the roots of each foreign trust domain, as DOMAIN.pem or DOMAIN.json")
+
+SECTION("SPIFFE")
+SETTING(TEXT, ca_provider, "", "caProvider", "CA_PROVIDER",
+        "Takes certificates from spiffe_workload, spiffe_broker or spiffe_delegated")
+SETTING(TEXT, spiffe_socket, "", "spiffeSocket", "SPIFFE_ENDPOINT_SOCKET",
+        "The Workload API; SPIFFE_BROKER_WORKLOAD_API_SOCKET wins")
+SETTING(TEXT, broker_socket, "", "spiffeBrokerSocket", "SPIFFE_BROKER_SOCKET",
+        "The Broker API")
+SETTING(TEXT, broker_identity, "", "spiffeBrokerId", "HBONED_SPIFFE_BROKER_ID",
+        "The ID that the broker must show; by default, that of any SPIRE agent of our trust domain")
+SETTING(TEXT, own_identity, "", "spiffeId", "HBONED_SPIFFE_ID",
+        "The ID that the daemon shows the broker; by default, the first that it is given")
+SETTING(SWITCH, spire_enabled, false, "spireEnabled", "SPIRE_ENABLED",
+        "The same as the provider spiffe_delegated", .lenient = true)
+SETTING(TEXT, spire_admin_socket, "unix:///run/spire/sockets/admin.sock", "spireAdminSocket",
+        "SPIRE_ADMIN_ENDPOINT_SOCKET", "The Delegated Identity API")
+SETTING(DURATION, spire_timeout_ms, 10000, "spireTimeout", "SPIRE_TIMEOUT",
+        "The limit on an API's first answer, and how long connections wait for a new workload's registration",
+        .least = 100, .most = 120000, .lenient = true)
 
 SECTION("Logs and endpoints")
 SETTING(FILTER, log_filter, "info", "logLevel", "RUST_LOG",
@@ -140,26 +164,37 @@ SETTING(DURATION, metrics_expiry_ms, 600000, "metricsExpiry", "HBONED_METRICS_EX
 SETTING(TEXT, metrics_dropped_labels, "", "metricsDroppedLabels", "HBONED_METRICS_DROPPED_LABELS",
         "Labels to leave out of the metrics, with commas between them")
 
-SECTION("Istio")
+SECTION("istiod")
 SETTING(SERVER, xds_address, "localhost:15012", "xdsAddress", "XDS_ADDRESS",
-        "The xDS server, in Kubernetes istiod.istio-system.svc:15012", .istio_only = true)
+        "The xDS server, in Kubernetes istiod.istio-system.svc:15012; unix:///PATH is plaintext",
+        .needs_key = true, .off_with_file = true)
 SETTING(SERVER, ca_address, "localhost:15012", "caAddress", "CA_ADDRESS",
-        "The certificate authority, in Kubernetes istiod.istio-system.svc:15012", .istio_only = true)
+        "The certificate authority, likewise", .needs_key = true, .off_with_file = true)
 SETTING(TEXT, xds_root_ca, "./var/run/secrets/istio/root-cert.pem", "xdsRootCa", "XDS_ROOT_CA",
-        "The roots of the xDS server: a file, SYSTEM, or PEM text", .istio_only = true)
+        "The roots of the xDS server: a file, SYSTEM, or PEM text", .needs_key = true, .may_be_path = true)
 SETTING(TEXT, ca_root_ca, "./var/run/secrets/istio/root-cert.pem", "caRootCa", "CA_ROOT_CA",
-        "The roots of the certificate authority, likewise", .istio_only = true)
+        "The roots of the certificate authority, likewise", .needs_key = true, .may_be_path = true)
 SETTING(TEXT, alt_xds_hostname, "", "altXdsHostname", "ALT_XDS_HOSTNAME",
-        "A second name that the xDS server's certificate may hold", .istio_only = true)
+        "A second name that the xDS server's certificate may hold", .needs_key = true)
 SETTING(TEXT, alt_ca_hostname, "", "altCaHostname", "ALT_CA_HOSTNAME",
-        "A second name that the certificate authority's may hold", .istio_only = true)
-SETTING(TEXT, auth_token, "./var/run/secrets/tokens/istio-token", "authToken", "AUTH_TOKEN",
-        "A file that holds the token, or else the token; none if the default file is missing",
-        .istio_only = true, .secret = true)
+        "A second name that the certificate authority's may hold", .needs_key = true)
+SETTING(PATH, auth_token, "./var/run/secrets/tokens/istio-token", "authToken", "AUTH_TOKEN",
+        "A file that holds the token or, in the variable, the token; none if the default file is missing",
+        .needs_key = true, .off_with_file = true, .secret = true)
+SETTING(DURATION, secret_ttl_ms, 86400000, "secretTtl", "SECRET_TTL",
+        "The lifetime asked for certificates", .least = 1000, .needs_key = true, .lenient = true)
+SETTING(PATH, identity_folder, "", "identityFolder", "HBONED_IDENTITY_FOLDER",
+        "With a file: where the certificate from istiod and its key outlast a restart", .needs_key = true)
+SETTING(TEXT, pod_name, "", "podName", "POD_NAME",
+        "The proxy's name at istiod; without a file, that pod is served over HBONE", .needs_key = true)
+SETTING(TEXT, pod_namespace, "", "podNamespace", "POD_NAMESPACE",
+        "Its namespace", .needs_key = true)
+SETTING(TEXT, instance_ip, "", "instanceIp", "INSTANCE_IP",
+        "Its address", .needs_key = true)
+
+SECTION("Istio")
 SETTING(SWITCH, xds_on_demand, false, "xdsOnDemand", "XDS_ON_DEMAND",
         "Ask for workloads as they are needed; the DNS proxy must be off", .istio_only = true)
-SETTING(DURATION, secret_ttl_ms, 86400000, "secretTtl", "SECRET_TTL",
-        "The lifetime asked for certificates", .least = 1000, .istio_only = true, .lenient = true)
 SETTING(TEXT, local_xds_path, "", "localXdsPath", "LOCAL_XDS_PATH",
         "A YAML file of workloads, services and policies, read at start", .istio_only = true)
 SETTING(TEXT, local_xds, "", "localXds", "LOCAL_XDS",
@@ -171,11 +206,5 @@ SETTING(CHOICE, dedicated, false, "proxyMode", "PROXY_MODE",
         .choices = {"shared", "dedicated"}, .istio_only = true)
 SETTING(TEXT, workload_info, "", "workloadInfo", "PROXY_WORKLOAD_INFO",
         "That workload, as NAMESPACE/NAME/ACCOUNT", .istio_only = true)
-SETTING(TEXT, pod_name, "", "podName", "POD_NAME",
-        "The proxy's own pod; with the next two set, it is served over HBONE", .istio_only = true)
-SETTING(TEXT, pod_namespace, "", "podNamespace", "POD_NAMESPACE",
-        "Its namespace", .istio_only = true)
 SETTING(TEXT, service_account, "", "serviceAccount", "SERVICE_ACCOUNT",
-        "Its service account", .istio_only = true)
-SETTING(TEXT, instance_ip, "", "instanceIp", "INSTANCE_IP",
-        "Its address", .istio_only = true)
+        "The account of the proxy's own pod, which is served only if this is set", .istio_only = true)

@@ -1,4 +1,5 @@
-/* The two channels to istiod, with the token that it knows us by. NULL if the settings are wrong.
+/* The two channels to istiod, with the token or the certificate that it knows us by. NULL if the
+ * settings are wrong.
  */
 #pragma once
 

@@ -6,9 +6,11 @@
 #include "process/readiness.h"
 #include "settings/settings_load.h"
 #include "source/ca/ca.h"
+#include "source/file/bundle_folder.h"
 #include "source/file/config_source.h"
 #include "source/file/crl_file.h"
 #include "source/file/local_yaml.h"
+#include "source/spiffe/spiffe.h"
 #include "source/xds/xds.h"
 #include "source/zds/zds.h"
 #include "tls/tls_context.h"
@@ -20,11 +22,15 @@ static struct pod *own_pod;
 
 static struct sources choose(bool has_file)
 {
-    if (has_file)
-        return (struct sources){MESH_FROM_FILE, IDENTITIES_FROM_FILE, PODS_FROM_FILE, true};
-    return (struct sources){settings.xds_address[0] ? MESH_FROM_XDS : MESH_FROM_YAML,
-                            IDENTITIES_FROM_CA, settings.dedicated ? PODS_OWN : PODS_FROM_ZDS,
-                            false};
+    struct sources chosen = {MESH_FROM_FILE, IDENTITIES_FROM_FILE, PODS_FROM_FILE, has_file};
+    if (settings.xds_address[0] || !has_file)
+        chosen.mesh = settings.xds_address[0] ? MESH_FROM_XDS : MESH_FROM_YAML;
+    if (settings.issuer != ISSUER_NONE)
+        chosen.identities =
+            settings.issuer == ISSUER_ISTIOD ? IDENTITIES_FROM_CA : IDENTITIES_FROM_SPIFFE;
+    if (!has_file)
+        chosen.pods = settings.dedicated ? PODS_OWN : PODS_FROM_ZDS;
+    return chosen;
 }
 
 bool sources_load(const char *config_path, struct error *error)
@@ -38,25 +44,44 @@ bool sources_load(const char *config_path, struct error *error)
         .node_name = settings.node_name,
         .cluster_domain = settings.cluster_domain,
         .preferred_service_namespace = settings.preferred_service_namespace,
+        .alias_domains = settings.extra_trust_domains,
+        .federates = settings_federate(),
         .ipv6_enabled = settings.ipv6_enabled,
         .socks5_enabled = settings.socks5_enabled,
+        .dials_application_port = settings.transparent_network_policies,
         .has_control_plane = settings.xds_address[0],
         .policy_wait_ms = settings.workload_wait_ms,
     });
+    const char *addresses[3];
+    if (sources.identities == IDENTITIES_FROM_SPIFFE && !spiffe_check_settings(addresses, error))
+        return false;
     return tls_start((struct tls_options){settings.compliance_policy, settings.extra_trust_domains,
                                           settings.tls12_enabled},
                      error);
 }
 
-static bool start_mesh(struct error *error)
+static bool start_xds(struct error *error)
 {
-    return sources.mesh == MESH_FROM_FILE ||
-           (local_yaml_load(error) && (sources.mesh != MESH_FROM_XDS || xds_start(error)));
+    return sources.mesh != MESH_FROM_XDS || xds_start(error);
 }
 
 static bool start_identities(struct error *error)
 {
-    return sources.identities == IDENTITIES_FROM_FILE || ca_start(sources.pods != PODS_OWN, error);
+    static const enum ca_role roles[] = {
+        [PODS_FROM_FILE] = CA_FOR_FILE, [PODS_FROM_ZDS] = CA_FOR_NODE, [PODS_OWN] = CA_FOR_POD};
+    if (sources.identities != IDENTITIES_FROM_SPIFFE)
+        return sources.identities == IDENTITIES_FROM_FILE || ca_start(roles[sources.pods], error);
+    if (!sources.has_file)
+        spiffe_follow_pods();
+    return spiffe_start(error);
+}
+
+/* The file gives all its parts in one step, so that a reload is all or nothing. */
+static bool start_file(pod_lender *lender, struct error *error)
+{
+    static const struct issuer *const issuers[] = {
+        [IDENTITIES_FROM_CA] = &ca_issuer, [IDENTITIES_FROM_SPIFFE] = &spiffe_issuer};
+    return config_source_start(lender, issuers[sources.identities], error);
 }
 
 static bool open_own_pod(pod_lender *lender, struct error *error)
@@ -76,9 +101,8 @@ static bool open_own_pod(pod_lender *lender, struct error *error)
 
 static bool start_pods(pod_lender *lender, struct error *error)
 {
-    return sources.pods == PODS_FROM_FILE ||
-           ((sources.pods != PODS_FROM_ZDS || zds_prepare(lender, error)) &&
-            open_own_pod(lender, error));
+    return (sources.pods != PODS_FROM_ZDS || zds_prepare(lender, error)) &&
+           open_own_pod(lender, error);
 }
 
 static void on_mesh_synced(void)
@@ -109,9 +133,9 @@ bool sources_start(pod_lender *lender, struct error *error)
     mesh_observe(&mesh_observer);
     lifecycle_observe(&lifecycle_observer);
     readiness_set(BLOCKER_MESH, true);
-    /* The file gives all its parts in one step, so that a reload is all or nothing. */
-    if (!crl_file_start(error) || (sources.has_file && !config_source_start(lender, error)) ||
-        !start_mesh(error) || !start_identities(error) || !start_pods(lender, error))
+    if (!crl_file_start(error) || !bundle_folder_start(error) ||
+        (!sources.has_file && !local_yaml_load(error)) || !start_xds(error) ||
+        !start_identities(error) || !(sources.has_file ? start_file : start_pods)(lender, error))
         return false;
     if (sources.mesh != MESH_FROM_XDS)
         mesh_announce_synced();

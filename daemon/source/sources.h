@@ -9,12 +9,13 @@ struct sources {
     enum {
         MESH_FROM_FILE,
         MESH_FROM_YAML, /* ztunnel's local YAML, which may be absent */
-        MESH_FROM_XDS,  /* on top of that YAML */
+        MESH_FROM_XDS,  /* on top of either */
     } mesh;
     enum {
         IDENTITIES_FROM_FILE,
         IDENTITIES_FROM_CA,
-    } identities;
+        IDENTITIES_FROM_SPIFFE,
+    } identities; /* of the workloads that a file gives no certificate */
     enum {
         PODS_FROM_FILE,
         PODS_FROM_ZDS, /* istio-cni names them */

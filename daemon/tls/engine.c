@@ -102,7 +102,9 @@ static const char *explain_library_reason(int reason)
     case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
         return "the peer sent no certificate";
     case SSL_R_UNSUPPORTED_PROTOCOL:
-        return "the peer does not speak TLS 1.3; TLS12_ENABLED allows 1.2, and nothing older";
+        return *tls_options.compliance_policy
+                   ? "the peer has no TLS version that COMPLIANCE_POLICY allows"
+                   : "the peer does not speak TLS 1.3; TLS12_ENABLED allows 1.2, and nothing older";
     case SSL_R_HTTP_REQUEST:
     case SSL_R_HTTPS_PROXY_REQUEST:
     case SSL_R_WRONG_VERSION_NUMBER:
@@ -165,6 +167,11 @@ static void finish_handshake(struct engine *engine)
     struct tls_session *session = engine->session;
     if (!session->peer.identity) {
         tls_fail(session, REASON_TLS, "the handshake ended without a verified peer");
+        return;
+    }
+    struct error error;
+    if (!tls_check_suite(engine->ssl, &error)) {
+        tls_fail(session, REASON_TLS, "%s", error.text);
         return;
     }
     /* Whoever sweeps tunnels after a change of the lists sees only established ones. */

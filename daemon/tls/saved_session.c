@@ -43,6 +43,8 @@ bool tls_save(const struct tls_session *session, struct buffer *out)
     saved.n_peer_identities = 1;
     saved.peer_identities = (char **)&peer->identity;
     saved.expiry_ms = session->expiry_ms;
+    saved.peer_is_federated = peer->is_federated;
+    saved.compliance_policy = (char *)tls_options.compliance_policy;
     saved.own_chain_digest =
         (ProtobufCBinaryData){sizeof session->own_chain.bytes, (uint8_t *)session->own_chain.bytes};
 
@@ -87,6 +89,7 @@ static bool restore_records(struct record_layer *records, const SavedTlsSession 
 static bool restore_peer(struct verified_peer *peer, const SavedTlsSession *saved)
 {
     peer->is_inherited = true;
+    peer->is_federated = saved->peer_is_federated;
     peer->chain = sk_CRYPTO_BUFFER_new_null();
     bool ok = peer->chain && saved->n_peer_chain > 0 &&
               saved->accepted_identity < saved->n_peer_identities;
@@ -112,7 +115,10 @@ static bool restore(struct tls_session *session, const SavedTlsSession *saved)
         session->ending = ENDING_ALERT_DUE; /* alert 0 is close_notify */
     session->expiry_ms = saved->expiry_ms;
     session->peer_role = saved->is_server ? PATH_FOR_CLIENT : PATH_FOR_SERVER;
-    if (saved->own_chain_digest.len == sizeof session->own_chain.bytes)
+    /* Without the digest it counts as outdated, and takes no new flows. */
+    bool complies = !*tls_options.compliance_policy ||
+                    strcmp(saved->compliance_policy, tls_options.compliance_policy) == 0;
+    if (complies && saved->own_chain_digest.len == sizeof session->own_chain.bytes)
         memcpy(session->own_chain.bytes, saved->own_chain_digest.data, saved->own_chain_digest.len);
     return saved->expiry_ms > 0 && restore_records(&session->records, saved) &&
            restore_peer(&session->peer, saved) &&

@@ -1,8 +1,8 @@
-
 #include "base/reserve.h"
 #include "tls/engine.h"
 #include "tls/internal.h"
 
+#include <openssl/crypto.h>
 #include <openssl/ssl.h>
 
 enum {
@@ -21,13 +21,31 @@ enum {
 static const char TLS12_SUITES[] = "ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-ECDSA-AES256-GCM-SHA384:"
                                    "ECDHE-RSA-AES128-GCM-SHA256:ECDHE-RSA-AES256-GCM-SHA384";
 
+enum {
+    SIGNATURES_OUTSIDE_FIPS = 2 /* the last */
+};
 static const uint16_t SIGNATURES[] = {
     SSL_SIGN_ECDSA_SECP256R1_SHA256, SSL_SIGN_ECDSA_SECP384R1_SHA384,
-    SSL_SIGN_ECDSA_SECP521R1_SHA512, SSL_SIGN_ED25519,
     SSL_SIGN_RSA_PSS_RSAE_SHA256,    SSL_SIGN_RSA_PSS_RSAE_SHA384,
     SSL_SIGN_RSA_PSS_RSAE_SHA512,    SSL_SIGN_RSA_PKCS1_SHA256,
     SSL_SIGN_RSA_PKCS1_SHA384,       SSL_SIGN_RSA_PKCS1_SHA512,
+    SSL_SIGN_ECDSA_SECP521R1_SHA512, SSL_SIGN_ED25519,
 };
+
+/* As Istio defines them. */
+static const struct compliance {
+    const char *name;
+    const char *groups;
+    uint16_t least_version; /* 0 leaves it to tls12_enabled */
+    uint16_t most_version;
+    bool is_fips;
+} policies[] = {
+    {"", USUAL_GROUPS, 0, TLS1_3_VERSION, false},
+    {"pqc", POST_QUANTUM_GROUP, TLS1_3_VERSION, TLS1_3_VERSION, false},
+    {"fips-140-2", "P-256", TLS1_2_VERSION, TLS1_2_VERSION, true},
+    {"fips-140-3", "P-256:P-384", TLS1_2_VERSION, TLS1_3_VERSION, true},
+};
+static const struct compliance *compliance = policies;
 
 static const uint8_t ALPN_H2[] = {2, 'h', '2'};
 
@@ -59,27 +77,66 @@ size_t OPENSSL_memory_get_size(void *memory)
     return reserve_usable_size(memory);
 }
 
-bool tls_apply_policy(SSL_CTX *context, struct error *error)
+static bool choose_policy(struct error *error)
 {
-    bool post_quantum = strcmp(tls_options.compliance_policy, "pqc") == 0;
-    if (*tls_options.compliance_policy && !post_quantum)
+    size_t index = 0;
+    while (index < ARRAY_LENGTH(policies) &&
+           strcmp(policies[index].name, tls_options.compliance_policy) != 0)
+        index++;
+    if (index == ARRAY_LENGTH(policies))
         return error_set(error,
-                         "COMPLIANCE_POLICY: \"%s\" is not implemented; use \"pqc\" or leave it "
-                         "unset",
+                         "COMPLIANCE_POLICY: expected fips-140-2, fips-140-3 or pqc, not \"%.60s\"",
                          tls_options.compliance_policy);
-    const char *groups = post_quantum ? POST_QUANTUM_GROUP : USUAL_GROUPS;
-    if (!groups)
+    if (!policies[index].groups)
         return error_set(error, "COMPLIANCE_POLICY: \"pqc\" needs X25519MLKEM768, which the "
                                 "BoringSSL of this build lacks; build with `make BORINGSSL=PREFIX` "
                                 "on a current one");
-    bool tls12 = tls_options.tls12_enabled && !post_quantum; /* that group exists only in TLS 1.3 */
-    return (SSL_CTX_set_min_proto_version(context, tls12 ? TLS1_2_VERSION : TLS1_3_VERSION) &&
-            SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
+    compliance = &policies[index];
+    certificates_hold_to_fips(compliance->is_fips);
+    return true;
+}
+
+bool tls_apply_policy(SSL_CTX *context, struct error *error)
+{
+    uint16_t least_version = compliance->least_version;
+    if (least_version == 0)
+        least_version = tls_options.tls12_enabled ? TLS1_2_VERSION : TLS1_3_VERSION;
+    size_t signatures =
+        ARRAY_LENGTH(SIGNATURES) - (compliance->is_fips ? SIGNATURES_OUTSIDE_FIPS : 0);
+    return (SSL_CTX_set_min_proto_version(context, least_version) &&
+            SSL_CTX_set_max_proto_version(context, compliance->most_version) &&
             SSL_CTX_set_strict_cipher_list(context, TLS12_SUITES) &&
-            SSL_CTX_set1_curves_list(context, groups) &&
-            SSL_CTX_set_verify_algorithm_prefs(context, SIGNATURES, ARRAY_LENGTH(SIGNATURES)) &&
+#ifdef OPENSSL_IS_AWSLC
+            (!compliance->is_fips ||
+             SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384")) &&
+#endif
+            SSL_CTX_set1_curves_list(context, compliance->groups) &&
+            SSL_CTX_set_verify_algorithm_prefs(context, SIGNATURES, signatures) &&
+            SSL_CTX_set_signing_algorithm_prefs(context, SIGNATURES, signatures) &&
             SSL_CTX_set_alpn_protos(context, ALPN_H2, sizeof ALPN_H2) == 0) ||
-           error_set(error, "BoringSSL refused the TLS settings");
+           error_set(error, "%s refused the TLS settings", tls_library_name());
+}
+
+bool tls_check_suite(const SSL *ssl, struct error *error)
+{
+    return !compliance->is_fips ||
+           SSL_CIPHER_get_cipher_nid(SSL_get_current_cipher(ssl)) != NID_chacha20_poly1305 ||
+           error_set(error,
+                     "the handshake chose ChaCha20-Poly1305, which COMPLIANCE_POLICY forbids");
+}
+
+const char *tls_library_name(void)
+{
+#ifdef OPENSSL_IS_AWSLC
+    return "AWS-LC";
+#else
+    return "BoringSSL";
+#endif
+}
+
+bool tls_library_is_fips(void)
+{
+    return FIPS_mode() == 1;
 }
 
 /* Runs only for a client that sends a list. */
@@ -95,6 +152,8 @@ static int on_alpn(UNUSED SSL *ssl, const uint8_t **out, uint8_t *out_length,
 bool tls_start(struct tls_options options, struct error *error)
 {
     tls_options = options;
+    if (!choose_policy(error))
+        return false;
     SSL_CTX *context = SSL_CTX_new(TLS_with_buffers_method());
     bool ok = context && engine_prepare(context) ? tls_apply_policy(context, error)
                                                  : error_set(error, "out of memory");

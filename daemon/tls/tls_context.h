@@ -14,6 +14,11 @@ struct tls_options {
 
 /* Call before any connection. Fails if this build cannot meet the options. */
 bool tls_start(struct tls_options options, struct error *error);
+/* After a handshake. Not every library can be told which suites of TLS 1.3 to offer. */
+bool tls_check_suite(const SSL *ssl, struct error *error);
+/* "BoringSSL" or "AWS-LC", and whether that runs as a FIPS module. */
+const char *tls_library_name(void);
+bool tls_library_is_fips(void);
 /* Gives `context` the versions, suites and groups that the options ask for, and offers ALPN h2 as
  * a client. For connections to the control plane, too. */
 bool tls_apply_policy(SSL_CTX *context, struct error *error);

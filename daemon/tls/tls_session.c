@@ -69,7 +69,8 @@ static const char *explain_alert(uint8_t alert)
     case SSL_AD_ACCESS_DENIED:
         return "the peer refused our certificate or identity; its log says why";
     case SSL_AD_PROTOCOL_VERSION:
-        return "the peer has no TLS version in common with us; compare TLS12_ENABLED";
+        return "the peer has no TLS version in common with us; compare TLS12_ENABLED and "
+               "COMPLIANCE_POLICY";
     default:
         return "the peer ended the connection";
     }
@@ -180,7 +181,8 @@ enum tls_standing tls_review(struct tls_session *session, const struct credentia
                                                                              : TLS_OUTDATED;
     if (!verified_peer_is_trusted(&session->peer, present, tls_options.extra_trust_domains,
                                   session->peer_role, error))
-        return TLS_DISTRUSTED;
+        return verified_peer_lost_its_bundle(&session->peer, present) ? TLS_WITHDRAWN
+                                                                      : TLS_DISTRUSTED;
     session->expiry_ms = MIN(session->expiry_ms, session->peer.expiry_ms); /* its path may be new */
     struct chain_digest digest = credential_digest(present);
     return memcmp(&digest, &session->own_chain, sizeof digest) == 0 ? TLS_CURRENT : TLS_OUTDATED;

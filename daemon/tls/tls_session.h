@@ -53,10 +53,11 @@ enum tls_standing {
     TLS_CURRENT,
     TLS_OUTDATED, /* it rests on a certificate of ours, or is verifying by roots, since replaced */
     TLS_DISTRUSTED, /* a new handshake would refuse the peer */
+    TLS_WITHDRAWN,  /* and that is because its trust domain's whole bundle is gone */
 };
 
 /* Holds the session against the credential that a new one would get, which is NULL if there is
- * none. TLS_DISTRUSTED sets `error`. */
+ * none. The last two set `error`. */
 enum tls_standing tls_review(struct tls_session *session, const struct credential *present,
                              struct error *error);
 

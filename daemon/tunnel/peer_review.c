@@ -14,11 +14,23 @@ static void review_dial(struct tunnel *tunnel, const struct credential *present)
     tunnel_fail(tunnel, REASON_REFUSED_STREAM, "the certificate or the roots have been replaced");
 }
 
+static void shut_out(struct tunnel *tunnel, enum reason reason, const char *cause)
+{
+    if (tunnel->is_server && tunnel->state == TUNNEL_OPEN)
+        h2_say_goodbye(tunnel->h2);
+    tunnel_fail(tunnel, reason, "%s", cause);
+}
+
 static void review_open_tunnel(struct tunnel *tunnel, const struct credential *present)
 {
     struct error cause;
     enum tls_standing standing = tls_review(tunnel->tls, present, &cause);
-    if (standing == TLS_CURRENT)
+    if (standing == TLS_WITHDRAWN) {
+        shut_out(tunnel, REASON_REVOKED,
+                 "the bundle of the peer's trust domain has been withdrawn");
+        return;
+    }
+    if (standing == TLS_CURRENT || h2_view(tunnel->h2).retirement == RETIREMENT_FINAL)
         return;
     if (standing == TLS_DISTRUSTED)
         LOG_RATIONED(
@@ -36,8 +48,14 @@ static void review_open_tunnel(struct tunnel *tunnel, const struct credential *p
 
 void tunnel_review(struct tunnel *tunnel, const struct credential *present)
 {
-    if (tunnel->state == TUNNEL_OPEN && h2_view(tunnel->h2).retirement != RETIREMENT_FINAL)
+    if (tunnel->state == TUNNEL_OPEN)
         review_open_tunnel(tunnel, present);
     else if (tunnel->state < TUNNEL_OPEN && !tunnel->is_server)
         review_dial(tunnel, present);
+}
+
+void tunnel_disown(struct tunnel *tunnel)
+{
+    if (tunnel->state <= TUNNEL_OPEN)
+        shut_out(tunnel, REASON_NO_CERTIFICATE, "our identity has been withdrawn");
 }

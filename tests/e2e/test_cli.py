@@ -100,7 +100,7 @@ def test_installing_again_replaces_the_options(node):
     options = ["--dns", "--no-inbound", "--no-probes", "--virtual-interface", "docker0"]
     pod.capture("install", *options)
     rules = state(pod)[0]
-    for present in ["redirect to :15053", "ct original zone set 1", '"docker0"']:
+    for present in ["redirect to :15053", "ct original zone set 1\n", '"docker0"']:
         assert present in rules
         assert present not in plain[0]
     for absent in ["15006", "169.254.7.127"]:

@@ -75,7 +75,7 @@ def test_an_empty_yaml_file_is_refused_unless_it_says_so(grid, node, alone, text
             {"LOCAL_XDS": EXAMPLE.read_text().replace("dryRun: false", "")},
             'LOCAL_XDS: policies[0]: missing key "dryRun"',
         ),
-        ({"COMPLIANCE_POLICY": "fips-140-2"}, "fips-140-2"),
+        ({"COMPLIANCE_POLICY": "fips-140-1"}, "fips-140-1"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -10,7 +10,16 @@ from testbed.istio import readiness
 from testbed.pki import DAY_S, Authority
 from testbed.waiting import wait_until
 
-CHECKS = {"capabilities", "kernel", "limits", "sockets", "certificates", "clock", "capture"}
+CHECKS = {
+    "capabilities",
+    "kernel",
+    "library",
+    "limits",
+    "sockets",
+    "certificates",
+    "clock",
+    "capture",
+}
 # As Istio's chart leaves it: three capabilities, and no program to be found.
 AS_IN_THE_CHART = ("/usr/bin/setpriv", "--bounding-set", "-all,+net_admin,+sys_admin,+net_raw")
 

@@ -24,7 +24,7 @@ def test_each_bad_certificate_is_refused_with_its_cause(grid, meeting):
         (ca.issue(identity, usages=[SERVER_AUTH if as_server else CLIENT_AUTH]), "key usage"),
         (ca.issue(identity + "\0.evil"), "NUL"),
         (ca.issue(identity, identity + "é"), "outside ASCII"),
-        (ca.issue(identity + "/more", dns_names=["peer"]), "has no identity"),
+        (ca.issue(identity + "/more/", dns_names=["peer"]), "has no identity"),
         (
             ca.issue(spiffe("peer", trust_domain="cluster.local.evil")),
             "wrong trust domain" if as_server else "wrong identity",
@@ -141,7 +141,7 @@ def test_a_revocation_cuts_only_its_tunnels_and_outlasts_a_broken_or_deleted_fil
     [
         ("crlPath", "broken.pem", "broken.pem: no revocation list found"),
         ("crlPath", "borken.pem", "borken.pem: No such file"),
-        ("compliancePolicy", "fips-140-2", "fips-140-2"),
+        ("compliancePolicy", "fips-140-1", "fips-140-1"),
     ],
 )
 def test_a_tls_setting_that_cannot_be_met_stops_the_start(grid, setting, value, message):

@@ -9,12 +9,13 @@ import random
 import ssl
 import struct
 import sys
+import tempfile
 from pathlib import Path
 
 import dns.message
 import dns.rrset
 import hpack
-from testbed import protobuf, xds_records
+from testbed import pki, protobuf, spiffe_wire, xds_records
 from testbed.differential.certificates import certificate_pem
 
 EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
@@ -154,6 +155,20 @@ def chains():
         yield b"\1" + b"".join(ssl.PEM_cert_to_DER_cert(text.decode()) for text in texts)
 
 
+def spiffe_answers():
+    with tempfile.TemporaryDirectory() as folder:
+        root = pki.Authority(folder)
+        grant = spiffe_wire.Grant("spiffe://example.org/a", root.intermediate(), ["b.example"])
+    bundles = {"example.org": [root], "b.example": [root, root]}
+    yield b"\0" + spiffe_wire.grants([grant], bundles)
+    node = spiffe_wire.node_bundles({"example.org": [root]})
+    while len(node) % 4:
+        node += protobuf.encode({9: "x"})
+    yield bytes([len(node) // 4]) + node + spiffe_wire.delegated_grants([grant])
+    yield spiffe_wire.key_set([root])
+    yield pki.pem(root.certificate)
+
+
 def seeds():
     settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
     return {
@@ -184,6 +199,7 @@ def seeds():
             b"\5\2\2\0\5\1\0" + target + b"\0\x50"
             for target in [b"\1\12\0\0\1", b"\4" + bytes(16), b"\3\3web", b"\3\3::1"]
         ],
+        "spiffe": spiffe_answers(),
         "h2": conversations(),
         "xds": xds_responses(),
         "yaml": [

@@ -12,6 +12,9 @@ from machine import PATIENCE_S, Machine
 from testbed import apps
 from testbed.daemon import REPOSITORY
 from testbed.grid import Grid
+from testbed.istio import Istio
+from testbed.joining import JoiningMachine
+from testbed.manual import examples
 from testbed.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(900)
@@ -207,3 +210,30 @@ def test_removing_the_package_leaves_no_rule_and_no_process(hosts):
     assert "hboned" not in hosts.db.run("nft list ruleset; ls -R /etc/systemd/system")
     assert "15008" not in hosts.db.run("ip rule; ip -6 rule")
     assert not hosts.db.succeeds(f"test -e /proc/{old}")
+
+
+def test_a_vm_joins_a_mesh_with_one_command_and_needs_no_token_after_a_restart(tmp_path):
+    grid = Grid(tmp_path)
+    try:
+        istio = Istio(grid)
+        joining = JoiningMachine(grid, istio)
+        vm = Machine(joining.vm, "vm", Path(os.environ["MACHINE"]).resolve())
+        istio.start()
+        vm.wait_booted()
+        vm.run(INSTALL)
+        joining.write_files()
+        for path in joining.files.iterdir():
+            vm.run(f"mkdir -p files; cat >files/{path.name}", input=path.read_text())
+        vm.run(examples("vm", "A VM in an Istio mesh", "sh")[1].removeprefix("sudo "))
+        joining.assert_reaches_and_is_reached()
+
+        vm.run(
+            "systemctl is-enabled hboned; systemctl stop hboned-capture; rm /etc/hboned/istio-token"
+        )
+        istio.istiod.stop()
+        istio.istiod.asks_for_certificates = True
+        istio.istiod.start()
+        vm.run("systemctl start hboned")
+        joining.assert_reaches_and_is_reached()
+    finally:
+        grid.close()

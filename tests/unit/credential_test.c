@@ -199,13 +199,13 @@ static void the_store_follows_a_key_from_miss_to_expiry(UNUSED void **state)
     for (int i = 0; i < 4; i++)
         assert_int_equal(state_at(0), CERT_PENDING);
     assert_int_equal(fetches, 2); /* the source turned the first down */
-    cert_store_set_failed("web", "no answer");
+    cert_store_set_failed("web", "no answer", "wait");
     assert_int_equal(state_at(0), CERT_UNAVAILABLE);
     assert_text_has(error.text, "no answer");
 
     assert_true(cert_store_put("web", credential));
     credential_unref(credential);
-    cert_store_set_failed("web", "refused");
+    cert_store_set_failed("web", "refused", "wait");
     assert_int_equal(state_at(expiry_ms - 1), CERT_AVAILABLE);
     assert_int_equal(state_at(expiry_ms), CERT_UNAVAILABLE);
     assert_text_has(error.text, "has expired, and renewing it failed: refused");

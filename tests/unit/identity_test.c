@@ -29,8 +29,9 @@ static void every_other_form_is_refused(void **state UNUSED)
         "spiffe://td/ns//sa/b",
         "spiffe://td/ns/a/sa/",
         "spiffe://td/ns/a/sa/b/",
-        "spiffe://td/ns/a/sa/b/c",
-        "spiffe://td/sa/b/ns/a",
+        "spiffe://td/",
+        "spiffe://td/a//b",
+        "spiffe://td/a/../b",
         "SPIFFE://td/ns/a/sa/b",
         "https://td/ns/a/sa/b",
         "spiffe://td/ns/a/sa/b c",
@@ -59,6 +60,19 @@ static void every_other_form_is_refused(void **state UNUSED)
     assert_false(identity_parse(longest, IDENTITY_MOST_BYTES + 1, &parts));
 }
 
+static void other_shapes_have_no_namespace_or_account(void **state UNUSED)
+{
+    const char *good[] = {"spiffe://td/a", "spiffe://td/ns/a", "spiffe://td/ns/a/sa/b/c",
+                          "spiffe://td/sa/b/ns/a"};
+    for (size_t i = 0; i < ARRAY_LENGTH(good); i++) {
+        struct identity_parts parts;
+        assert_true(identity_parse(good[i], strlen(good[i]), &parts));
+        assert_null(parts.namespace);
+        assert_null(parts.service_account);
+        assert_string_equal(trust_domain_of(good[i]).text, "td");
+    }
+}
+
 static void what_istiod_can_issue_is_accepted(void **state UNUSED)
 {
     const char *good[] = {"spiffe://Mesh.Example./ns/a-1/sa/b.c", "spiffe://t_d/ns/a/sa/..."};
@@ -82,6 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_parts_are_found),
         cmocka_unit_test(every_other_form_is_refused),
+        cmocka_unit_test(other_shapes_have_no_namespace_or_account),
         cmocka_unit_test(what_istiod_can_issue_is_accepted),
         cmocka_unit_test(a_trust_domain_has_255_bytes_at_most),
     };

@@ -112,6 +112,11 @@ static void page_follows_the_table(void **state UNUSED)
     SETTINGS_FOREACH (row) {
         if (!row->section)
             write_row(row, &wanted);
+        else if (row[1].needs_key)
+            buffer_printf(&wanted,
+                          "\n### %s\n\nWith a file only the keys count, and not the variables.\n\n"
+                          "| Key | Variable | Default | Meaning |\n|---|---|---|---|\n",
+                          row->section);
         else if (row[1].istio_only)
             buffer_printf(&wanted,
                           "\n### %s\n\nThese have no effect with a file.\n\n"

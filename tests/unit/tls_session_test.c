@@ -549,9 +549,9 @@ static void tls_1_2_needs_its_setting_and_cannot_move(UNUSED void **state)
 static void a_compliance_policy_is_met_or_refused(UNUSED void **state)
 {
     struct error error;
-    tls_options.compliance_policy = "fips-140-2";
+    tls_options.compliance_policy = "fips-140-1";
     assert_false(tls_start(tls_options, &error));
-    assert_text_has(error.text, "COMPLIANCE_POLICY: \"fips-140-2\"");
+    assert_text_has(error.text, "not \"fips-140-1\"");
     tls_options.compliance_policy = "pqc";
 #ifdef SSL_GROUP_X25519_MLKEM768
     client.session = tls_client_new(client_credential, &expected);

@@ -7,14 +7,18 @@
 #include "cli/options.h"
 #include "cli/print.h"
 #include "cli/tools.h"
+#include "grpc/grpc.h"
 #include "io/netns.h"
 #include "log/log.h"
 #include "process/confinement.h"
 #include "source/file/config_source.h"
 #include "source/sources.h"
+#include "source/spiffe/spiffe.h"
+#include "tls/tls_context.h"
 #include "json/json_text.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 void doctor_find(struct findings *findings, enum grade grade, const char *check, const char *cure,
                  const char *format, ...)
@@ -54,17 +58,19 @@ static void check_served_pod(struct findings *findings, const json_t *row, long 
     bool is_own = strcmp(member_text(row, "place"), "own pod") == 0;
     if (strcmp(member_text(row, "state"), "served") != 0)
         doctor_find(findings, is_own ? GRADE_WARN : GRADE_FAIL, "pods",
-                    "Check that istiod knows the pod, and that NODE_NAME is this node's name",
+                    "Check that istiod knows the pod or the WorkloadEntry by this name, and that "
+                    "NODE_NAME is this node's name",
                     "%s has no workload record, so its connections are refused", pod.title);
     check_missing_policies(findings, pod.title, json_object_get(row, "missingPolicies"));
-    if (is_own)
+    /* A node proxy's own pod is not captured. A dedicated proxy's must be. */
+    if (is_own && !pod.keeps_source)
         return;
     const json_t *addresses = json_object_get(row, "addresses");
     for (size_t i = 0; i < json_array_size(addresses); i++) {
         const char *text = json_string_value(json_array_get(addresses, i));
         *(text && strchr(text, ':') ? &pod.has_v6 : &pod.has_v4) = true;
     }
-    if (strcmp(member_text(row, "place"), "host") != 0) {
+    if (!is_own && strcmp(member_text(row, "place"), "host") != 0) {
         struct error error = {"no descriptor came"};
         struct daemon_request request = {pid, "/namespace", {{"uid", member_text(row, "uid")}}};
         json_decref(daemon_client_ask(&request, &pod.namespace_fd, &error));
@@ -82,13 +88,18 @@ static void check_certificate(struct findings *findings, const json_t *row)
 {
     const char *key = member_text(row, "key");
     const char *cause = member_text(row, "cause");
-    if (json_is_integer(json_object_get(row, "secondsLeft")))
-        doctor_check_certificate(findings, key, member_number(row, "ageSeconds"),
-                                 member_number(row, "secondsLeft"), member_text(row, "fault"));
-    else
+    const char *cure = member_text(row, "cure");
+    if (!json_is_integer(json_object_get(row, "secondsLeft"))) {
         doctor_find(findings, *cause ? GRADE_FAIL : GRADE_WARN, "certificates",
-                    "Check CA_ADDRESS and the token, and that istiod trusts this proxy's account",
-                    "%s: none yet: %s", key, *cause ? cause : "the CA has not answered");
+                    *cure ? cure : "Run doctor again in a moment", "%s: none yet: %s", key,
+                    *cause ? cause : "the CA has not answered");
+        return;
+    }
+    doctor_check_certificate(findings, key, member_number(row, "ageSeconds"),
+                             member_number(row, "secondsLeft"), member_text(row, "fault"));
+    if (*cure)
+        doctor_find(findings, GRADE_WARN, "certificates", cure, "%s: it is not being renewed: %s",
+                    key, member_text(row, "lastFailure"));
 }
 
 static const char *readiness_cure(const char *readiness)
@@ -100,6 +111,18 @@ static const char *readiness_cure(const char *readiness)
     if (strstr(readiness, "proxy manager"))
         return "Check that istio-cni runs on this node, and that INPOD_UDS is its socket";
     return "Wait for the daemon to stop, and start it again";
+}
+
+static void check_library(struct findings *findings, const char *name, bool is_fips,
+                          const char *policy)
+{
+    doctor_find(findings,
+                grade_unless(is_fips || strncmp(policy, "fips", strlen("fips")) != 0, GRADE_WARN),
+                "library",
+                "The policy only restricts algorithms. For a FIPS module, build on one with make "
+                "BORINGSSL=PREFIX",
+                "%s, %s FIPS mode%s%s", name, is_fips ? "in" : "not in",
+                *policy ? ", under the policy " : "", policy);
 }
 
 static void check_daemon(struct findings *findings, const json_t *status, long pid)
@@ -116,6 +139,11 @@ static void check_daemon(struct findings *findings, const json_t *status, long p
         enters_namespaces |= !strcmp(member_text(json_array_get(pods, i), "place"), "namespace");
     doctor_check_capabilities(findings, (uint64_t)member_number(process, "capabilities"),
                               enters_namespaces);
+    const json_t *tls = json_object_get(status, "tls");
+    if (tls)
+        check_library(findings, member_text(tls, "library"),
+                      json_is_true(json_object_get(tls, "fipsMode")),
+                      member_text(tls, "compliancePolicy"));
     bool filtered = json_is_true(json_object_get(process, "systemCallFilter"));
     doctor_find(findings, grade_unless(filtered, GRADE_WARN), "capabilities",
                 "Set systemCallFilter to true", "system calls are %sfiltered",
@@ -159,6 +187,22 @@ static void check_local_workload(struct findings *findings, const struct local_w
     file_close(pod.namespace_fd);
 }
 
+/* The agent would attest doctor, not the daemon, so there is no more to learn without one. */
+static void check_agent_sockets(struct findings *findings)
+{
+    const char *addresses[3] = {0};
+    spiffe_check_settings(addresses, &(struct error){0});
+    for (size_t i = 0; addresses[i]; i++) {
+        const char *path = grpc_address_path(addresses[i]);
+        if (!path)
+            continue;
+        bool is_there = access(path, W_OK) == 0;
+        doctor_find(findings, grade_unless(is_there, GRADE_FAIL), "certificates",
+                    "Start the SPIFFE agent, or correct the address", "the agent's socket %s: %s",
+                    path, is_there ? "it is there" : strerror(errno));
+    }
+}
+
 /* Returns whether the file names a namespace. With `in_depth`, examines its workloads too. */
 static bool check_file(struct findings *findings, const char *path, bool in_depth)
 {
@@ -175,10 +219,13 @@ static bool check_file(struct findings *findings, const char *path, bool in_dept
     bool names_a_namespace = false;
     for (size_t i = 0; good && i < config.workload_count; i++) {
         names_a_namespace |= config.workloads[i].namespace_path != NULL;
-        check_certificate_file(findings, &config.workloads[i]);
+        if (config.workloads[i].credential)
+            check_certificate_file(findings, &config.workloads[i]);
         if (in_depth)
             check_local_workload(findings, &config.workloads[i]);
     }
+    if (good && in_depth && sources.identities == IDENTITIES_FROM_SPIFFE)
+        check_agent_sockets(findings);
     if (good && config.host)
         doctor_check_host(findings, &config);
     mesh_change_discard(&mesh);
@@ -219,6 +266,8 @@ static void examine(struct findings *findings, const char *config_path, long pid
         struct rlimit limit = {0};
         getrlimit(RLIMIT_NOFILE, &limit);
         doctor_check_capabilities(findings, confinement_capabilities(), enters_namespaces);
+        check_library(findings, tls_library_name(), tls_library_is_fips(),
+                      settings.compliance_policy);
         doctor_check_descriptors(findings, 0, (int64_t)MIN(limit.rlim_max, INT32_MAX));
         doctor_find(findings, config_path ? GRADE_WARN : GRADE_FAIL, "sockets",
                     "Start it, or run doctor where it runs", "%s", error.text);

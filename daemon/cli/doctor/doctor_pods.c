@@ -94,8 +94,8 @@ void doctor_check_pod(struct findings *findings, const struct examined_pod *pod)
 void doctor_check_certificate(struct findings *findings, const char *owner, int64_t age_s,
                               int64_t left_s, const char *fault)
 {
-    const char *renew = "Check the clock. Replace the files or, under Istio, look in the log for "
-                        "why the CA gives no new one";
+    const char *renew = "Check the clock. Replace the files, or look in the log for "
+                        "why the issuer gives no new one";
     if (age_s < 0)
         doctor_find(findings, GRADE_FAIL, "certificates",
                     "Set the clock of this machine, or of the one that issued it",

@@ -25,6 +25,7 @@ struct check {
     struct text principal;
     struct text namespace;
     struct text account;
+    bool is_foreign; /* those two are a partner's to hand out, and only namesakes of ours */
     struct policy_sieve values; /* the bits of the query's values */
     struct tally enforced;
     struct tally dry_run;
@@ -80,6 +81,9 @@ static bool field_passes(const struct check *check, const struct policy_term *fi
 {
     /* Doubt helps a DENY to match and hinders an ALLOW. */
     bool doubt_matches = deny != field->negated;
+    if (check->is_foreign && !doubt_matches &&
+        (field->field == FIELD_NAMESPACE || field->field == FIELD_SERVICE_ACCOUNT))
+        return field->negated;
     return (field_matches(check, field) || (doubt_matches && field_may_match(check, field))) !=
            field->negated;
 }
@@ -182,6 +186,16 @@ static struct check check_for(const struct authz_query *query)
     return check;
 }
 
+static bool is_foreign(const struct mesh_options *options, const struct workload *destination,
+                       const char *identity)
+{
+    if (!options->federates)
+        return false;
+    struct trust_domain domain = trust_domain_of(identity);
+    return strcmp(domain.text, destination->traits->trust_domain) != 0 &&
+           !trust_domain_is_listed(domain.text, options->alias_domains);
+}
+
 static void add_dry_run(const struct check *check, struct authz_verdict *verdict)
 {
     const struct tally *enforced = &check->enforced;
@@ -208,6 +222,8 @@ static struct authz_verdict judge_by_those_at_hand(const struct mesh *mesh,
         return (struct authz_verdict){.result = AUTHZ_DENY, .range = range};
 
     struct check check = check_for(query);
+    check.is_foreign =
+        check.principal.bytes && is_foreign(mesh_options(mesh), destination, query->identity);
     consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
     consider_scope(&check, mesh, POLICY_NAMESPACE, destination->labels.namespace);
     for (size_t i = 0; i < destination->policy_count; i++) {

@@ -70,7 +70,8 @@ static bool is_waypoint_for(const struct mesh *mesh, const struct inbound_query 
     if (!identity_parse(query->client_identity, strlen(query->client_identity), &client))
         return false;
     char namespace[IDENTITY_MOST_BYTES];
-    snprintf(namespace, sizeof namespace, "%.*s", (int)client.namespace_length, client.namespace);
+    snprintf(namespace, sizeof namespace, "%.*s", (int)client.namespace_length,
+             client.namespace ? client.namespace : "");
     return is_waypoint_on(mesh, query, mesh_options(mesh)->network, namespace, ip) ||
            is_waypoint_on(mesh, query, query->local->network, namespace, ip);
 }

@@ -280,7 +280,8 @@ static void add_direct(struct planner *planner, const struct upstream *upstream)
         return;
     if (route.protocol == ROUTE_HBONE) {
         route.authority = route.next_hop;
-        route.next_hop.port = PORT_HBONE;
+        if (!mesh_options(planner->mesh)->dials_application_port)
+            route.next_hop.port = PORT_HBONE;
     }
     add_route(planner, &route);
 }

@@ -106,6 +106,10 @@ static void on_evicted(struct lobby_guest *guest, const char *cause)
 
 void inbound_tunnel_accept(struct site *site, int fd, const struct address *peer)
 {
+    struct address dialled;
+    if (settings.transparent_network_policies &&
+        socket_original_destination(fd, ip_is_v4(&peer->ip), &dialled))
+        socket_shed_transparency(fd, &dialled);
     struct arrival *arrival = malloc(sizeof *arrival);
     if (arrival)
         *arrival = (struct arrival){.waiter.retry = try_accept,

@@ -12,6 +12,7 @@
 #include "settings/settings.h"
 #include "source/ca/ca_call.h"
 #include "source/ca/ca_schedule.h"
+#include "source/ca/kept_credential.h"
 #include "source/istiod.h"
 
 enum {
@@ -50,7 +51,7 @@ struct demand {
 
 static TAILQ_HEAD(, holder) holders = TAILQ_HEAD_INITIALIZER(holders);
 static struct grpc_channel *channel;
-static bool impersonates;
+static enum ca_role role;
 static unsigned calls;
 static ev_timer timer;
 static struct grpc_roots roots;
@@ -81,7 +82,12 @@ static void fail(struct holder *holder, const char *cause)
                                            : "certificate fetch failed",
                LOG_TEXT("identity", holder->call.identity), LOG_TEXT("error", cause),
                LOG_NUMBER("retry_ms", delay_ms));
-    cert_store_set_failed(holder->call.identity, cause);
+    cert_store_set_failed(
+        holder->call.identity, cause,
+        role == CA_FOR_FILE
+            ? "Check caAddress. If the token and the certificate have both expired, put a new "
+              "token in authToken's file"
+            : "Check CA_ADDRESS and the token, and that istiod trusts this proxy's account");
 }
 
 static struct cert_times times_of(const struct credential *credential)
@@ -129,6 +135,10 @@ static void on_call_done(struct ca_call *call, const struct credential *credenti
 {
     struct holder *holder = CONTAINER_OF(call, struct holder, call);
     calls--;
+    struct error cause;
+    if (credential && !kept_credential_store(credential, &cause))
+        LOG_FIELDS(LOG_WARN, LOG_IDENTITY, "the certificate will not outlast a restart",
+                   LOG_TEXT("error", cause.text));
     if (credential)
         consider(holder, credential);
     else
@@ -196,8 +206,10 @@ static struct holder *find_or_add(const char *identity)
     struct holder *holder = find(identity);
     if (holder || !(holder = calloc(1, sizeof *holder)))
         return holder;
-    holder->call = (struct ca_call){
-        .done = on_call_done, .identity = name_ref(identity), .impersonates = impersonates};
+    holder->call = (struct ca_call){.done = on_call_done,
+                                    .identity = name_ref(identity),
+                                    .impersonates = role == CA_FOR_NODE,
+                                    .takes_any_identity = role == CA_FOR_POD};
     holder->urgency = URGENCY_NONE;
     TAILQ_INSERT_TAIL(&holders, holder, link);
     return holder;
@@ -233,6 +245,37 @@ static void on_node_workload(const struct workload *before, const struct workloa
     forget(holder);
     worker_start_timer(&timer, 0);
 }
+
+static void want_subject(const struct subject *subject)
+{
+    struct holder *holder = find_or_add(subject->identity);
+    if (!holder) {
+        cert_store_set_failed(subject->key, "out of memory",
+                              "Give the daemon more memory, and restart it");
+        return;
+    }
+    const struct credential *kept =
+        holder->workloads++ == 0 ? kept_credential_load(subject->identity) : NULL;
+    if (kept) {
+        install(holder, kept);
+        /* For a machine that is often restarted, and since the roots may have changed meanwhile. */
+        holder->due_ms = 0;
+        worker_start_timer(&timer, 0);
+    }
+    credential_unref(kept);
+    want(holder, URGENCY_PREFETCH);
+}
+
+static void forget_subject(const char *key)
+{
+    struct holder *holder = TAILQ_FIRST(&holders);
+    while (holder && strcmp(holder->call.identity, key) != 0)
+        holder = TAILQ_NEXT(holder, link);
+    if (holder && --holder->workloads == 0)
+        forget(holder);
+}
+
+const struct issuer ca_issuer = {want_subject, forget_subject};
 
 static void on_demand(struct task *task)
 {
@@ -296,18 +339,20 @@ static void follow_roots_file(void)
                    LOG_TEXT("error", error.text));
 }
 
-bool ca_start(bool for_node, struct error *error)
+bool ca_start(enum ca_role given_role, struct error *error)
 {
     static struct cert_observer source = {.on_demand = ask};
     static struct mesh_observer prefetcher = {.on_node_workload = on_node_workload};
     channel = istiod_channel_for_ca(error);
     if (!channel)
         return false;
-    impersonates = for_node;
+    role = given_role;
     ev_init(&timer, on_timer);
-    cert_store_observe(&source);
+    if (role != CA_FOR_FILE)
+        cert_store_observe(&source);
     follow_roots_file();
-    if (for_node)
+    if (role == CA_FOR_NODE)
         mesh_observe(&prefetcher);
-    return true;
+    return role != CA_FOR_FILE || !settings.identity_folder[0] ||
+           kept_credential_open(settings.identity_folder, error);
 }

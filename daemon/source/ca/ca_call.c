@@ -32,7 +32,7 @@ static const struct credential *read_response(const struct ca_call *call,
     sk_X509_pop_free(chain, X509_free);
     sk_X509_pop_free(roots, X509_free);
 
-    if (credential && call->impersonates &&
+    if (credential && !call->takes_any_identity &&
         strcmp(credential_identity(credential), call->identity) != 0) {
         error_set(error, "the certificate is for %s", credential_identity(credential));
         credential_unref(credential);

@@ -12,11 +12,12 @@ struct ca_call {
                  const struct error *error);
     const char *identity;
     bool impersonates; /* else the CA certifies the owner of our token, whatever is asked for */
+    bool takes_any_identity;   /* in the answer */
     struct grpc_call *running; /* NULL between calls */
     EVP_PKEY *key;
 };
 
-/* The first three members are set. False when out of memory. */
+/* The first four members are set. False when out of memory. */
 bool ca_call_start(struct ca_call *call, struct grpc_channel *channel);
 /* Harmless between calls. */
 void ca_call_cancel(struct ca_call *call);

@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/name.h"
 #include "identity/credential_audit.h"
+#include "mesh/draft.h"
+#include "mesh/identity.h"
 #include "settings/settings_load.h"
 #include "source/file/config_leaks.h"
 #include "source/file/mesh_json.h"
@@ -51,9 +53,23 @@ static void read_place(struct json_node node, struct config_file *config,
     if (!namespace.value == !host.value)
         json_read_fail(node, "needs either \"networkNamespace\" or \"host\"");
     else if (host.value)
-        workload->host = host_place_read(host);
+        workload->host = host_place_read(host, &config->settings);
     else
         workload->namespace_path = read_copy(namespace, config->path, config);
+}
+
+static void read_certificate_paths(struct json_node node, struct config_file *config,
+                                   struct local_workload *workload)
+{
+    struct json_node certificate = json_read_member(&node, "certificate");
+    struct json_node key = json_read_member(&node, "key");
+    if (!certificate.value && (key.value || config->settings.issuer == ISSUER_NONE))
+        json_read_fail(node, "missing key \"certificate\"%s",
+                       key.value ? "" : ". To do without, set spiffeSocket or caAddress");
+    if (!certificate.value)
+        return;
+    workload->certificate_path = read_copy(certificate, config->path, config);
+    workload->key_path = read_copy(key.value ? key : certificate, config->path, config);
 }
 
 static void read_local_workload(struct json_node node, struct config_file *config)
@@ -67,10 +83,7 @@ static void read_local_workload(struct json_node node, struct config_file *confi
     read_place(node, config, workload);
     if (workload->host)
         config->host = workload;
-    struct json_node certificate = json_read_required(&node, "certificate");
-    struct json_node key = json_read_member(&node, "key");
-    workload->certificate_path = read_copy(certificate, config->path, config);
-    workload->key_path = read_copy(key.value ? key : certificate, config->path, config);
+    read_certificate_paths(node, config, workload);
     workload->uid = arena_printf(&config->arena, "%s/%s", workload->namespace, workload->name);
     if (config->arena.failed)
         json_read_fail(node, "out of memory");
@@ -97,14 +110,23 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
     size_t count = json_read_length(workloads);
     if (count > CONFIG_MOST_LOCAL_WORKLOADS)
         json_read_fail(workloads, "more than the limit of %d", CONFIG_MOST_LOCAL_WORKLOADS);
-    else if (count > 0 && config->root_count == 0)
-        json_read_fail(roots, "local workloads need at least one file of root certificates");
     else if (!(config->workloads =
                    arena_allocate(&config->arena, count, sizeof *config->workloads)))
         json_read_fail(workloads, "out of memory");
     else
         JSON_READ_ELEMENTS (workload, &workloads)
             read_local_workload(workload, config);
+    for (size_t i = 0; config->root_count == 0 && i < config->workload_count; i++)
+        if (config->workloads[i].certificate_path)
+            json_read_fail(roots, "local workloads need at least one file of root certificates");
+}
+
+static void read_node_metadata(struct json_node node, struct settings *out)
+{
+    if (node.value && !json_is_object(node.value))
+        json_read_fail(node, "expected an object");
+    else
+        out->node_metadata = json_incref(node.value);
 }
 
 bool config_file_read(const char *path, struct config_file *out, struct error *error)
@@ -117,12 +139,15 @@ bool config_file_read(const char *path, struct config_file *out, struct error *e
     struct json_reader reader;
     struct json_node root = json_reader_begin(&reader, out->tree, error);
     JSON_READ_KEYS(root, "settings", "trustRoots", "meshRanges", "workloads", "services",
-                   "policies", "localWorkloads", "$schema");
+                   "policies", "localWorkloads", "nodeMetadata", "$schema");
     struct json_node own_settings = json_read_member(&root, "settings");
     settings_read_file(&own_settings, path, &out->settings);
-    read_local_parts(&root, out);
-    return json_reader_end(&reader) ? settings_override(&out->settings, error)
-                                    : error_prefix(error, "%s", path);
+    read_node_metadata(json_read_member(&root, "nodeMetadata"), &out->settings);
+    /* The variables have a say in what a local workload needs. */
+    bool overridden = reader.failed || settings_override(&out->settings, error);
+    if (overridden)
+        read_local_parts(&root, out);
+    return json_reader_end(&reader) ? overridden : error_prefix(error, "%s", path);
 }
 
 /* Finds the one record that mesh_find_local will give for the pod. */
@@ -146,7 +171,7 @@ static const struct workload *find_record(struct json_node node, const struct me
         else
             found = record;
     }
-    if (found)
+    if (found || settings.xds_address[0])
         return found;
     if (elsewhere)
         json_read_fail(node, "its workload has the node \"%s\", but nodeName is \"%s\"",
@@ -159,16 +184,53 @@ static const struct workload *find_record(struct json_node node, const struct me
     return NULL;
 }
 
+/* What can be said of a local workload whose record is to come from istiod. NULL after a fault. */
+static const struct workload *presume_record(struct json_node node,
+                                             const struct local_workload *local)
+{
+    struct workload_draft draft = {.labels = {.name = local->name, .namespace = local->namespace},
+                                   .network = settings.network,
+                                   .traits = {.trust_domain = settings.trust_domain,
+                                              .service_account = local->service_account}};
+    struct error error;
+    struct identity_parts parts;
+    const struct workload *record =
+        (const struct workload *)workload_new((struct record_label){0}, &draft, &error);
+    if (record && identity_parse(record->labels.identity, strlen(record->labels.identity), &parts))
+        return record;
+    json_read_fail(node, "%s",
+                   record ? "its namespace, account and trustDomain make no valid identity"
+                          : error.text);
+    workload_unref(record);
+    return NULL;
+}
+
+/* istiod certifies only the caller itself, so the workloads that it serves share one certificate.
+ */
+static void choose_certificate_key(struct json_node node, struct config_file *config)
+{
+    struct local_workload *local = &config->workloads[node.index];
+    bool from_istiod = !local->certificate_path && settings.issuer == ISSUER_ISTIOD;
+    local->certificate_key = from_istiod ? local->identity : local->uid;
+    for (size_t i = 0; from_istiod && i < node.index; i++)
+        if (!config->workloads[i].certificate_path &&
+            config->workloads[i].identity != local->identity)
+            json_read_fail(
+                node, "istiod gives this daemon one identity, and localWorkloads[%zu] has another",
+                i);
+}
+
 static void place_in_mesh(const struct json_node *workloads, const struct mesh_change *change,
                           struct config_file *config)
 {
     const char *checked_network = NULL;
     JSON_READ_ELEMENTS (node, workloads) {
         struct local_workload *local = &config->workloads[node.index];
-        const struct workload *record = find_record(node, change, local);
-        if (!record)
+        const struct workload *record = workload_ref(find_record(node, change, local));
+        if (!record && (node.reader->failed || !(record = presume_record(node, local))))
             return;
         local->identity = name_ref(record->labels.identity);
+        choose_certificate_key(node, config);
         if (record->network != checked_network)
             config_leaks_check_networks(node, change, record);
         checked_network = record->network;
@@ -176,6 +238,7 @@ static void place_in_mesh(const struct json_node *workloads, const struct mesh_c
         if (local->host &&
             !host_capture_plan(local->host, record, change, &settings, &config->capture, &error))
             json_read_fail(node, "%s", error.text);
+        workload_unref(record);
     }
 }
 
@@ -253,6 +316,8 @@ const struct credential *local_workload_read_credential(const struct local_workl
 
 bool local_workload_audit(const struct local_workload *workload, struct error *error)
 {
+    if (!workload->credential)
+        return true;
     return (credential_audit(workload->credential, clock_wall_ms(), error) ||
             error_prefix(error, "%s", workload->certificate_path)) &&
            key_file_audit(workload->key_path, error);
@@ -264,6 +329,8 @@ bool config_file_read_credentials(struct config_file *config, struct error *erro
     bool good = config_file_read_roots(config, &roots, error);
     for (size_t i = 0; good && i < config->workload_count; i++) {
         struct local_workload *workload = &config->workloads[i];
+        if (!workload->certificate_path)
+            continue;
         workload->credential = local_workload_read_credential(workload, &roots, error);
         if (!workload->credential)
             good = error_prefix(error, "%s: localWorkloads[%zu]", config->path, i);

@@ -17,16 +17,17 @@ enum {
 
 /* Paths are as seen from the working folder. */
 struct local_workload {
-    const char *uid; /* NAMESPACE/NAME: of the pod, and its key in the certificate store */
+    const char *uid; /* NAMESPACE/NAME: of the pod */
     const char *name;
     const char *namespace;
     const char *service_account;
     const char *namespace_path; /* one of these two is NULL */
     struct host_place *host;
-    const char *certificate_path;
+    const char *certificate_path; /* NULL, with the next, if an issuer gives the certificate */
     const char *key_path;
     const char *identity;                /* a name; from config_file_read_mesh */
-    const struct credential *credential; /* from config_file_read_credentials */
+    const char *certificate_key;         /* in the certificate store; likewise */
+    const struct credential *credential; /* from config_file_read_credentials, if it has files */
 };
 
 /* Starts zeroed. Free it whatever the results. */

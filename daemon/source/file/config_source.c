@@ -9,6 +9,7 @@
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "settings/settings_load.h"
+#include "source/file/bundle_folder.h"
 #include "source/file/crl_file.h"
 #include "source/file/keeper_link.h"
 #include "telemetry/counters.h"
@@ -31,6 +32,7 @@ static struct staging first; /* from config_source_load to config_source_start *
 static struct config_file serving;
 static struct file_watch *serving_watch;
 static pod_lender *lender;
+static const struct issuer *issuer;
 
 static void discard(struct staging *staging)
 {
@@ -105,14 +107,15 @@ static void on_files_changed(void *context UNUSED)
                    LOG_TEXT("error", error.text));
     }
     for (size_t i = 0; any_read && i < serving.workload_count; i++)
-        refresh_credential(&serving.workloads[i], &roots);
+        if (serving.workloads[i].certificate_path)
+            refresh_credential(&serving.workloads[i], &roots);
     buffer_free(&roots);
 }
 
 static bool stage_watch(struct staging *staging, struct error *error)
 {
     const struct config_file *config = &staging->config;
-    if (config->workload_count == 0)
+    if (config->workload_count == 0 || config->root_count == 0)
         return true;
     const char **paths = calloc(config->root_count + 2 * config->workload_count, sizeof *paths);
     if (!paths)
@@ -121,6 +124,8 @@ static bool stage_watch(struct staging *staging, struct error *error)
     for (size_t i = 0; i < config->root_count; i++)
         paths[count++] = config->root_paths[i];
     for (size_t i = 0; i < config->workload_count; i++) {
+        if (!config->workloads[i].certificate_path)
+            continue;
         paths[count++] = config->workloads[i].certificate_path;
         paths[count++] = config->workloads[i].key_path;
     }
@@ -172,7 +177,7 @@ static bool open_pods(struct staging *staging, struct error *error)
             .name = workload->name,
             .namespace = workload->namespace,
             .service_account = workload->service_account,
-            .certificate_key = workload->uid,
+            .certificate_key = workload->certificate_key,
             .namespace_fd = staging->pods[i].namespace_fd,
         };
         const struct pod *served = pod_store_find(spec.uid);
@@ -189,48 +194,82 @@ static bool open_pods(struct staging *staging, struct error *error)
     return true;
 }
 
-/* Takes out of the stores what `config` has and `kept` has not. */
-static void remove_workloads(const struct config_file *config, const struct config_file *kept)
+/* Whether the certificate of the one, which may be NULL, serves the other too. */
+static bool has_same_source(const struct local_workload *one, const struct local_workload *other)
 {
-    for (size_t i = 0; i < config->workload_count; i++) {
-        const char *uid = config->workloads[i].uid;
-        if (!find_workload(kept, uid)) {
-            pod_store_remove(uid);
-            cert_store_remove(uid);
-        }
+    if (!one || !other || one->certificate_path || other->certificate_path)
+        return one && other && one->certificate_path && other->certificate_path;
+    return one->identity == other->identity &&
+           strcmp(one->service_account, other->service_account) == 0;
+}
+
+/* Takes out of the stores what `serving` has and `next` has not. */
+static void remove_workloads(const struct config_file *next)
+{
+    for (size_t i = 0; i < serving.workload_count; i++) {
+        const struct local_workload *workload = &serving.workloads[i];
+        const struct local_workload *after = find_workload(next, workload->uid);
+        if (!after)
+            pod_store_remove(workload->uid);
+        if (has_same_source(workload, after))
+            continue;
+        if (!workload->certificate_path)
+            issuer->forget(workload->certificate_key);
+        /* From files to an issuer, the old certificate serves until the new one comes. */
+        else if (!after || after->identity != workload->identity ||
+                 after->certificate_key != after->uid)
+            cert_store_remove(workload->certificate_key);
     }
 }
 
-static bool reserve_certificate_keys(const struct config_file *config, struct error *error)
+/* So that no put runs out of memory later. Without `reserve`, it undoes that. */
+static bool reserve_certificate_keys(const struct config_file *config, bool reserve,
+                                     struct error *error)
 {
     for (size_t i = 0; i < config->workload_count; i++) {
-        const char *uid = config->workloads[i].uid;
-        if (!find_workload(&serving, uid) && !cert_store_set_pending(uid))
+        const struct local_workload *workload = &config->workloads[i];
+        if (!workload->certificate_path || find_workload(&serving, workload->uid))
+            continue;
+        if (!reserve)
+            cert_store_remove(workload->uid);
+        else if (!cert_store_set_pending(workload->uid))
             return error_set(error, "out of memory");
     }
     return true;
+}
+
+static void provide_certificate(const struct local_workload *workload)
+{
+    const struct local_workload *before = find_workload(&serving, workload->uid);
+    bool is_provided = has_same_source(before, workload);
+    if (workload->certificate_path &&
+        !(is_provided && credential_equal(before->credential, workload->credential)))
+        publish_credential(workload);
+    else if (!is_provided)
+        issuer->want(&(struct subject){workload->certificate_key, workload->identity,
+                                       workload->name, workload->namespace,
+                                       workload->service_account, ""});
 }
 
 /* On success, `staging` is left with what was being served. */
 static bool commit(struct staging *staging, struct error *error)
 {
     struct config_file next = staging->config;
-    if (!reserve_certificate_keys(&next, error) || !mesh_replace_local(&staging->change, error)) {
-        remove_workloads(&next, &serving);
+    if (!reserve_certificate_keys(&next, true, error) ||
+        !mesh_replace_local(&staging->change, error)) {
+        reserve_certificate_keys(&next, false, error);
         return false;
     }
     /* Nothing can fail from here on. */
-    remove_workloads(&serving, &next);
+    for (size_t i = 0; i < next.workload_count; i++)
+        if (staging->pods[i].pod)
+            pod_store_remove(
+                next.workloads[i].uid); /* before its key stands for another identity */
+    remove_workloads(&next);
     for (size_t i = 0; i < next.workload_count; i++) {
-        const struct local_workload *workload = &next.workloads[i];
-        const struct local_workload *before = find_workload(&serving, workload->uid);
-        struct pod *pod = staging->pods[i].pod;
-        if (pod)
-            pod_store_remove(workload->uid); /* before its key stands for another identity */
-        if (!before || !credential_equal(before->credential, workload->credential))
-            publish_credential(workload);
-        if (pod)
-            pod_store_add(pod);
+        provide_certificate(&next.workloads[i]);
+        if (staging->pods[i].pod)
+            pod_store_add(staging->pods[i].pod);
         staging->pods[i].pod = NULL;
     }
     struct file_watch *watch = staging->watch;
@@ -273,9 +312,11 @@ static bool check_revocation_file(const char *path, struct error *error)
     return crl_file_check(error) || error_prefix(error, "%s: settings.crlPath", path);
 }
 
-bool config_source_start(pod_lender *given_lender, struct error *error)
+bool config_source_start(pod_lender *given_lender, const struct issuer *given_issuer,
+                         struct error *error)
 {
     lender = given_lender;
+    issuer = given_issuer;
     bool started = check_revocation_file(first.config.path, error) && apply(&first, error);
     discard(&first);
     return started;
@@ -318,7 +359,8 @@ static bool check_delegated_settings(const char *path, struct error *error)
 {
     if (!labels_drop(settings.metrics_dropped_labels, error))
         return error_prefix(error, "%s: settings.metricsDroppedLabels", path);
-    return check_revocation_file(path, error);
+    return check_revocation_file(path, error) &&
+           (bundle_folder_check(error) || error_prefix(error, "%s", path));
 }
 
 bool config_source_check(bool audit, struct error *error)

@@ -4,11 +4,13 @@
 
 #include "pod/pod.h"
 #include "source/file/config_file.h"
+#include "source/issuer.h"
 
 /* Before any thread begins: reads the file and sets `settings`. `path` must last. */
 bool config_source_load(const char *path, struct error *error);
-/* After proxy_start: serves what was loaded, and follows the certificate, key and root files. */
-bool config_source_start(pod_lender *lender, struct error *error);
+/* After proxy_start: serves what was loaded, and follows the certificate, key and root files.
+ * `issuer` has been started, or is NULL if the settings name none. */
+bool config_source_start(pod_lender *lender, const struct issuer *issuer, struct error *error);
 /* Applies the file again, all or nothing, and logs the outcome. */
 void config_source_reload(void);
 /* The key file of a served workload, or NULL. */

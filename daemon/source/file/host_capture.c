@@ -21,6 +21,13 @@ static void add_destination(struct planner *planner, const char *network, struct
         buffer_append(&planner->destinations, &range, sizeof range);
 }
 
+static struct cidr cidr_everything(bool v4)
+{
+    struct cidr range;
+    cidr_parse(v4 ? "0.0.0.0/0" : "::/0", &range);
+    return range;
+}
+
 static void add_workload(struct planner *planner, const struct workload *workload)
 {
     for (size_t i = 0; (workload->hbone || workload->traits->waypoint) && i < workload->ip_count;
@@ -141,6 +148,15 @@ bool host_capture_plan(const struct host_place *place, const struct workload *ho
     struct planner planner = {.place = place, .host = host, .options = options, .capture = out};
     for (size_t i = 0; i < mesh->range_count; i++)
         add_destination(&planner, host->network, mesh->ranges[i]);
+    for (size_t i = 0; i < place->outbound_count; i++)
+        add_destination(&planner, host->network, place->outbound[i]);
+    /* The rules stand before istiod has said a word, so they cannot follow from what it says. */
+    if (options->xds_address[0]) {
+        for (int v4 = 0; !place->lists_outbound && v4 <= 1; v4++)
+            add_destination(&planner, host->network, cidr_everything(v4));
+        planner.wants_every_port = !place->lists_inbound;
+        out->has_policies = true;
+    }
     bool good = true;
     for (size_t i = 0; good && i < mesh->added.count; i++) {
         const struct record *record = mesh->added.records[i];

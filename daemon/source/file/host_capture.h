@@ -8,7 +8,8 @@
 
 /* Starts zeroed, and then captures nothing. */
 struct host_capture {
-    struct cidr *destinations; /* meshRanges, and the addresses of workloads and services */
+    struct cidr
+        *destinations; /* meshRanges, outboundRanges, and the addresses of workloads and services */
     size_t destination_count;
     struct port_set inbound; /* where arriving plaintext goes to the policies */
     struct port_set exempt;

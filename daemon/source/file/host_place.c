@@ -23,9 +23,9 @@ static void read_ports(struct json_node list, const struct port_set *barred, siz
     }
 }
 
-struct host_place *host_place_read(struct json_node node)
+struct host_place *host_place_read(struct json_node node, const struct settings *options)
 {
-    JSON_READ_KEYS(node, "inboundPorts", "exemptPorts");
+    JSON_READ_KEYS(node, "inboundPorts", "exemptPorts", "outboundRanges", "captureDns");
     struct host_place *host = calloc(1, sizeof *host);
     if (!host) {
         json_read_fail(node, "out of memory");
@@ -36,5 +36,18 @@ struct host_place *host_place_read(struct json_node node)
     port_set_put(&host->exempt, PORT_SSH, true);
     read_ports(json_read_member(&node, "exemptPorts"), NULL, 1, &host->exempt);
     read_ports(inbound, &host->exempt, 0, &host->inbound);
+
+    struct json_node outbound = json_read_member(&node, "outboundRanges");
+    host->lists_outbound = outbound.value != NULL;
+    if (json_read_length(outbound) > HOST_MOST_RANGES)
+        json_read_fail(outbound, "more than the limit of %d ranges", HOST_MOST_RANGES);
+    else
+        JSON_READ_ELEMENTS (range, &outbound)
+            host->outbound[host->outbound_count++] = json_read_cidr(range);
+    struct json_node dns = json_read_member(&node, "captureDns");
+    host->captures_dns = json_read_boolean(dns, false);
+    /* A stub resolver's own queries are captured too, and must not be sent back to it. */
+    if (host->captures_dns && !(options->dns_enabled && options->dns_follows_pod))
+        json_read_fail(dns, "needs the settings dnsEnabled and dnsFollowsPod");
     return host;
 }

@@ -1,6 +1,7 @@
 /* The "host" of a local workload, as the file has it. See source/file/host_capture.h. */
 #pragma once
 
+#include "settings/settings.h"
 #include "json/json_reader.h"
 
 #include <limits.h>
@@ -8,6 +9,7 @@
 enum {
     PORT_SSH = 22,
     HOST_MOST_PORTS = 256,
+    HOST_MOST_RANGES = 256,
 };
 
 struct port_set {
@@ -29,7 +31,11 @@ struct host_place {
     struct port_set inbound;
     struct port_set exempt; /* SSH's is always among them */
     bool lists_inbound;     /* "inboundPorts" is there, if only as an empty list */
+    bool lists_outbound;    /* likewise "outboundRanges" */
+    bool captures_dns;
+    struct cidr outbound[HOST_MOST_RANGES];
+    size_t outbound_count;
 };
 
 /* From malloc. NULL only after a fault, which the node's reader has. */
-struct host_place *host_place_read(struct json_node node);
+struct host_place *host_place_read(struct json_node node, const struct settings *options);

@@ -319,6 +319,7 @@ static void read_labels(struct loader *loader, const struct json_node *entry,
     struct workload_labels *labels = &draft->labels;
     labels->name = text_at(entry, "name", "");
     labels->namespace = required_text(entry, "namespace");
+    labels->identity = json_read_text(json_read_member(entry, "identity"), NULL);
     labels->workload_name = text_at(entry, "workloadName", "");
     labels->canonical_name = text_at(entry, "canonicalName", "");
     labels->canonical_revision = text_at(entry, "canonicalRevision", "");
@@ -354,8 +355,27 @@ static void check_workload(struct loader *loader, const struct json_node *entry,
         arena_printf(&loader->scratch, IDENTITY_SCHEME "%s/ns/%s/sa/%s", draft->traits.trust_domain,
                      draft->labels.namespace, draft->traits.service_account);
     struct identity_parts parts;
-    if (!identity_parse(identity, strlen(identity), &parts))
+    if (!identity_parse(identity, strlen(identity), &parts) || !parts.namespace)
         json_read_fail(*entry, "\"%.200s\" is not a valid identity", identity);
+}
+
+static void take_stated_identity(struct loader *loader, const struct json_node *entry,
+                                 struct workload_draft *draft)
+{
+    const char *identity = draft->labels.identity;
+    struct identity_parts parts;
+    if (!identity_parse(identity, strlen(identity), &parts)) {
+        json_read_fail(json_read_member(entry, "identity"),
+                       "\"%.200s\" is not spiffe://TRUST_DOMAIN/PATH, with parts of letters, "
+                       "digits, '.', '-' and '_'",
+                       identity);
+        return;
+    }
+    draft->traits.trust_domain =
+        arena_printf(&loader->scratch, "%s", trust_domain_of(identity).text);
+    struct json_node stated = json_read_member(entry, "trustDomain");
+    if (stated.value && strcmp(json_read_text(stated, ""), draft->traits.trust_domain) != 0)
+        json_read_fail(stated, "the identity is in %s", draft->traits.trust_domain);
 }
 
 static void read_workload(struct loader *loader, struct json_node entry)
@@ -364,7 +384,7 @@ static void read_workload(struct loader *loader, struct json_node entry)
                    "trustDomain", "clusterId", "network", "node", "hostname", "workloadName",
                    "workloadType", "canonicalName", "canonicalRevision", "protocol", "networkMode",
                    "status", "nativeTunnel", "capacity", "authorizationPolicies", "waypoint",
-                   "networkGateway", "applicationTunnel", "locality");
+                   "networkGateway", "applicationTunnel", "locality", "identity");
     struct workload_draft draft = {.node = text_at(&entry, "node", "")};
     read_labels(loader, &entry, &draft);
     read_traits(loader, &entry, &draft.traits);
@@ -385,6 +405,8 @@ static void read_workload(struct loader *loader, struct json_node entry)
                            draft.labels.namespace, required_text(&entry, "name"));
     if (loader->ours)
         check_workload(loader, &entry, &draft);
+    if (draft.labels.identity)
+        take_stated_identity(loader, &entry, &draft);
     json_t *listed = json_object_get(loader->listed_endpoints, uid);
     read_memberships(loader, defaulted(loader, &entry, "services"), listed, &draft.traits);
     struct error error;

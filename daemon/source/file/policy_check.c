@@ -18,9 +18,10 @@ enum known {
 };
 
 struct checker {
-    bool ours;     /* the dialect */
-    bool is_whole; /* no control plane adds to the file's workloads */
-    bool deny;     /* the policy at hand */
+    bool ours;         /* the dialect */
+    bool is_whole;     /* no control plane adds to the file's workloads */
+    bool deny;         /* the policy at hand */
+    bool other_shapes; /* a peer's identity need not be of Istio's shape */
     bool out_of_memory;
     json_t *known[KNOWN_COUNT]; /* sets */
 };
@@ -47,6 +48,10 @@ static void note_record(struct checker *checker, const struct record *record)
         const struct workload *workload = (const struct workload *)record;
         note(checker, KNOWN_NAMESPACES, workload->labels.namespace);
         note(checker, KNOWN_TRUST_DOMAINS, workload->traits->trust_domain);
+        struct identity_parts parts;
+        const char *identity = workload->labels.identity;
+        checker->other_shapes |=
+            identity_parse(identity, strlen(identity), &parts) && !parts.namespace;
         for (size_t i = 0; i < workload->policy_count; i++)
             note(checker, KNOWN_LISTINGS, workload->policies[i].key);
         for (size_t i = 0; i < workload->ip_count; i++) {
@@ -71,42 +76,46 @@ static bool is_refused(const struct checker *checker, enum slip slip)
     return checker->ours || lets_more_in(checker, slip);
 }
 
-static bool is_identity(const char *before, int before_length, const char *text, const char *after)
+static bool is_identity(const char *before, int before_length, const char *text, const char *after,
+                        bool other_shapes)
 {
     char uri[IDENTITY_MOST_BYTES + 2];
     snprintf(uri, sizeof uri, IDENTITY_SCHEME "%.*s%s%s", before_length, before, text, after);
     struct identity_parts parts;
-    return identity_parse(uri, strlen(uri), &parts);
+    return identity_parse(uri, strlen(uri), &parts) && (parts.namespace || other_shapes);
 }
 
 /* Whether the text can be the part of a principal that takes the place of model[from..to). A prefix
  * or a suffix may stand for less than all of that. */
-static bool can_stand_in(const char *text, enum term_kind kind, size_t from, size_t to)
+static bool can_stand_in(const char *text, enum term_kind kind, size_t from, size_t to,
+                         bool other_shapes)
 {
     static const char model[] = "x/ns/x/sa/x";
     for (size_t start = from; start <= (kind == TERM_SUFFIX ? to : from); start++)
         for (size_t end = kind == TERM_PREFIX ? from : to; end <= to; end++)
-            if (is_identity(model, (int)start, text, model + end))
+            if (is_identity(model, (int)start, text, model + end, other_shapes))
                 return true;
     return false;
 }
 
-static bool can_be_principal(const char *text, enum term_kind kind)
+/* In a mesh of Istio's shape alone, any other is more likely a slip than a stranger's name. */
+static bool can_be_principal(const struct checker *checker, const char *text, enum term_kind kind)
 {
-    return can_stand_in(text, kind, 0, strlen("x/ns/x/sa/x"));
+    return can_stand_in(text, kind, 0, strlen("x/ns/x/sa/x"), checker->other_shapes);
 }
 
 /* A namespace or a service account. */
 static bool can_be_name(const char *text, enum term_kind kind)
 {
-    return !strchr(text, '/') && can_stand_in(text, kind, strlen("x/ns/"), strlen("x/ns/x"));
+    return !strchr(text, '/') && can_stand_in(text, kind, strlen("x/ns/"), strlen("x/ns/x"), false);
 }
 
 static void refuse_text(struct json_node node, const char *text, bool is_principal)
 {
-    const char *why = is_principal ? "a principal is TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, each of "
-                                     "letters, digits, '.', '-' and '_'"
-                                   : "a name has only letters, digits, '.', '-' and '_'";
+    const char *why = is_principal
+                          ? "a principal is TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT, each of "
+                            "letters, digits, '.', '-' and '_', or a workload's \"identity\""
+                          : "a name has only letters, digits, '.', '-' and '_'";
     if (strchr(text, '*'))
         why = "'*' is no wildcard here; use Prefix, Suffix or Presence";
     else if (strpbrk(text, " \t\r\n"))
@@ -121,7 +130,7 @@ static bool has_accepted_domain(const struct checker *checker, const char *princ
 {
     size_t length = strcspn(principal, "/");
     const char *extra = settings.extra_trust_domains;
-    if (memmem(extra, strlen(extra), principal, length))
+    if (settings_federate() || memmem(extra, strlen(extra), principal, length))
         return true;
     json_t *domains = checker->known[KNOWN_TRUST_DOMAINS];
     for (void *at = json_object_iter(domains); at; at = json_object_iter_next(domains, at)) {
@@ -142,7 +151,8 @@ static void check_text(const struct checker *checker, struct json_node node,
         bool matches_nothing = is_principal && entry->kind == TERM_EXACT;
         if (is_refused(checker, matches_nothing ? less : !less))
             json_read_fail(node, "the text is empty; for any identity, write {\"Presence\": []}");
-    } else if (!(is_principal ? can_be_principal : can_be_name)(text, entry->kind)) {
+    } else if (is_principal ? !can_be_principal(checker, text, entry->kind)
+                            : !can_be_name(text, entry->kind)) {
         if (is_refused(checker, less))
             refuse_text(node, text, is_principal);
     } else if (is_principal && entry->kind != TERM_SUFFIX && checker->is_whole &&
@@ -244,8 +254,9 @@ void policy_check(const struct json_node *object, enum mesh_dialect dialect,
     struct json_node policies = json_read_member(object, "policies");
     if (json_read_length(policies) == 0)
         return;
-    struct checker checker = {.ours = dialect == MESH_DIALECT_HBONED};
-    checker.is_whole = checker.ours || !*settings.xds_address;
+    struct checker checker = {.ours = dialect == MESH_DIALECT_HBONED,
+                              .is_whole = !*settings.xds_address,
+                              .other_shapes = settings_federate()};
     for (size_t set = 0; set < KNOWN_COUNT; set++)
         checker.known[set] = json_object();
     const struct record_list *records = &change->added;

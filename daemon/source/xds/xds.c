@@ -118,6 +118,10 @@ static void send_opening_request(enum xds_type type)
         LOG(LOG_DEBUG, LOG_XDS, "too many versions to list, so asking for all of %s", url_of(type));
         xds_resources_mark(type);
         grpc_send(stream.call, &request.base);
+    } else if (request.n_subscribe == 0) {
+        /* A server that gives no versions sends everything again. Cilium's names nothing that has
+         * gone meanwhile. */
+        stream.sweeps[type] = xds_resources_mark_unversioned(type);
     }
 }
 

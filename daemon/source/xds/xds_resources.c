@@ -124,6 +124,25 @@ void xds_resources_mark(enum xds_type type)
         mesh_mark(kind, ORIGIN_XDS);
 }
 
+bool xds_resources_mark_unversioned(enum xds_type type)
+{
+    bool found = false;
+    xds_resources_mark(type);
+    EACH_KIND_OF (kind, type) {
+        /* Only this thread changes the mesh, so the walk needs no lock. */
+        const struct mesh *mesh = mesh_lock();
+        mesh_unlock();
+        const struct record *record;
+        for (size_t at = 0; (record = mesh_next_record(mesh, kind, &at));) {
+            if (record->origin == ORIGIN_XDS && *record_version(record))
+                mesh_unmark(kind, ORIGIN_XDS, record->key);
+            else
+                found |= record->origin == ORIGIN_XDS;
+        }
+    }
+    return found;
+}
+
 void xds_resources_sweep(enum xds_type type)
 {
     struct record_list stale = {0};

@@ -32,8 +32,10 @@ void xds_resources_each(enum xds_type type,
                         bool (*visit)(void *context, const char *name, const char *version),
                         void *context);
 
-/* For a reconnect with no list of versions: mark before the first response, and sweep after it and
- * before its commit. The sweep removes what was not sent again; a resource sent again but refused
- * stays. */
+/* For a reconnect at which the server cannot know what we hold: mark before the first response, and
+ * sweep after it and before its commit. The sweep removes what was not sent again; a resource sent
+ * again but refused stays. */
 void xds_resources_mark(enum xds_type type);
+/* Marks only those that came with no version. False if there is none. */
+bool xds_resources_mark_unversioned(enum xds_type type);
 void xds_resources_sweep(enum xds_type type);

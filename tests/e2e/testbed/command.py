@@ -25,6 +25,12 @@ def complaint(result):
     return result.stderr.removeprefix("hboned: ").removesuffix("\n")
 
 
+def findings(node, result, check, *options):
+    """What doctor finds of this result and check."""
+    rows = json.loads(hboned(node, "doctor", "--json", *options).stdout)
+    return [row for row in rows if (row["result"], row["check"]) == (result, check)]
+
+
 def explain(node, source, ip, port, *options):
     words = ("explain", "--json", "--from", source, "--to", host_port(ip, port), *options)
     result = hboned(node, *words)

@@ -126,7 +126,7 @@ class XdsStream:
             self.send(kind, [resource.packed for resource in resources], removed)
 
     def answer_opening(self, request):
-        kind, held = request.type, request.versions
+        kind, held = request.type, {} if self.istiod.is_forgetful else request.versions
         if request.unsubscribe == ["*"]:
             self.watched[kind] = set()
             self._answer_demand([*held, *self.istiod.local_names(request.metadata["NODE_NAME"])])
@@ -195,6 +195,9 @@ class Istiod:
         self.csrs = []  # the CA's requests: csr, identity, lifetime_s, metadata, headers, time
         self.ca_failure = None  # a Code with which the CA refuses
         self.on_csr = self.sign  # gives the chain's PEM elements for one of `csrs`
+        self.unix_path = None  # where it also serves in plaintext, from the next start
+        self.is_forgetful = False  # like Cilium, it takes no notice of what a proxy holds
+        self.asks_for_certificates = False
         self._server = None
         self.start()
 
@@ -212,7 +215,11 @@ class Istiod:
             [grpc.method_handlers_generic_handler(*service) for service in methods.items()],
             options=[("grpc.max_receive_message_length", REQUEST_MOST_BYTES)],
         )
-        keys = grpc.ssl_server_credentials([(self.credential.key_pem, self.credential.chain_pem)])
+        pair = self.credential.key_pem, self.credential.chain_pem
+        clients = (pem(self.authority.root.certificate), True) if self.asks_for_certificates else ()
+        keys = grpc.ssl_server_credentials([pair], *clients)
+        if self.unix_path:
+            self._server.add_insecure_port(f"unix:{self.unix_path}")
         with self.namespace.entered():
             self._server.add_secure_port(self.address, keys)
         self._server.start()

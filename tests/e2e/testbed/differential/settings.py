@@ -85,7 +85,7 @@ ODD_OTHERS = {
     "ISTIO_METAJSON_LABELS": ["{", ""],
     "PROXY_CONFIG": ["concurrency: 2", "{", "{}"],
     "PROXY_MODE": ["Shared", "", "dedicated"],
-    "COMPLIANCE_POLICY": ["", "fips-140-2", "PQC"],
+    "COMPLIANCE_POLICY": ["", "fips-140-1", "PQC"],
 }
 
 
