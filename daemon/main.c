@@ -3,7 +3,7 @@
 #include "admin/http_server.h"
 #include "base/file.h"
 #include "base/reserve.h"
-#include "capture/keeper.h"
+#include "capture/warden.h"
 #include "cli/cli.h"
 #include "handover/handover.h"
 #include "log/log.h"
@@ -19,7 +19,7 @@
 #include "proxy/proxy.h"
 #include "settings/settings_load.h"
 #include "source/file/config_source.h"
-#include "source/file/keeper_link.h"
+#include "source/file/warden_link.h"
 #include "source/sources.h"
 
 #include <fcntl.h>
@@ -83,11 +83,11 @@ static bool check_capabilities(struct error *error)
             (sources.pods == PODS_FROM_FILE || socket_may_enter_namespaces(error)));
 }
 
-/* The order matters. The keeper of the rules forks while there is one thread and every privilege.
+/* The order matters. The warden of the rules forks while there is one thread and every privilege.
  * The hand-over comes before any pod, whose listeners it may have to borrow. */
 static bool start(const char *config_path, struct error *error)
 {
-    if ((config_path && !keeper_start(config_path, error)) || !sources_load(config_path, error) ||
+    if ((config_path && !warden_start(config_path, error)) || !sources_load(config_path, error) ||
         !confinement_drop_privileges(sources.has_file, error) || !check_capabilities(error) ||
         !log_start(settings.log_filter, settings.log_json, error) || !shares_start(error) ||
         !reserve_start(settings.memory_reserve_bytes, error))
@@ -128,7 +128,7 @@ static bool serve(const char *config_path, bool replace, struct error *error)
         refused_calls_log();
         LOG(LOG_INFO, LOG_APP, "stopped");
     } else {
-        keeper_link_fall_back(error);
+        warden_link_fall_back(error);
     }
     log_stop();
     return started;

@@ -13,7 +13,7 @@
 #include "proxy/site.h"
 #include "settings/settings.h"
 #include "source/file/config_source.h"
-#include "source/file/keeper_link.h"
+#include "source/file/warden_link.h"
 #include "source/sources.h"
 #include "source/zds/zds.h"
 #include "tls/tls_context.h"
@@ -180,7 +180,7 @@ static json_t *file_json(void)
     char *path = file_absolute(file->path);
     json_t *json =
         json_pack("{so ss so}", "path", json_text(path ?: file->path), "digest", file->digest,
-                  "captureFault", json_optional_text(keeper_link_complaint()));
+                  "captureFault", json_optional_text(warden_link_complaint()));
     free(path);
     return json;
 }

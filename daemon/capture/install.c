@@ -79,7 +79,7 @@ bool capture_install(enum capture_site site, const char *script, struct error *e
     return load_script(script, error) && routes_install(site, error);
 }
 
-/* The routes go first: by that, a keeper tells this from a flush of the firewall. */
+/* The routes go first: by that, a warden tells this from a flush of the firewall. */
 bool capture_remove(enum capture_site site, struct error *error)
 {
     return routes_remove(site, error) &&

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "capture/places.h"
-#include "source/file/keeper_link.h"
+#include "source/file/warden_link.h"
 
 /* Starts zeroed. */
 struct keeping {

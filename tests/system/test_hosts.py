@@ -220,7 +220,7 @@ def test_a_vm_joins_a_mesh_with_one_command_and_needs_no_token_after_a_restart(t
         vm = Machine(joining.vm, "vm", Path(os.environ["MACHINE"]).resolve())
         istio.start()
         vm.wait_booted()
-        vm.run(INSTALL)
+        vm.run("apt-get install -y ./hboned.deb")
         joining.write_files()
         for path in joining.files.iterdir():
             vm.run(f"mkdir -p files; cat >files/{path.name}", input=path.read_text())

@@ -11,7 +11,7 @@
 #include "settings/settings_load.h"
 #include "source/file/bundle_folder.h"
 #include "source/file/crl_file.h"
-#include "source/file/keeper_link.h"
+#include "source/file/warden_link.h"
 #include "telemetry/counters.h"
 #include "telemetry/labels.h"
 
@@ -285,8 +285,8 @@ static bool commit_with_rules(struct staging *staging, struct error *error)
 {
     bool at_start = staging == &first;
     bool committed =
-        keeper_link_apply(staging->config.digest, at_start, error) && commit(staging, error);
-    keeper_link_settle(committed, at_start);
+        warden_link_apply(staging->config.digest, at_start, error) && commit(staging, error);
+    warden_link_settle(committed, at_start);
     return committed;
 }
 

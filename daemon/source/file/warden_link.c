@@ -1,4 +1,4 @@
-#include "source/file/keeper_link.h"
+#include "source/file/warden_link.h"
 
 #include "base/clock.h"
 #include "io/worker.h"
@@ -24,20 +24,20 @@ static const char gone[] =
 
 static int link_fd = -1;
 static uint32_t last_number;
-static struct keeper_report latest;
+static struct warden_report latest;
 static enum rules_state logged_state;
 static ev_io link_watcher;
 static ev_timer renewal;
 static int64_t next_renewal_ms;
 
-void keeper_link_open(int fd)
+void warden_link_open(int fd)
 {
     link_fd = fd;
 }
 
-static void send_order(enum keeper_order order, const char *digest)
+static void send_order(enum warden_order order, const char *digest)
 {
-    struct keeper_request request = {.number = ++last_number, .order = order};
+    struct warden_request request = {.number = ++last_number, .order = order};
     if (digest)
         memcpy(request.digest, digest, sizeof request.digest);
     /* A failure shows as silence, or as the end of the link. */
@@ -47,14 +47,14 @@ static void send_order(enum keeper_order order, const char *digest)
 /* False at the end of the link. */
 static bool receive(void)
 {
-    struct keeper_report report;
+    struct warden_report report;
     ssize_t length = recv(link_fd, &report, sizeof report, MSG_DONTWAIT);
     if (length == sizeof report)
         latest = report;
     return length == sizeof report || (length < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
-static bool ask(enum keeper_order order, const char *digest, bool at_start, struct error *error)
+static bool ask(enum warden_order order, const char *digest, bool at_start, struct error *error)
 {
     int64_t patience_ms =
         at_start ? START_PATIENCE_MS : settings.stall_timeout_ms / SHARE_OF_STALL_TIMEOUT;
@@ -98,7 +98,7 @@ static void on_renewal(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUS
 {
     if (lifecycle_is_alone() && worker_now_ms() >= next_renewal_ms) {
         next_renewal_ms = worker_now_ms() + RENEWAL_GAP_MS;
-        send_order(KEEPER_RENEW, NULL);
+        send_order(WARDEN_RENEW, NULL);
     }
     follow_state();
 }
@@ -113,15 +113,15 @@ static void on_report(ev_io *watcher, UNUSED int events)
     follow_state();
 }
 
-bool keeper_link_apply(const char *digest, bool at_start, struct error *error)
+bool warden_link_apply(const char *digest, bool at_start, struct error *error)
 {
-    return ask(KEEPER_APPLY, digest, at_start, error);
+    return ask(WARDEN_APPLY, digest, at_start, error);
 }
 
-void keeper_link_settle(bool accepted, bool at_start)
+void warden_link_settle(bool accepted, bool at_start)
 {
     struct error error;
-    if (!ask(accepted ? KEEPER_CONFIRM : KEEPER_UNDO, NULL, at_start, &error) && accepted)
+    if (!ask(accepted ? WARDEN_CONFIRM : WARDEN_UNDO, NULL, at_start, &error) && accepted)
         LOG_FIELDS(LOG_WARN, LOG_CONFIG, "capture rules not saved", LOG_TEXT("error", error.text));
     if (at_start) {
         ev_init(&renewal, on_renewal);
@@ -130,16 +130,16 @@ void keeper_link_settle(bool accepted, bool at_start)
     follow_state();
 }
 
-void keeper_link_fall_back(struct error *error)
+void warden_link_fall_back(struct error *error)
 {
     struct error note;
-    if (link_fd < 0 || ask(KEEPER_FALL_BACK, NULL, true, &note) || latest.number != last_number)
+    if (link_fd < 0 || ask(WARDEN_FALL_BACK, NULL, true, &note) || latest.number != last_number)
         return;
     struct error before = *error;
     error_set(error, "%s%s", before.text, note.text);
 }
 
-const char *keeper_link_complaint(void)
+const char *warden_link_complaint(void)
 {
     return logged_state == RULES_KEPT ? NULL : latest.cause.text;
 }

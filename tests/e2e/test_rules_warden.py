@@ -25,7 +25,7 @@ def readiness(node):
     return json.loads(hboned(node, "status", "--json").stdout)["readiness"]
 
 
-def keeper_of(daemon):
+def warden_of(daemon):
     (pid,) = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
     return int(pid)
 
@@ -147,18 +147,18 @@ def test_without_rules_it_is_not_ready_and_plaintext_ends_with_their_return(grid
         apps.assert_echoes(plaintext)
 
 
-def test_the_keeper_ends_with_the_daemon_and_is_missed_if_it_ends_first(hosts):
+def test_the_warden_ends_with_the_daemon_and_is_missed_if_it_ends_first(hosts):
     hosts.start()
-    keeper = os.pidfd_open(keeper_of(hosts.app.daemon))
+    warden = os.pidfd_open(warden_of(hosts.app.daemon))
     for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.pidfd_send_signal(keeper, number)
+        signal.pidfd_send_signal(warden, number)
     assert hosts.app.daemon.reload()["level"] == "info"
     hosts.app.daemon.kill()
-    wait_until(lambda: select.select([keeper], [], [], 0)[0], "the keeper to end")
-    os.close(keeper)
+    wait_until(lambda: select.select([warden], [], [], 0)[0], "the warden to end")
+    os.close(warden)
     apps.assert_turned_away(hosts.app, hosts.db.ip, UNLISTED)
 
-    os.kill(keeper_of(hosts.db.daemon), signal.SIGKILL)
+    os.kill(warden_of(hosts.db.daemon), signal.SIGKILL)
     hosts.db.daemon.wait_for("capture rules are not in place")
     assert readiness(hosts.db) == "not ready, pending: capture rules"
     assert "has ended" in hosts.db.daemon.reload()["error"]
