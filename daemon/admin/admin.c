@@ -6,30 +6,17 @@
 #include "admin/metrics.h"
 #include "admin/tools_socket.h"
 #include "log/log.h"
-#include "process/lifecycle.h"
-#include "process/readiness.h"
 #include "settings/settings.h"
 #include "telemetry/series.h"
-
-bool admin_describe_readiness(struct buffer *out)
-{
-    /* All endpoints stay up, so that a drain can be watched. */
-    bool draining = lifecycle_stage() >= LIFECYCLE_DRAINING;
-    bool ready = !draining && readiness_is_ready();
-    buffer_append_text(out, ready      ? "ready"
-                            : draining ? "not ready, draining"
-                                       : "not ready, pending: ");
-    if (!draining)
-        readiness_describe(out);
-    return ready;
-}
+#include "admin/report.h"
+#include "io/request.h"
 
 static void serve_readiness(UNUSED const struct http_request *request,
                             struct http_response *response)
 {
-    if (!admin_describe_readiness(&response->body))
+    if (!report.is_ready)
         response->status = HTTP_STATUS_INTERNAL_SERVER_ERROR;
-    buffer_append_text(&response->body, "\n");
+    buffer_printf(&response->body, "%s\n", report.readiness);
 }
 
 static void serve_metrics(const struct http_request *request, struct http_response *response)
@@ -62,6 +49,14 @@ static bool may_change(const struct http_request *request, struct http_response 
     return false;
 }
 
+static void tell_keeper_levels(void)
+{
+    uint8_t levels[LOG_TARGET_COUNT];
+    for (size_t i = 0; i < LOG_TARGET_COUNT; i++)
+        levels[i] = log_levels[i];
+    request_make(&(struct request_call){{.kind = REQUEST_LOG_LEVELS}, .tail = {levels, sizeof levels}});
+}
+
 static void serve_logging(const struct http_request *request, struct http_response *response)
 {
     struct buffer level = {0};
@@ -79,6 +74,8 @@ static void serve_logging(const struct http_request *request, struct http_respon
         char filter[KIB];
         log_get_filter(filter, sizeof filter);
         if (changes)
+            tell_keeper_levels();
+        if (changes)
             LOG_FIELDS(LOG_INFO, LOG_ADMIN, "log level changed", LOG_TEXT("filter", filter));
         http_response_printf(response, HTTP_STATUS_OK, "current log level is %s\n", filter);
     }
@@ -87,7 +84,8 @@ static void serve_logging(const struct http_request *request, struct http_respon
 
 static void quit(void)
 {
-    lifecycle_enter(LIFECYCLE_STOPPING);
+    if (!request_tell(REQUEST_STOP))
+        LOG(LOG_ERROR, LOG_ADMIN, "the keeper did not hear of it; use SIGTERM");
 }
 
 static void serve_quit(const struct http_request *request, struct http_response *response)
@@ -126,17 +124,20 @@ static void serve_index(UNUSED const struct http_request *request, struct http_r
                       endpoint->path, endpoint->summary);
 }
 
-static bool serve(const char *setting, const char *address, const struct endpoint *endpoints,
-                  struct error *error)
+bool admin_start(const struct admin_ports *ports, struct descriptors *listeners, struct error *error)
 {
-    return !*address || http_server_start(address, endpoints, error) ||
-           error_prefix(error, "%s", setting);
-}
-
-bool admin_start(struct error *error)
-{
-    return series_start(error) && tools_socket_start(error) &&
-           serve("readinessAddress", settings.readiness_address, readiness_endpoints, error) &&
-           serve("statsAddress", settings.stats_address, stats_endpoints, error) &&
-           serve("adminAddress", settings.admin_address, admin_endpoints, error);
+    static const struct endpoint *const endpoints[] = {[ADMIN_PORT_READINESS] = readiness_endpoints,
+                                                       [ADMIN_PORT_STATS] = stats_endpoints,
+                                                       [ADMIN_PORT_ADMIN] = admin_endpoints};
+    if (!series_start(error))
+        return false;
+    for (size_t port = 0; port < ADMIN_PORT_COUNT; port++) {
+        for (size_t i = 0; i < ARRAY_LENGTH(ports->numbers[port]); i++) {
+            int fd = descriptors_take(listeners, ports->numbers[port][i]);
+            if (fd >= 0 && !(port == ADMIN_PORT_TOOLS ? tools_socket_start(fd)
+                                                      : http_server_start(fd, false, endpoints[port])))
+                return error_set(error, "out of memory");
+        }
+    }
+    return true;
 }

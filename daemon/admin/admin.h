@@ -1,11 +1,7 @@
-/* The HTTP endpoints: readiness, metrics and administration. For the control thread only. */
+/* The HTTP endpoints: readiness, metrics and administration; and the socket that the tools ask. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "admin/ports.h"
 
-/* Listens on the three ports of the settings. Call after workers_start and before the first pod is
- * added. */
-bool admin_start(struct error *error);
-/* Appends what the readiness probe says, and returns whether it passes. */
-bool admin_describe_readiness(struct buffer *out);
+/* On a carrier's control thread. Takes the listeners that `ports` names, and serves them for good. */
+bool admin_start(const struct admin_ports *ports, struct descriptors *listeners, struct error *error);

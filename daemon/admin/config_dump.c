@@ -5,6 +5,7 @@
 #include "admin/state_json.h"
 #include "settings/settings.h"
 #include "json/json_text.h"
+#include "admin/report.h"
 
 struct config_dump {
     struct http_source source;
@@ -25,7 +26,7 @@ static void append_node(struct buffer *body)
 {
     append_json(body, "\"certificates\": ", state_json_certificates());
     append_json(body, ",\n\"workloadState\": ", state_json_pods());
-    append_json(body, ",\n\"config\": ", settings_to_json());
+    buffer_printf(body, ",\n\"config\": %s", report.settings);
     append_json(body, ",\n\"version\": ",
                 json_pack("{ss ss so}", "name", "hboned", "version", HBONED_VERSION, "istioVersion",
                           json_text(settings.istio_version)));

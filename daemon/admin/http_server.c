@@ -5,6 +5,7 @@
 #include "io/socket.h"
 #include "io/worker.h"
 #include "settings/settings.h"
+#include "io/request.h"
 
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ enum {
 
 enum connection_state {
     CONNECTION_READING,
+    CONNECTION_WAITING, /* for the keeper's report */
     CONNECTION_WRITING,
     CONNECTION_CLOSING, /* waits for EOF: closing with unread input would reset the response away */
 };
@@ -37,11 +39,16 @@ struct connection {
 };
 
 struct server {
+    SLIST_ENTRY(server) listed;
     const struct endpoint *endpoints;
     struct acceptor acceptor;
     TAILQ_HEAD(, connection) connections; /* oldest first */
     size_t connection_count;
 };
+
+static SLIST_HEAD(, server) servers;
+static ev_timer reported; /* the keeper need not wait while the responses are made */
+static enum http_status waiting_status;
 
 static void end_response(struct connection *connection)
 {
@@ -67,7 +74,7 @@ static void connection_free(struct connection *connection)
 static void enter(struct connection *connection, enum connection_state state, int64_t deadline_ms)
 {
     connection->state = state;
-    worker_watch(&connection->socket, state == CONNECTION_WRITING ? EV_WRITE : EV_READ);
+    worker_watch(&connection->socket, state == CONNECTION_WRITING ? EV_WRITE : state == CONNECTION_WAITING ? 0 : EV_READ);
     worker_start_timer(&connection->deadline, deadline_ms);
 }
 
@@ -173,9 +180,30 @@ static void connection_read(struct connection *connection)
         connection_free(connection);
     } else if (reading) {
         enum http_status status = http_request_feed(&connection->request, bytes, (size_t)length);
-        if (status != 0)
-            respond(connection, status);
+        if (status == HTTP_STATUS_OK && request_tell(REQUEST_REPORT))
+            enter(connection, CONNECTION_WAITING, RESPONSE_STALL_MS);
+        else if (status != 0)
+            respond(connection, status == HTTP_STATUS_OK ? HTTP_STATUS_SERVICE_UNAVAILABLE : status);
     }
+}
+
+static void on_reported(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
+{
+    struct server *server = NULL;
+    SLIST_FOREACH (server, &servers, listed) {
+        /* A response may end others of its server, but never one that waits. */
+        for (struct connection *connection = TAILQ_FIRST(&server->connections); connection;
+             connection = TAILQ_NEXT(connection, link))
+            if (connection->state == CONNECTION_WAITING)
+                respond(connection, waiting_status);
+    }
+}
+
+void http_servers_resume(bool has_report)
+{
+    waiting_status = has_report ? HTTP_STATUS_OK : HTTP_STATUS_SERVICE_UNAVAILABLE;
+    ev_set_cb(&reported, on_reported);
+    ev_feed_event(worker_loop(), &reported, EV_TIMER);
 }
 
 static void on_ready(ev_io *watcher, UNUSED int events)
@@ -218,13 +246,6 @@ static void on_connection(struct acceptor *acceptor, int fd, UNUSED const struct
     enter(connection, CONNECTION_READING, REQUEST_DEADLINE_MS);
 }
 
-static unsigned listen_flags;
-
-void http_server_share_ports(bool share)
-{
-    listen_flags = share ? SOCKET_REUSE_PORT : 0;
-}
-
 static void on_local_connection(struct acceptor *acceptor, int fd, const struct address *client)
 {
     struct ucred peer;
@@ -235,55 +256,15 @@ static void on_local_connection(struct acceptor *acceptor, int fd, const struct 
         close(fd);
 }
 
-static bool server_start(int listener, bool is_local, const struct endpoint *endpoints)
+bool http_server_start(int listener, bool is_local, const struct endpoint *endpoints)
 {
     struct server *server = calloc(1, sizeof *server);
     if (!server)
         return false;
     server->endpoints = endpoints;
     TAILQ_INIT(&server->connections);
+    SLIST_INSERT_HEAD(&servers, server, listed);
     server->acceptor.on_accepted = is_local ? on_local_connection : on_connection;
     acceptor_start(&server->acceptor, listener);
     return true;
-}
-
-bool http_server_start_local(int listener, const struct endpoint *endpoints)
-{
-    return server_start(listener, true, endpoints);
-}
-
-static bool listen_on(struct address address, const struct endpoint *endpoints, struct error *error)
-{
-    int fd = socket_listen(&PLACE_OWN, &address, SOCK_STREAM, listen_flags);
-    if (fd < 0) {
-        int cause = errno;
-        error_set(error, "cannot listen on %s: %s%s", address_text(&address).text, strerror(cause),
-                  cause == EADDRINUSE ? ". Stop the program that has this port, or set another"
-                                      : "");
-        errno = cause;
-        return false;
-    }
-    if (server_start(fd, false, endpoints))
-        return true;
-    close(fd);
-    return error_set(error, "out of memory");
-}
-
-bool http_server_start(const char *text, const struct endpoint *endpoints, struct error *error)
-{
-    struct address address;
-    if (address_parse(text, &address)) {
-        struct ip any = ip_wildcard(false);
-        if (ip_equal(&address.ip, &any))
-            address.ip = ip_wildcard(!settings.ipv6_enabled);
-        return listen_on(address, endpoints, error);
-    }
-    char host[sizeof "localhost"];
-    if (!address_split(text, host, sizeof host, &address.port))
-        return error_set(error, "the address must be localhost:PORT or IP:PORT");
-    /* IPv6 may be switched off here. */
-    return listen_on((struct address){ip_loopback(true), address.port}, endpoints, error) &&
-           (!settings.ipv6_enabled ||
-            listen_on((struct address){ip_loopback(false), address.port}, endpoints, error) ||
-            errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT);
 }

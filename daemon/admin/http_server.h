@@ -15,10 +15,9 @@ struct endpoint {
     const char *summary; /* for the index */
 };
 
-/* Serves `address`, which is "IP:PORT" or "localhost:PORT", until the process exits. */
-bool http_server_start(const char *address, const struct endpoint *endpoints, struct error *error);
-/* Whether servers started from now on let another daemon of this user listen on their ports. */
-void http_server_share_ports(bool share);
-/* The same on a listening Unix socket, for root and the daemon's own user only. False when out of
- * memory. */
-bool http_server_start_local(int listener, const struct endpoint *endpoints);
+/* Serves until the process exits. `is_local` is for a Unix socket, which only root and the daemon's
+ * own user may use. False when out of memory. */
+bool http_server_start(int listener, bool is_local, const struct endpoint *endpoints);
+/* A request waits for a new report from the keeper (admin/report.h). This says that one has
+ * come, or that none will. */
+void http_servers_resume(bool has_report);

@@ -1,20 +1,15 @@
 #include "admin/metrics.h"
 
 #include "base/clock.h"
-#include "base/reserve.h"
 #include "identity/cert_store.h"
-#include "log/check.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
-#include "process/refused_calls.h"
 #include "settings/settings.h"
-#include "source/xds/xds.h"
-#include "source/zds/zds.h"
 #include "telemetry/counters.h"
 #include "telemetry/scrape.h"
 #include "telemetry/series.h"
+#include "admin/report.h"
 
-#include <dirent.h>
 #include <sys/resource.h>
 
 struct metrics {
@@ -65,6 +60,7 @@ static void add_own_counters(void *totals)
 static void write_counters(struct page *page)
 {
     int64_t totals[COUNTER_COUNT] = {0};
+    memcpy(totals, report.counters, sizeof totals);
     add_own_counters(totals);
     workers_call(add_own_counters, totals);
     for (size_t i = 0; i < ARRAY_LENGTH(counter_families); i++) {
@@ -92,7 +88,7 @@ static void write_build(struct page *page)
 
 static void write_xds(struct page *page)
 {
-    const struct xds_statistics *xds = &xds_statistics;
+    const struct xds_statistics *xds = &report.xds;
     page_family(page, "istio_xds_connection_terminations_total", METRIC_COUNTER,
                 "Streams to the xDS server that ended.");
     for (size_t i = 0; i < XDS_TERMINATION_COUNT; i++)
@@ -114,11 +110,11 @@ static void write_pods(struct page *page)
     page_single(page, "workload_manager_active_proxy_count", METRIC_GAUGE, "Pods that are served.",
                 served);
     page_single(page, "workload_manager_pending_proxy_count", METRIC_GAUGE,
-                "Pods that could not be enrolled yet.", zds_statistics.pending);
+                "Pods that could not be enrolled yet.", report.zds.pending);
     page_single(page, "workload_manager_proxies_started_total", METRIC_COUNTER,
-                "Pods that istio-cni added.", zds_statistics.started);
+                "Pods that istio-cni added.", report.zds.started);
     page_single(page, "workload_manager_proxies_stopped_total", METRIC_COUNTER,
-                "Pods that istio-cni removed.", zds_statistics.stopped);
+                "Pods that istio-cni removed.", report.zds.stopped);
 }
 
 static bool write_expiry(const struct cert_listing *listing, void *page)
@@ -135,27 +131,30 @@ static bool write_expiry(const struct cert_listing *listing, void *page)
     return true;
 }
 
-uint64_t metrics_open_descriptors(void)
+/* Each is the sum of both processes', but the limit, which each has for itself. */
+static void write_processes(struct page *page)
 {
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
-        return 0;
-    uint64_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
-    closedir(folder);
-    return count - 1; /* the folder's own */
-}
-
-static void write_descriptors(struct page *page)
-{
+    struct process_counts own = process_counts();
+    const struct process_counts *keepers = &report.process;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         page_single(page, "process_max_fds", METRIC_GAUGE, "The limit on descriptors.",
                     limit.rlim_cur);
-    uint64_t count = metrics_open_descriptors();
-    if (count > 0)
-        page_single(page, "process_open_fds", METRIC_GAUGE, "Descriptors that are open.", count);
+    if (own.open_descriptors > 0)
+        page_single(page, "process_open_fds", METRIC_GAUGE, "Descriptors that are open.",
+                    own.open_descriptors + keepers->open_descriptors);
+    page_single(page, "hboned_memory_reserve_used_bytes", METRIC_GAUGE,
+                "Memory taken from the reserve, because an allocation failed.",
+                own.reserve_used_bytes + keepers->reserve_used_bytes);
+    page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
+                "Log lines dropped because the output did not keep up.", own.dropped_log_lines + keepers->dropped_log_lines);
+    page_single(page, "hboned_refused_system_calls_total", METRIC_COUNTER,
+                "System calls that failed because the filter does not list them.",
+                own.refused_calls + keepers->refused_calls);
+    page_single(page, "hboned_failed_checks_total", METRIC_COUNTER,
+                "Faults that the daemon found in its own logic.", own.failed_checks + keepers->failed_checks);
+    page_single(page, "hboned_carrier_deaths_total", METRIC_COUNTER,
+                "Times that the process which carries the traffic has died.", report.carrier_deaths);
 }
 
 static void write_daemon(struct page *page)
@@ -164,22 +163,12 @@ static void write_daemon(struct page *page)
     write_counters(page);
     write_xds(page);
     write_pods(page);
-    write_descriptors(page);
+    write_processes(page);
     page_family(page, "hboned_certificate_expiry_timestamp_seconds", METRIC_GAUGE,
                 "When a certificate's chain runs out, in Unix time.");
     page->text->failed |= !cert_store_list(clock_wall_ms(), write_expiry, page);
     page_single(page, "hboned_buffered_bytes", METRIC_GAUGE,
                 "Memory in buffers for bytes that wait to be passed on.", queue_total_bytes());
-    page_single(page, "hboned_memory_reserve_used_bytes", METRIC_GAUGE,
-                "Memory taken from the reserve, because an allocation failed.",
-                reserve_used_bytes());
-    page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
-                "Log lines dropped because the output did not keep up.", log_dropped_lines());
-    page_single(page, "hboned_refused_system_calls_total", METRIC_COUNTER,
-                "System calls that failed because the filter does not list them.",
-                refused_calls_total());
-    page_single(page, "hboned_failed_checks_total", METRIC_COUNTER,
-                "Faults that the daemon found in its own logic.", check_failures);
     page_single(page, "hboned_metrics_series", METRIC_GAUGE,
                 "Sets of workload labels that are being counted.", series_count());
 }

@@ -5,5 +5,3 @@
 
 /* Sets the response's body, in OpenMetrics or in Prometheus's text format. */
 void metrics_serve(bool open_metrics, struct http_response *response);
-/* 0 if they cannot be counted. */
-uint64_t metrics_open_descriptors(void);

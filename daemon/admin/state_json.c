@@ -5,7 +5,7 @@
 #include "identity/cert_store.h"
 #include "pod/pod_store.h"
 #include "proxy/proxy.h"
-#include "source/zds/zds.h"
+#include "admin/report.h"
 #include "json/json_text.h"
 
 #include <openssl/base64.h>
@@ -105,11 +105,6 @@ static void add_pod(json_t **pods, const char *state, const struct pod_spec *pod
     json_decref(key);
 }
 
-static void add_pending_pod(void *pods, const struct pod_spec *pod)
-{
-    add_pod(pods, "Pending", pod);
-}
-
 static void copy_flow(void *copies, const struct pod *pod, const struct flow_facts *facts,
                       UNUSED const struct byte_counts *bytes)
 {
@@ -163,7 +158,8 @@ static bool add_flows(json_t *pods)
 json_t *state_json_pods(void)
 {
     json_t *pods = json_object();
-    zds_visit_pending(add_pending_pod, &pods);
+    for (size_t i = 0; i < report.pending_pod_count; i++)
+        add_pod(&pods, "Pending", &report.pending_pods[i]);
     for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
         if (!pod->is_self)
             add_pod(&pods, "Up", &POD_NAMES(pod));

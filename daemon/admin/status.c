@@ -1,10 +1,7 @@
 #include "admin/status.h"
 
-#include "admin/admin.h"
-#include "admin/metrics.h"
 #include "admin/missing_policies.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/name.h"
 #include "identity/credential_audit.h"
 #include "pod/pod_store.h"
@@ -13,13 +10,15 @@
 #include "proxy/site.h"
 #include "settings/settings.h"
 #include "source/file/config_source.h"
-#include "source/file/warden_link.h"
 #include "source/sources.h"
-#include "source/zds/zds.h"
 #include "tls/tls_context.h"
 #include "json/json_text.h"
+#include "admin/report.h"
+#include "process/landlock.h"
+#include "process/open_descriptors.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 struct listing {
     json_t *rows;
@@ -55,7 +54,7 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
     for (size_t i = 0; record && i < record->ip_count; i++)
         json_append(&addresses, json_string(ip_text(&record->ips[i]).text));
     const char *state = !served ? "pending" : record ? "served" : "no record";
-    const char *place = !served || served->place.namespace_fd >= 0    ? "namespace"
+    const char *place = !served || served->has_namespace    ? "namespace"
                         : served->is_self || sources.pods == PODS_OWN ? "own pod"
                                                                       : "host";
     json_append(&listing->rows,
@@ -68,14 +67,10 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
     mesh_unlock();
 }
 
-static void add_pending_pod(void *listing, const struct pod_spec *pod)
-{
-    add_pod(listing, pod, NULL);
-}
-
 static void list_pods(struct listing *listing)
 {
-    zds_visit_pending(add_pending_pod, listing);
+    for (size_t i = 0; i < report.pending_pod_count; i++)
+        add_pod(listing, &report.pending_pods[i], NULL);
     for (const struct pod *pod = NULL; (pod = pod_store_next(pod));)
         add_pod(listing, &POD_NAMES(pod), pod);
 }
@@ -83,10 +78,9 @@ static void list_pods(struct listing *listing)
 static json_t *certificate_fault(const struct cert_listing *entry, int64_t now_ms)
 {
     struct error fault;
-    const char *key_path = config_source_key_path(entry->key);
-    bool sound = !entry->credential || (credential_audit(entry->credential, now_ms, &fault) &&
-                                        (!key_path || key_file_audit(key_path, &fault)));
-    return json_optional_text(sound ? NULL : fault.text);
+    if (entry->credential && !credential_audit(entry->credential, now_ms, &fault))
+        return json_text(fault.text);
+    return json_optional_text(report_key_fault(entry->key));
 }
 
 static bool add_certificate(const struct cert_listing *entry, void *rows)
@@ -165,11 +159,15 @@ static json_t *process_json(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    return json_pack("{si sI sb sI sI sI}", "workers", (int)workers_count(), "capabilities",
-                     (json_int_t)confinement_capabilities(), "systemCallFilter",
+    json_t *carrier = json_pack("{si sI si sI}", "pid", (int)getpid(), "capabilities",
+                                (json_int_t)confinement_capabilities(), "landlockVersion",
+                                landlock_version(), "deaths", (json_int_t)report.carrier_deaths);
+    return json_pack("{si sI sb sI sI sI so}", "workers", (int)workers_count(), "capabilities",
+                     (json_int_t)report.capabilities, "systemCallFilter",
                      settings.system_call_filter, "openDescriptors",
-                     (json_int_t)metrics_open_descriptors(), "descriptorLimit",
-                     (json_int_t)limit.rlim_cur, "bufferedBytes", (json_int_t)queue_total_bytes());
+                     (json_int_t)open_descriptors_count(), "descriptorLimit",
+                     (json_int_t)limit.rlim_cur, "bufferedBytes", (json_int_t)queue_total_bytes(),
+                     "carrier", carrier);
 }
 
 static json_t *file_json(void)
@@ -177,12 +175,7 @@ static json_t *file_json(void)
     const struct config_file *file = config_source_file();
     if (!file)
         return json_null();
-    char *path = file_absolute(file->path);
-    json_t *json =
-        json_pack("{so ss so}", "path", json_text(path ?: file->path), "digest", file->digest,
-                  "captureFault", json_optional_text(warden_link_complaint()));
-    free(path);
-    return json;
+    return json_pack("{so ss so}", "path", json_text(file->path), "digest", file->digest, "captureFault", json_optional_text(report.capture_fault));
 }
 
 json_t *status_json(const char *pod, size_t limit)
@@ -192,19 +185,15 @@ json_t *status_json(const char *pod, size_t limit)
     json_t *certificates = json_array();
     struct listing tunnels = {.rows = json_array(), .pod = pod, .limit = limit};
     struct listing flows = {.rows = json_array(), .pod = pod, .limit = limit};
-    struct buffer readiness = {0};
-    bool ready = admin_describe_readiness(&readiness);
     list_pods(&pods);
     if (!cert_store_list(clock_wall_ms(), add_certificate, &certificates))
         json_append(&certificates, NULL);
     workers_call(list_tunnels, &tunnels);
     proxy_visit_flows(add_flow, &flows);
-    json_t *status = json_pack(
-        "{ss sb ss so so s{ss sb ss} so so sI so sI so}", "version", HBONED_VERSION, "ready", ready,
-        "readiness", (const char *)readiness.data, "file", file_json(), "process", process_json(),
+    return json_pack(
+        "{ss sb ss so so s{ss sb ss} so so sI so sI so}", "version", HBONED_VERSION, "ready", report.is_ready,
+        "readiness", report.readiness, "file", file_json(), "process", process_json(),
         "tls", "library", tls_library_name(), "fipsMode", tls_library_is_fips(), "compliancePolicy",
         settings.compliance_policy, "pods", pods.rows, "certificates", certificates, "tunnelCount",
         tunnels.count, "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
-    buffer_free(&readiness);
-    return status;
 }

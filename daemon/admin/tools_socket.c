@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "pod/pod_store.h"
 #include "json/json_text.h"
+#include "io/stock.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -24,7 +25,8 @@ static const char *parameter(const struct http_request *request, const char *key
 static void pass_namespace(const char *uid, struct http_response *response)
 {
     const struct pod *pod = pod_store_find(uid);
-    int fd = pod ? fcntl(pod->place.namespace_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    /* A carrier has no namespace to give, but NET_ADMIN gets it from any socket there. */
+    int fd = pod ? stock_take(&(struct place){.number = pod->place.number}, SOCKET_UDP) : -1;
     if (fd < 0)
         http_response_printf(response, HTTP_STATUS_NOT_FOUND, "%s",
                              pod ? strerror(errno) : "the pod has gone");
@@ -60,22 +62,11 @@ static void on_request(const struct http_request *request, struct http_response 
     buffer_free(&second);
 }
 
-bool tools_socket_start(struct error *error)
+bool tools_socket_start(int listener)
 {
     static const struct endpoint endpoints[] = {{"/status", HTTP_GET, .handle = on_request},
                                                 {"/explain", HTTP_GET, .handle = on_request},
                                                 {"/namespace", HTTP_GET, .handle = on_request},
                                                 {0}};
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1,
-                          TOOLS_SOCKET_PREFIX "%" PRId64, clock_monotonic_us());
-    int fd = socket_open(&PLACE_OWN, AF_UNIX, SOCK_STREAM);
-    if (fd >= 0 &&
-        bind(fd, (struct sockaddr *)&name,
-             (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)) == 0 &&
-        listen(fd, SOMAXCONN) == 0 && http_server_start_local(fd, endpoints))
-        return true;
-    error_set(error, "cannot open the socket for status, doctor and explain: %s", strerror(errno));
-    file_close(fd);
-    return false;
+    return http_server_start(listener, true, endpoints);
 }

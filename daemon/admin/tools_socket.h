@@ -12,4 +12,5 @@
 #define TOOLS_SOCKET_PREFIX "hboned-tools-"
 
 /* Serves root and the daemon's own user, until the process exits. */
-bool tools_socket_start(struct error *error);
+/* False when out of memory. */
+bool tools_socket_start(int listener);

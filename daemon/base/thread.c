@@ -48,7 +48,7 @@ bool thread_start(const char *name, void (*run)(void *argument), void *argument,
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = pthread_create(&thread, NULL, begin, &launch);
-    /* A thread's first steps make calls that the filter of process/confinement.h forbids. */
+    /* A thread's first steps make calls that the filter of process/call_filter.h forbids. */
     while (cause == 0 && sem_wait(&launch.begun) != 0)
         continue;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

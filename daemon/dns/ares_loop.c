@@ -3,6 +3,7 @@
 #include "io/socket.h"
 #include "io/worker.h"
 #include "settings/settings.h"
+#include "io/stock.h"
 
 #include <unistd.h>
 
@@ -62,7 +63,7 @@ static void on_socket_state(UNUSED void *context, int fd, int readable, int writ
 
 static int open_socket(int family, int type, UNUSED int protocol, UNUSED void *context)
 {
-    return socket_open(&PLACE_UNCAPTURED, family, type);
+    return stock_take(&PLACE_UNCAPTURED, socket_kind_for(type == SOCK_STREAM ? SOCKET_TCP : SOCKET_UDP, family == AF_INET));
 }
 
 static int close_socket(int fd, UNUSED void *context)
@@ -87,7 +88,20 @@ static ssize_t send_vectors(int fd, const struct iovec *vectors, int count, UNUS
     return sendmsg(fd, &message, MSG_NOSIGNAL);
 }
 
-static int open_channel(void)
+static int set_servers(const struct resolv_conf *conf)
+{
+    struct ares_addr_node nodes[RESOLV_CONF_MOST_SERVERS] = {0};
+    for (size_t i = 0; i < conf->server_count; i++) {
+        size_t length = 0;
+        const uint8_t *bytes = ip_to_bytes(&conf->servers[i].ip, &length);
+        memcpy(&nodes[i].addr, bytes, length);
+        nodes[i].family = ip_is_v4(&conf->servers[i].ip) ? AF_INET : AF_INET6;
+        nodes[i].next = i + 1 < conf->server_count ? &nodes[i + 1] : NULL;
+    }
+    return ares_set_servers(channel, nodes);
+}
+
+static int open_channel(const struct resolv_conf *conf)
 {
     static const struct ares_socket_functions functions = {open_socket, close_socket,
                                                            connect_socket, receive, send_vectors};
@@ -96,21 +110,24 @@ static int open_channel(void)
                                    .tries = 2,
                                    .lookups = "b",
                                    .sock_state_cb = on_socket_state};
-    int status =
-        resolv_conf_open_channel(&channel, &options,
-                                 ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
-                                     ARES_OPT_LOOKUPS | ARES_OPT_DOMAINS);
-    if (status == ARES_SUCCESS) {
-        ares_set_socket_functions(channel, &functions, NULL);
-        ev_init(&timer, on_timeout);
-    }
+    /* With no /dev/urandom to open, c-ares 1.18 draws its query ids from rand(). */
+    srand(arc4random());
+    int status = ares_init_options(&channel, &options,
+                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
+                                       ARES_OPT_LOOKUPS | ARES_OPT_DOMAINS);
+    if (status != ARES_SUCCESS)
+        return status;
+    ares_set_socket_functions(channel, &functions, NULL);
+    ev_init(&timer, on_timeout);
+    if ((status = set_servers(conf)) != ARES_SUCCESS)
+        settle();
     return status;
 }
 
-void ares_loop_search(const char *hostname, int family, ares_addrinfo_callback on_found,
+void ares_loop_search(const struct resolv_conf *conf, const char *hostname, int family, ares_addrinfo_callback on_found,
                       void *context)
 {
-    int status = channel ? ARES_SUCCESS : open_channel();
+    int status = channel ? ARES_SUCCESS : open_channel(conf);
     if (status != ARES_SUCCESS) {
         on_found(context, status, 0, NULL);
         return;
@@ -118,19 +135,4 @@ void ares_loop_search(const char *hostname, int family, ares_addrinfo_callback o
     struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
     ares_getaddrinfo(channel, hostname, NULL, &hints, on_found, context);
     settle();
-}
-
-void ares_search_hosts_file(const char *hostname, int family, ares_addrinfo_callback on_found,
-                            void *context)
-{
-    ares_channel files;
-    int status =
-        resolv_conf_open_channel(&files, &(struct ares_options){.lookups = "f"}, ARES_OPT_LOOKUPS);
-    if (status != ARES_SUCCESS) {
-        on_found(context, status, 0, NULL);
-        return;
-    }
-    struct ares_addrinfo_hints hints = {.ai_family = family, .ai_flags = ARES_AI_NOSORT};
-    ares_getaddrinfo(files, hostname, NULL, &hints, on_found, context);
-    ares_destroy(files);
 }

@@ -4,11 +4,11 @@
 
 #include "dns/resolv_conf.h"
 
+/* What c-ares 1.28 deprecates has no successor in 1.18, which Debian 12 has. */
+#define CARES_NO_DEPRECATED
+#include <ares.h>
+
 /* As ares_getaddrinfo, with the name as it is and the name servers alone. `on_found` runs once,
  * perhaps inside this call, and must not call it. */
-void ares_loop_search(const char *hostname, int family, ares_addrinfo_callback on_found,
-                      void *context);
-
-/* The same with /etc/hosts alone. `on_found` runs inside this call. */
-void ares_search_hosts_file(const char *hostname, int family, ares_addrinfo_callback on_found,
-                            void *context);
+void ares_loop_search(const struct resolv_conf *conf, const char *hostname, int family,
+                      ares_addrinfo_callback on_found, void *context);

@@ -2,6 +2,7 @@
 
 #include "dns/dns_stream.h"
 #include "io/socket_dial.h"
+#include "io/stock.h"
 
 #include <openssl/rand.h>
 
@@ -78,7 +79,7 @@ static bool begin_datagrams(struct dns_exchange *exchange, const struct place *p
 {
     union socket_address name;
     socklen_t length = address_to_socket(&exchange->server, &name);
-    int fd = socket_open(place, name.any.sa_family, SOCK_DGRAM);
+    int fd = stock_take(place, socket_kind_for(SOCKET_UDP, name.any.sa_family == AF_INET));
     worker_start_io(&exchange->socket, on_socket, fd, EV_READ);
     if (fd >= 0 && source)
         socket_prefer_source(fd, source);

@@ -94,7 +94,7 @@ static struct address find_server(const struct dns_asker *asker)
     if (asker->listener.port == 0 || !settings.dns_follows_pod)
         return asker->server;
     struct address server;
-    int cause = conntrack_find_destination(&asker->memory->conntrack, &asker->client,
+    int cause = conntrack_ask_keeper(&asker->pod->place, &asker->client,
                                            &asker->listener, &server);
     if (cause != 0 && cause != ENOENT)
         LOG_RATIONED(LOG_WARN, LOG_DNS, "cannot tell which name server was asked",
@@ -133,7 +133,7 @@ static void forward(struct dns_query *query)
 /* Of the pods in the daemon's own namespace, only a file's has a key of its own. */
 static bool is_host(const struct pod *pod)
 {
-    return pod->place.namespace_fd < 0 && pod->certificate_key;
+    return !pod->has_namespace && pod->certificate_key;
 }
 
 static bool find_in_mesh(const struct dns_query *query, const struct workload *client,

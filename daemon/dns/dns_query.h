@@ -3,7 +3,6 @@
 
 #include "dns/dns_cache.h"
 #include "dns/dns_upstream.h"
-#include "io/netlink_line.h"
 #include "pod/pod.h"
 
 struct dns_query;
@@ -12,7 +11,6 @@ struct dns_query;
 struct dns_memory {
     struct dns_cache cache;
     struct dns_standing standings[RESOLV_CONF_MOST_SERVERS];
-    struct netlink_line conntrack;
 };
 
 /* Zero what is not known. */

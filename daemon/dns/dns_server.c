@@ -267,8 +267,6 @@ struct dns_server *dns_server_start(struct pod *pod, dns_pass_on *pass_on)
     server->pod = pod_ref(pod);
     server->pass_on = pass_on;
     dns_cache_init(&server->memory.cache);
-    server->memory.conntrack =
-        (struct netlink_line){.place = &pod->place, .protocol = NETLINK_NETFILTER};
     TAILQ_INIT(&server->connections);
     for (size_t i = 0; i < FAMILIES; i++) {
         int udp = pod->listeners[i == 0 ? LISTENER_DNS_UDP_V4 : LISTENER_DNS_UDP_V6];
@@ -304,7 +302,6 @@ void dns_server_stop(struct dns_server *server)
         connection_free(each);
     }
     dns_cache_clear(&server->memory.cache);
-    netlink_line_close(&server->memory.conntrack);
     pod_unref(server->pod);
     free(server);
 }

@@ -83,7 +83,7 @@ static void start_those_due(struct dns_upstream *upstream)
         struct place place = *upstream->route->place;
         /* The loopback of resolv.conf is the daemon's, not the pod's. */
         if (!is_asked && ip_is_loopback(&exchange->server.ip))
-            place.namespace_fd = -1;
+            place.number = 0;
         if (!dns_exchange_start(exchange, &place, is_asked ? &upstream->route->client : NULL))
             report(exchange, strerror(errno));
         else if (!is_lead || !upstream->standing->is_slow)

@@ -3,6 +3,7 @@
 #include "dns/ares_loop.h"
 #include "io/worker.h"
 #include "settings/settings.h"
+#include "dns/resolver_files.h"
 
 enum {
     MOST_TTL_S = 300
@@ -13,7 +14,7 @@ struct host_search {
     void *context;
     char hostname[HOSTNAME_SIZE];
     char known_as[HOSTNAME_SIZE];
-    struct search_list list;
+    struct resolv_conf conf;
     size_t bare_step; /* at which the name is tried with no domain: the first or the last */
     size_t step;      /* the next */
     bool is_over;
@@ -28,18 +29,28 @@ static int family(void)
     return settings.ipv6_enabled ? AF_UNSPEC : AF_INET;
 }
 
-/* Returns how long the addresses hold. Neither family may crowd out the other. */
+/* Neither family may crowd out the other. */
+static void take_address(void *context, const struct ip *ip)
+{
+    struct host_answer *answer = context;
+    size_t alike = 0;
+    for (size_t i = 0; i < answer->count; i++)
+        alike += ip_is_v4(&answer->ips[i]) == ip_is_v4(ip);
+    if (alike < RESOLVER_MOST_ADDRESSES / 2 && (settings.ipv6_enabled || ip_is_v4(ip)))
+        answer->ips[answer->count++] = *ip;
+}
+
+/* Returns how long the addresses hold. */
 static int take_addresses(const struct ares_addrinfo *found, struct host_answer *answer)
 {
     int ttl_s = MOST_TTL_S;
-    size_t taken[2] = {0};
     for (const struct ares_addrinfo_cname *cname = found->cnames; cname; cname = cname->next)
         ttl_s = MIN(ttl_s, cname->ttl);
     for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
         union socket_address address;
         memcpy(&address, node->ai_addr, MIN(node->ai_addrlen, sizeof address));
-        if (taken[node->ai_family == AF_INET]++ < RESOLVER_MOST_ADDRESSES / 2)
-            answer->ips[answer->count++] = address_from_socket(&address).ip;
+        struct ip ip = address_from_socket(&address).ip;
+        take_address(answer, &ip);
         ttl_s = MIN(ttl_s, node->ai_ttl);
     }
     return answer->count > 0 ? ttl_s : 0;
@@ -53,8 +64,6 @@ static void on_found(void *context, int status, UNUSED int timeouts, struct ares
         finding->ttl_s = take_addresses(found, &finding->answer);
         ares_freeaddrinfo(found);
     }
-    if (!search->candidate[0] && status != ARES_ENOMEM)
-        status = ARES_ENOTFOUND; /* in the file, whatever c-ares calls that */
     bool is_denied = status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA;
     bool is_known = search->candidate[0] && strcmp(search->candidate, search->known_as) == 0;
     if (!is_denied || !finding->answer.failure) /* a failure tells more than a later denial */
@@ -70,10 +79,10 @@ static void on_found(void *context, int status, UNUSED int timeouts, struct ares
 
 static bool next_candidate(struct host_search *search)
 {
-    while (!search->is_over && search->step <= search->list.count) {
+    while (!search->is_over && search->step <= search->conf.search.count) {
         size_t step = search->step++;
         bool is_bare = step == search->bare_step;
-        const char *domain = is_bare ? "" : search->list.domains[step - (search->bare_step == 0)];
+        const char *domain = is_bare ? "" : search->conf.search.domains[step - (search->bare_step == 0)];
         bool fits = snprintf(search->candidate, HOSTNAME_SIZE, "%s%s%s", search->hostname,
                              is_bare ? "" : ".", domain) < HOSTNAME_SIZE;
         bool is_known = strcmp(search->candidate, search->known_as) == 0;
@@ -87,13 +96,13 @@ static void on_turn(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
 {
     struct host_search *search = CONTAINER_OF(timer, struct host_search, turn);
     if (next_candidate(search)) {
-        ares_loop_search(search->candidate, family(), on_found, search);
+        ares_loop_search(&search->conf, search->candidate, family(), on_found, search);
         return;
     }
     /* The earlier name may have left the search list. */
     search->finding.is_outage &= search->is_over;
     search->done(search->context, &search->finding);
-    buffer_free(&search->list.text);
+    buffer_free(&search->conf.search.text);
     free(search);
 }
 
@@ -111,10 +120,15 @@ bool host_search_start(const char *hostname, const char *known_as,
     const char *end = hostname;
     for (; *end; end++)
         dots += *end == '.';
-    if (end == hostname || end[-1] != '.')
-        resolv_conf_read_search(&search->list);
-    search->bare_step = dots >= search->list.least_dots ? 0 : search->list.count;
+    if (!hosts_file_find(hostname, take_address, &search->finding.answer) ||
+        !resolv_conf_read(&search->conf)) {
+        free(search);
+        return false;
+    }
+    if (end > hostname && end[-1] == '.')
+        search->conf.search.count = 0;
+    search->bare_step = dots >= search->conf.search.least_dots ? 0 : search->conf.search.count;
     ev_init(&search->turn, on_turn);
-    ares_search_hosts_file(hostname, family(), on_found, search);
+    on_found(search, ARES_ENOTFOUND, 0, NULL); /* which does not count if the file had it */
     return true;
 }

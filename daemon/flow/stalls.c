@@ -67,7 +67,7 @@ void stalls_init(struct stalls *stalls, const struct place *place,
                  bool (*look)(struct stall *stall))
 {
     *stalls =
-        (struct stalls){.look = look, .sockets = {.place = place, .protocol = NETLINK_SOCK_DIAG}};
+        (struct stalls){.look = look, .sockets = {.place = place}};
     TAILQ_INIT(&stalls->waiting);
     ev_init(&stalls->timer, on_period);
 }

@@ -1,7 +1,7 @@
 #include "grpc/transport.h"
 
 #include "base/file.h"
-#include "dns/resolver.h"
+#include "grpc/lookup.h"
 #include "grpc/server_check.h"
 #include "io/socket_dial.h"
 #include "settings/settings.h"
@@ -29,7 +29,7 @@ struct transport {
     SSL_CTX *tls_context; /* NULL without TLS */
     transport_done *done;
     void *context;
-    struct resolver_lookup *lookup;
+    struct lookup lookup;
     struct ip ips[RESOLVER_MOST_ADDRESSES];
     size_t count;
     size_t tried;
@@ -70,8 +70,7 @@ void transport_close(struct transport *transport)
         return;
     end_attempt(transport);
     ev_timer_stop(worker_loop(), &transport->timer);
-    if (transport->lookup)
-        resolver_cancel(transport->lookup);
+    lookup_cancel(&transport->lookup);
     SSL_CTX_free(transport->tls_context);
     trust_release(transport->trust);
     credential_unref(transport->credential);
@@ -89,9 +88,7 @@ static void finish(struct transport *transport)
 {
     ev_io_stop(worker_loop(), &transport->io);
     ev_timer_stop(worker_loop(), &transport->timer);
-    if (transport->lookup)
-        resolver_cancel(transport->lookup);
-    transport->lookup = NULL;
+    lookup_cancel(&transport->lookup);
     transport->done(transport->context, transport->fd, &transport->error);
 }
 
@@ -223,7 +220,7 @@ static void on_io(ev_io *io, UNUSED int events)
 static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
     struct transport *transport = CONTAINER_OF(timer, struct transport, timer);
-    error_set(&transport->error, "no answer%s in %d ms", transport->lookup ? " from DNS" : "",
+    error_set(&transport->error, "no answer%s in %d ms", transport->count == 0 ? " from DNS" : "",
               transport->step == STEP_HANDSHAKING ? HANDSHAKE_TIMEOUT_MS : STEP_TIMEOUT_MS);
     try_next_address(transport);
 }
@@ -231,7 +228,6 @@ static void on_timer(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int ev
 static void on_resolved(void *context, const struct ip *ips, size_t count, const char *failure)
 {
     struct transport *transport = context;
-    transport->lookup = NULL;
     if (count == 0)
         error_set(&transport->error, "cannot resolve the name: %s", failure);
     for (; transport->count < MIN(count, ARRAY_LENGTH(transport->ips)); transport->count++)
@@ -256,12 +252,12 @@ struct transport *transport_open(const struct transport_target *target, struct t
     transport->count = target->path || ip_parse(target->host, &transport->ips[0]) ? 1 : 0;
     ev_init(&transport->timer, on_timer);
     worker_start_timer(&transport->timer, transport->count > 0 ? 0 : STEP_TIMEOUT_MS);
-    if ((target->has_tls && !transport->tls_context) ||
-        (transport->count == 0 &&
-         !(transport->lookup = resolver_lookup(target->host, on_resolved, transport)))) {
+    if (target->has_tls && !transport->tls_context) {
         transport_close(transport);
         return NULL;
     }
+    if (transport->count == 0)
+        lookup_start(&transport->lookup, target->host, on_resolved, transport);
     return transport;
 }
 

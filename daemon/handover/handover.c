@@ -3,7 +3,7 @@
 #include "handover/internal.h"
 #include "log/log.h"
 #include "mesh/mesh.h"
-#include "proxy/proxy.h"
+#include "mirror/mirror.h"
 #include "settings/settings.h"
 #include "source/sources.h"
 
@@ -70,7 +70,7 @@ bool handover_start(struct error *error)
     if (!meeting_found_nobody())
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "cannot follow the running daemon; its flows will drain",
                    LOG_TEXT("error", error->text));
-    proxy_set_accepting(true);
+    mirror_set_accepting(true);
     predecessor_listen();
     return true;
 }

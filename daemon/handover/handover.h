@@ -10,7 +10,7 @@ bool handover_fork_replacement(struct error *error);
 
 /* Whether this daemon may have to share its ports with another on the same host. */
 bool handover_is_enabled(void);
-/* Call after proxy_start and before the first pod is made. Fails only for --replace. From then on,
+/* Call before the first pod is made. Fails only for --replace. From then on,
  * a stop first moves the flows to a successor that is ready, if there is one. */
 bool handover_start(struct error *error);
 pod_lender handover_borrow;

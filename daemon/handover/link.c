@@ -196,6 +196,12 @@ void link_send(struct link *link, const HandoverMessage *message,
         ev_feed_event(worker_loop(), &link->socket, EV_READ);
 }
 
+void link_break(struct link *link, const char *cause)
+{
+    fail(link, cause);
+    ev_feed_event(worker_loop(), &link->socket, EV_READ);
+}
+
 bool link_is_flushed(const struct link *link)
 {
     return STAILQ_EMPTY(&link->outgoing) && !link->has_dropped;

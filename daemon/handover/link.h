@@ -54,6 +54,8 @@ void link_close(struct link *link);
  * flushed or closed. A failure leads to on_lost. */
 void link_send(struct link *link, const HandoverMessage *message,
                const struct descriptors *descriptors);
+/* Ends it for a cause of the owner's. That leads to on_lost. */
+void link_break(struct link *link, const char *cause);
 /* Whether every message has been sent whole. It can still be asked inside on_lost. */
 bool link_is_flushed(const struct link *link);
 /* Blocks until the link has moved on, in place of the loop. Only for a start or a reload. */

@@ -4,6 +4,8 @@
 #include "handover/parcel.h"
 #include "log/log.h"
 #include "settings/settings.h"
+#include "handover/parcel_orders.h"
+#include "process/carrier.h"
 
 enum {
     /* A move gets this long even if the drain deadline is shorter. */
@@ -12,6 +14,7 @@ enum {
     MOVE_POLL_MS = 5,
     /* A longer gap between two steps is a pause of either process, and is not counted. */
     STEP_MOST_MS = 250,
+    MOST_CARGO_PARTS = 1 << 20,
 };
 
 enum move_state {
@@ -36,16 +39,20 @@ static struct move {
     int64_t began_ms;
     int64_t stepped_ms;
     int64_t elapsed_ms;
-    unsigned turn;
-    struct worker *worker; /* of the parcel */
-    struct parcel *parcel;
+    struct message parcel; /* the answer to ORDER_PACK_PARCEL; it has bytes while one is held */
+    int64_t cargo_parts;
     size_t flows;
     size_t tunnels;
 } move;
 
+static bool holds_parcel(void)
+{
+    return move.parcel.bytes.len > 0;
+}
+
 static void enter(enum move_state next)
 {
-    assert((move.parcel != NULL) == (next >= MOVE_LOADING && next <= MOVE_COMMITTING));
+    assert(holds_parcel() == (next >= MOVE_LOADING && next <= MOVE_COMMITTING));
     assert(next == MOVE_NONE || move.state != MOVE_FINISHED);
     move.state = next;
     move.link->awaits_answer = next == MOVE_OFFERED || next >= MOVE_FINISHING;
@@ -54,16 +61,22 @@ static void enter(enum move_state next)
         worker_start_timer(&move.step, move.progress == PARCELS_MOVING ? 0 : MOVE_POLL_MS);
 }
 
+static void tell_outcome(bool is_committed)
+{
+    /* First, or a flow that goes on here and then closes would find its socket still open. */
+    message_free(&move.parcel);
+    carrier_order(&(struct message){ORDER_SETTLE_DEPARTURE, .numbers = {is_committed}}, NULL, false);
+}
+
 static void settle_parcel(void)
 {
     bool is_committed = move.state == MOVE_COMMITTING && link_is_flushed(move.link);
     if (is_committed) {
-        move.flows += move.parcel->flow_count;
-        move.tunnels += move.parcel->tunnel_count;
+        move.flows += (size_t)move.parcel.numbers[PACKED_FLOWS];
+        move.tunnels += (size_t)move.parcel.numbers[PACKED_TUNNELS];
     }
-    if (move.parcel)
-        worker_call(move.worker, is_committed ? parcel_discard : parcel_resume, move.parcel);
-    move.parcel = NULL;
+    if (holds_parcel())
+        tell_outcome(is_committed);
 }
 
 static void finish_if_sent(void)
@@ -77,29 +90,50 @@ static void finish_if_sent(void)
     move.on_finished();
 }
 
-static void pack_parcel(UNUSED void *argument)
+static void pack_parcel(void)
 {
-    enum parcel_progress progress = parcel_pack_next(&move.choice, &move.parcel);
-    move.progress = MAX(move.progress, progress);
+    struct message order = {ORDER_PACK_PARCEL, .numbers = {[PACK_MARK] = move.choice.mark,
+                                                [PACK_OWN_NAMESPACE] = move.choice.own_namespace,
+                                                [PACK_TAKES_CARGO] = move.choice.takes_cargo,
+                                                [PACK_IMPATIENT] = move.choice.impatient}};
+    enum order_outcome outcome = carrier_try(&order, &move.parcel, true);
+    move.cargo_parts = 0;
+    move.progress = outcome == ORDER_NO_ROOM ? PARCELS_MOVING : PARCELS_DONE;
+    if (outcome == ORDER_DONE)
+        move.progress = MIN((uint64_t)move.parcel.numbers[PACKED_PROGRESS], PARCELS_MOVING);
+    if (outcome != ORDER_DONE)
+        tell_outcome(false);
+    else if (!holds_parcel())
+        message_free(&move.parcel);
+}
+
+/* False after the last part. */
+static bool send_cargo(struct link *link)
+{
+    struct message order = {ORDER_GIVE_CARGO, .numbers = {move.cargo_parts++}};
+    struct message part = {0};
+    HandoverMessage message = MESSAGE_OF(BYTES);
+    if (carrier_order(&order, &part, true) != ORDER_DONE || move.cargo_parts > MOST_CARGO_PARTS)
+        link_break(link, "the carrier did not give all of a parcel's bytes");
+    message.queue_number = (uint32_t)part.numbers[0];
+    message.parcel = part.bytes;
+    if (message.queue_number != 0 && !link->has_failed)
+        link_send(link, &message, NULL);
+    message_free(&part);
+    return message.queue_number != 0 || link->has_failed;
 }
 
 /* Its cargo goes first, a block at a time and only as fast as the link takes it. */
 static void send_parcel(struct link *link)
 {
     while (move.state == MOVE_LOADING && !link->has_failed && link_is_flushed(link)) {
-        struct iovec part;
-        HandoverMessage message = MESSAGE_OF(BYTES);
-        message.queue_number = cargo_next(&move.parcel->cargo, &part);
-        if (message.queue_number != 0) {
-            message.parcel = (ProtobufCBinaryData){part.iov_len, part.iov_base};
-            link_send(link, &message, NULL);
+        if (move.parcel.numbers[PACKED_HAS_CARGO] && send_cargo(link))
             continue;
-        }
-        message = MESSAGE_OF(PARCEL);
+        HandoverMessage message = MESSAGE_OF(PARCEL);
         message.format = move.format;
-        message.parcel = move.parcel->packed;
+        message.parcel = move.parcel.bytes;
         enter(MOVE_OFFERED);
-        link_send(link, &message, &move.parcel->descriptors);
+        link_send(link, &message, &move.parcel.descriptors);
     }
 }
 
@@ -111,17 +145,15 @@ static void offer_next(void)
                    lifecycle_stage() >= LIFECYCLE_DRAINED;
     move.choice.impatient = move.elapsed_ms >= MOVE_PATIENCE_MS && move.progress == PARCELS_WAITING;
     move.progress = PARCELS_DONE;
-    for (unsigned i = 0; !is_late && !move.parcel && i < workers_count(); i++) {
-        move.worker = worker_at(move.turn++ % workers_count());
-        worker_call(move.worker, pack_parcel, NULL);
-    }
+    if (!is_late)
+        pack_parcel();
     /* What stayed behind may only have met a moment without memory, in either process. */
     if (move.progress == PARCELS_DONE && !move.is_second_round) {
         move.is_second_round = true;
         move.choice.mark++;
         move.progress = PARCELS_MOVING;
     }
-    if (move.parcel) {
+    if (holds_parcel()) {
         enter(MOVE_LOADING);
         send_parcel(move.link);
     } else if (move.progress == PARCELS_DONE) {
@@ -151,7 +183,7 @@ bool move_on_message(const HandoverMessage *message)
         link_send(move.link, &MESSAGE_OF(COMMIT), NULL);
     } else if (move.state == MOVE_OFFERED && message->kind == HANDOVER_MESSAGE__KIND__REFUSE) {
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "the successor refused some flows, which stay here",
-                   LOG_NUMBER("flows", move.parcel->flow_count), LOG_TEXT("error", message->cause));
+                   LOG_NUMBER("flows", move.parcel.numbers[PACKED_FLOWS]), LOG_TEXT("error", message->cause));
         settle_parcel();
         enter(MOVE_PACKING);
     }
@@ -182,7 +214,7 @@ bool move_end(void)
     bool is_complete = move.state == MOVE_FINISHED;
     settle_parcel();
     enter(MOVE_NONE);
-    workers_call(parcels_stay, NULL);
+    carrier_order(&(struct message){.kind = ORDER_END_MOVE}, NULL, false);
     if (!is_complete)
         LOG_FIELDS(LOG_ERROR, LOG_HANDOVER, "hand-over broke off",
                    LOG_NUMBER("flows_moved", move.flows),

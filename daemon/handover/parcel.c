@@ -184,7 +184,7 @@ enum parcel_progress parcel_pack_next(const struct parcel_choice *choice, struct
     enum parcel_progress progress = PARCELS_DONE;
     for (struct site *site = NULL; progress < PARCELS_MOVING && (site = site_next(site));) {
         if (atomic_load(&site->pod->removed) ||
-            (site->pod->place.namespace_fd < 0 && !choice->own_namespace))
+            (!site->pod->has_namespace && !choice->own_namespace))
             continue;
         enum parcel_progress tunnels = pack_tunnel(site, choice, out);
         bool tries_flows = tunnels < PARCELS_MOVING && !LIST_EMPTY(&site->flows.members);

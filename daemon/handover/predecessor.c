@@ -5,7 +5,7 @@
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "process/service_manager.h"
-#include "proxy/proxy.h"
+#include "mirror/mirror.h"
 #include "source/zds/zds.h"
 #include "telemetry/counters.h"
 
@@ -109,7 +109,7 @@ static void begin_move(struct successor *successor)
 {
     heir = successor;
     move_begin(&successor->link, &successor->agreement, abdicate);
-    proxy_set_accepting(false);
+    mirror_set_accepting(false);
     release(successor);
 }
 
@@ -146,7 +146,7 @@ static void lose_heir(void)
     if (lifecycle_stage() > LIFECYCLE_SERVING)
         predecessor_move_on();
     else
-        proxy_set_accepting(true);
+        mirror_set_accepting(true);
 }
 
 static void on_lost(struct link *link)

@@ -3,12 +3,12 @@
 #include "base/file.h"
 #include "base/hash_index.h"
 #include "handover/internal.h"
-#include "handover/parcel.h"
+#include "process/carrier.h"
 #include "identity/revocation.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "process/readiness.h"
-#include "proxy/proxy.h"
+#include "mirror/mirror.h"
 #include "settings/settings.h"
 #include "source/file/config_source.h"
 #include "source/zds/zds.h"
@@ -21,7 +21,6 @@ enum {
     /* A certificate that the predecessor lacks too must not stall a rollout. */
     CERTIFICATE_PATIENCE_MS = 10000,
     MOST_BROKEN_MOVES = 3,
-    RESERVED_DESCRIPTORS = 65536,
 };
 
 enum successor_state {
@@ -48,12 +47,12 @@ static struct {
     void (*done)(void);
 } loan;
 
-/* A parcel that has been accepted. Only its commit brings it to life: never a hang-up or a timeout,
- * since the predecessor may have gone on with it. */
-static struct {
-    struct parcel *parcel;
-    struct worker *worker;
-    struct cargo cargo; /* of the next one */
+/* The parcel that is on its way to the carrier, or held there. */
+static struct arrival {
+    bool is_accepted;
+    bool has_cargo;
+    bool has_lost_cargo;
+    uint64_t carrier; /* that got the first of the cargo, by carrier_deaths */
 } arrival;
 
 /* Until when the predecessor has a pod's certificate, by the wall clock. */
@@ -72,66 +71,55 @@ static void enter(enum successor_state next)
 
 /* Parcels. */
 
-struct opening {
-    const SavedParcel *saved;
-    struct pod *pod;
-    struct descriptors *descriptors;
-    struct error *error;
-};
-
-static void open_arrival(void *argument)
+static void settle_arrival(bool is_committed)
 {
-    const struct opening *opening = argument;
-    arrival.parcel = parcel_open(opening->saved, opening->pod, opening->descriptors, &arrival.cargo,
-                                 opening->error);
+    carrier_order(&(struct message){ORDER_SETTLE_ARRIVAL, .numbers = {is_committed}}, NULL, false);
+    arrival = (struct arrival){0};
 }
 
-static void settle_arrival(void (*outcome)(void *parcel))
+static void on_cargo(const HandoverMessage *message)
 {
-    if (arrival.parcel)
-        worker_call(arrival.worker, outcome, arrival.parcel);
-    arrival.parcel = NULL;
+    if (!arrival.has_cargo)
+        arrival.carrier = carrier_deaths();
+    arrival.has_cargo = true;
+    struct message order = {ORDER_TAKE_CARGO, .numbers = {message->queue_number},
+                            .bytes = message->parcel};
+    arrival.has_lost_cargo |= carrier_try(&order, NULL, false) != ORDER_DONE;
 }
 
-static bool unpack_arrival(struct letter *letter, struct error *error)
+static bool pass_parcel_on(const struct letter *letter, struct error *error)
 {
-    static unsigned turn;
     const HandoverMessage *message = letter->message;
     if (message->format != agreement.format)
         return error_set(error, "the state is in format %u, not the agreed %u", message->format,
                          agreement.format);
-    /* An earlier release sends all that the flows hold in here, so each copy goes at once. */
-    struct arena envelope = letter->arena;
-    letter->arena = (struct arena){0};
-    letter->message = NULL;
-    const SavedParcel *saved =
-        arena_unpack(&letter->arena, &saved_parcel__descriptor, message->parcel);
-    arena_free(&envelope);
-    if (!saved)
-        return error_set(error, "the state is truncated or malformed");
-    struct pod *pod = pod_store_find(saved->pod_uid);
-    if (!pod)
-        return error_set(error, "pod %s is not served here", saved->pod_uid);
-    /* A pooled tunnel is of most use on the worker that accepts the pod's new flows. */
-    bool pooled = saved->n_tunnels > 0 && !saved->tunnels[0]->is_server && saved->from_home;
-    arrival.worker = pooled ? pod->home : worker_at(turn++ % workers_count());
-    worker_call(arrival.worker, open_arrival,
-                &(struct opening){saved, pod, &letter->descriptors, error});
-    return arrival.parcel != NULL;
+    /* A flow must never go on with some of its bytes missing. */
+    if (arrival.has_lost_cargo || (arrival.has_cargo && arrival.carrier != carrier_deaths()))
+        return error_set(error, "some of the flows' bytes did not reach the carrier");
+    struct message order = {ORDER_OPEN_PARCEL, .bytes = message->parcel,
+                            .descriptors = letter->descriptors};
+    struct message answer = {0};
+    enum order_outcome outcome = carrier_try(&order, &answer, true);
+    error_set(error, outcome == ORDER_LOST ? "there is no carrier" : "out of memory or descriptors");
+    if (outcome == ORDER_REFUSED)
+        carrier_refusal(&answer, error);
+    message_free(&answer);
+    return outcome == ORDER_DONE;
 }
 
 static bool on_parcel(struct letter *letter)
 {
-    if (arrival.parcel)
+    if (arrival.is_accepted)
         return error_set(&predecessor.failure, "a parcel came before the last one's commit");
     struct error error;
     HandoverMessage answer = MESSAGE_OF(ACCEPT);
-    if (!unpack_arrival(letter, &error)) {
+    arrival = (struct arrival){.is_accepted = pass_parcel_on(letter, &error)};
+    if (!arrival.is_accepted) {
+        settle_arrival(false);
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "refusing saved state", LOG_TEXT("error", error.text));
         answer = MESSAGE_OF(REFUSE);
         answer.cause = error.text;
     }
-    cargo_clear(&arrival.cargo);
     link_send(&predecessor, &answer, NULL);
     return true;
 }
@@ -228,6 +216,7 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
         worker_start_timer(timer, READY_POLL_MS);
         return;
     }
+    carrier_order(&(struct message){.kind = ORDER_EXPECT_PARCELS}, NULL, false);
     HandoverMessage message = MESSAGE_OF(READY);
     message.replace = replacement_is_pending();
     link_send(&predecessor, &message, NULL);
@@ -235,22 +224,11 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
 
 /* The link. */
 
-/* Each doubling of a threaded process's descriptor table stalls it for milliseconds, which would
- * fall within some parcel's pause. */
-static void grow_descriptor_table(int any_fd)
-{
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    int highest =
-        fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, RESERVED_DESCRIPTORS) - 1);
-    file_close(highest);
-}
-
 /* Their file may have been deleted, which lifts nothing. If it is there, it replaces them. */
 static bool inherit_revocations(const HandoverHello *hello, struct error *error)
 {
     return settings.crl_path[0] == '\0' || revocation_generation() > 0 ||
-           revocation_restore(hello->revocation_files, hello->n_revocation_files, error);
+           cert_store_inherit_revocations(hello->revocation_files, hello->n_revocation_files, error);
 }
 
 static bool on_greeting(const HandoverMessage *message)
@@ -263,7 +241,7 @@ static bool on_greeting(const HandoverMessage *message)
                LOG_NUMBER("format", agreement.format));
     enter(SUCCESSOR_FOLLOWING);
     predecessor.awaits_answer = false;
-    grow_descriptor_table(predecessor.socket.fd);
+    descriptors_grow_table(predecessor.socket.fd);
     synced_ms = 0;
     readiness_set(BLOCKER_CERTIFICATES, true);
     worker_start_timer(&ready_poll, 0);
@@ -278,16 +256,14 @@ static bool on_message(UNUSED struct link *link, struct letter *letter)
     if (kind == HANDOVER_MESSAGE__KIND__PARCEL)
         return on_parcel(letter);
     if (kind == HANDOVER_MESSAGE__KIND__BYTES) {
-        const HandoverMessage *message = letter->message;
-        cargo_receive(&arrival.cargo, message->queue_number, message->parcel.data,
-                      message->parcel.len);
+        on_cargo(letter->message);
     } else if (kind == HANDOVER_MESSAGE__KIND__LEND) {
         end_loan(letter);
     } else if (kind == HANDOVER_MESSAGE__KIND__COMMIT) {
-        settle_arrival(parcel_resume);
+        settle_arrival(true);
     } else if (kind == HANDOVER_MESSAGE__KIND__STOPPING) {
         enter(SUCCESSOR_RECEIVING);
-        proxy_set_accepting(true);
+        mirror_set_accepting(true);
         end_loan(NULL);
     } else if (kind == HANDOVER_MESSAGE__KIND__FINISHED) {
         enter(SUCCESSOR_FINISHED);
@@ -300,8 +276,7 @@ static void hang_up(void)
 {
     link_close(&predecessor);
     enter(SUCCESSOR_ALONE);
-    settle_arrival(parcel_discard);
-    cargo_clear(&arrival.cargo);
+    settle_arrival(false);
     forget_rival_certificates();
     ev_timer_stop(worker_loop(), &ready_poll);
     readiness_set(BLOCKER_CERTIFICATES, false);
@@ -353,8 +328,8 @@ static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UN
         lifecycle_enter(LIFECYCLE_STOPPING);
     if (lifecycle_stage() > LIFECYCLE_SERVING || (tries_again && !is_hopeless && dial(&ignored)))
         return;
-    proxy_set_accepting(true);
-    proxy_replace_listeners();
+    mirror_set_accepting(true);
+    mirror_replace_listeners();
     predecessor_listen();
     zds_redial(); /* istio-cni's latest connection may have been the predecessor's */
     replacement_report(true);

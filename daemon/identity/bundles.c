@@ -71,6 +71,11 @@ void bundles_swap_shared(struct bundles *bundles)
     *bundles = old;
 }
 
+const struct bundles *bundles_shared(void)
+{
+    return &shared;
+}
+
 struct trust *bundles_ref_shared(const char *domain)
 {
     pthread_mutex_lock(&lock);

@@ -28,6 +28,8 @@ void bundles_free(struct bundles *bundles);
 
 /* From the control thread: exchanges them with `bundles`. */
 void bundles_swap_shared(struct bundles *bundles);
+/* From the control thread, until the next exchange. */
+const struct bundles *bundles_shared(void);
 /* From any thread: a reference, or NULL. */
 struct trust *bundles_ref_shared(const char *domain);
 

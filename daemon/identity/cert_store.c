@@ -32,12 +32,29 @@ static struct entry *find_or_add(const char *key)
     return hash_index_intern(&entries, key, offsetof(struct entry, key));
 }
 
+#define EACH_OBSERVER(callback) \
+    for (const struct cert_observer *observer = SLIST_FIRST(&observers); observer; \
+         observer = SLIST_NEXT(observer, listed)) \
+        if (observer->callback)
+
 static void announce(void)
 {
-    const struct cert_observer *observer = NULL;
-    SLIST_FOREACH (observer, &observers, listed)
-        if (observer->on_change)
-            observer->on_change();
+    EACH_OBSERVER (on_change)
+        observer->on_change();
+}
+
+static void announce_entry(const char *key)
+{
+    EACH_OBSERVER (on_entry)
+        observer->on_entry(key);
+    announce();
+}
+
+static void announce_revocations(const struct pem_text *text)
+{
+    EACH_OBSERVER (on_revocations)
+        observer->on_revocations(text);
+    announce();
 }
 
 /* The observer that can fetch what is missing, or NULL. */
@@ -140,7 +157,7 @@ bool cert_store_put(const char *key, const struct credential *credential)
     }
     pthread_mutex_unlock(&lock);
     credential_unref(old);
-    announce();
+    announce_entry(key);
     return entry;
 }
 
@@ -156,14 +173,18 @@ void cert_store_remove(const char *key)
     credential_unref(entry->credential);
     free(entry);
     generation++;
-    announce();
+    announce_entry(key);
 }
 
 bool cert_store_set_pending(const char *key)
 {
     pthread_mutex_lock(&lock);
+    bool is_new = !find(key);
     bool ok = find_or_add(key);
     pthread_mutex_unlock(&lock);
+    if (ok && is_new)
+        EACH_OBSERVER (on_entry)
+            observer->on_entry(key);
     return ok;
 }
 
@@ -178,7 +199,7 @@ void cert_store_set_failed(const char *key, const char *cause, const char *cure)
         OPENSSL_strlcpy(entry->cause, cause, sizeof entry->cause);
     }
     pthread_mutex_unlock(&lock);
-    announce();
+    announce_entry(key);
 }
 
 void cert_store_withdraw(const char *key, const char *cause, const char *cure)
@@ -201,6 +222,8 @@ void cert_store_swap_bundles(struct bundles *bundles)
 {
     bundles_swap_shared(bundles);
     generation++;
+    EACH_OBSERVER (on_bundles)
+        observer->on_bundles();
     announce();
 }
 
@@ -208,8 +231,47 @@ bool cert_store_set_revocations(const struct pem_text *text, struct error *error
 {
     if (!revocation_replace(text, error))
         return false;
-    announce();
+    announce_revocations(text);
     return true;
+}
+
+bool cert_store_inherit_revocations(const ProtobufCBinaryData *files, size_t count,
+                                    struct error *error)
+{
+    bool restored = revocation_restore(files, count, error);
+    announce_revocations(NULL);
+    return restored;
+}
+
+bool cert_store_export(const char *key, struct cert_entry *out)
+{
+    pthread_mutex_lock(&lock);
+    const struct entry *entry = find(key);
+    if (entry)
+        *out = (struct cert_entry){entry->credential, entry->failed, entry->withdrawn, entry->cure,
+                                   entry->cause};
+    pthread_mutex_unlock(&lock);
+    return entry;
+}
+
+bool cert_store_import(const char *key, const struct cert_entry *given)
+{
+    const struct credential *old = NULL;
+    pthread_mutex_lock(&lock);
+    struct entry *entry = find_or_add(key);
+    if (entry) {
+        old = entry->credential;
+        generation += old != given->credential || entry->withdrawn != given->withdrawn;
+        entry->credential = given->credential ? credential_ref(given->credential) : NULL;
+        entry->failed = given->failed;
+        entry->withdrawn = given->withdrawn;
+        entry->cure = given->cure;
+        OPENSSL_strlcpy(entry->cause, given->cause, sizeof entry->cause);
+    }
+    pthread_mutex_unlock(&lock);
+    credential_unref(old);
+    announce_entry(key);
+    return entry;
 }
 
 static int compare_keys(const void *one, const void *other)

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "identity/credential.h"
+#include "base/arena.h"
 
 enum {
     /* How long a source may take over one fetch. A loaded istiod, or the CA behind it, can need
@@ -27,10 +28,15 @@ bool cert_store_is_withdrawn(const char *key);
 /* Grows whenever a credential or the node's bundles change. From any thread. */
 uint64_t cert_store_generation(void);
 
-/* Either callback may be NULL. */
+/* Any callback may be NULL. */
 struct cert_observer {
     /* On the control thread, after a certificate or the revocation lists change. */
     void (*on_change)(void);
+    /* Just before that, for the carrier's copy: what has changed. `text` is the new lists, or NULL if
+     * they were inherited. */
+    void (*on_entry)(const char *key);
+    void (*on_bundles)(void);
+    void (*on_revocations)(const struct pem_text *text);
     /* For the one source that fetches: on the asking thread, unlocked, when a connection begins to
      * wait for `key`, once for each spell of CERT_PENDING. False if it cannot take the request. */
     bool (*on_demand)(const char *key);
@@ -58,6 +64,23 @@ void cert_store_swap_bundles(struct bundles *bundles);
 /* Replaces the revocation lists with those in `text`: one in DER, or any number in PEM. Blank text
  * revokes nothing. On failure the old lists stay. */
 bool cert_store_set_revocations(const struct pem_text *text, struct error *error);
+
+/* As revocation_restore. */
+bool cert_store_inherit_revocations(const ProtobufCBinaryData *files, size_t count,
+                                    struct error *error);
+
+/* All that the store knows of a key, so that another store can be made the same. */
+struct cert_entry {
+    const struct credential *credential;
+    bool failed; /* the last fetch did */
+    bool withdrawn;
+    const char *cure;
+    const char *cause;
+};
+/* False if the key is unknown. `out` borrows from the store, until that is next written. */
+bool cert_store_export(const char *key, struct cert_entry *out);
+/* Takes its own reference. The cure must last for good. False when out of memory. */
+bool cert_store_import(const char *key, const struct cert_entry *given);
 
 /* Listing, from any thread. */
 

@@ -4,6 +4,7 @@
 #include "identity/certificate.h"
 #include "identity/path.h"
 #include "identity/trust.h"
+#include "identity/signing.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -14,6 +15,7 @@
 struct credential {
     atomic_uint references;
     EVP_PKEY *key;
+    uint32_t key_number;
     STACK_OF(CRYPTO_BUFFER) *chain;
     struct chain_digest digest;
     struct trust *trust;
@@ -112,7 +114,7 @@ static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
 {
     if (sk_X509_num(chain) > CHAIN_MOST_LENGTH)
         return error_set(error, "the chain has more than %d certificates", CHAIN_MOST_LENGTH);
-    X509 *leaf = find_leaf(chain, credential->key);
+    X509 *leaf = credential->key ? find_leaf(chain, credential->key) : sk_X509_value(chain, 0);
     if (!leaf)
         return error_set(error, "the certificate does not match the private key");
     if (!certificate_key_is_strong(leaf))
@@ -127,10 +129,7 @@ static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
     return fits || error_set(error, "out of memory");
 }
 
-const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key,
-                                                  struct trust *roots,
-                                                  const struct bundles *foreign,
-                                                  struct error *error)
+static const struct credential *make(const STACK_OF(X509) *chain, EVP_PKEY *key, uint32_t key_number, struct trust *roots, const struct bundles *foreign, struct error *error)
 {
     struct credential *credential = roots ? calloc(1, sizeof *credential) : NULL;
     if (!credential) {
@@ -140,11 +139,23 @@ const struct credential *credential_new_federated(const STACK_OF(X509) *chain, E
     credential->references = 1;
     credential->key = key;
     credential->trust = trust_ref(roots);
-    EVP_PKEY_up_ref(key);
+    credential->key_number = key_number;
+    if (key)
+        EVP_PKEY_up_ref(key);
     if (fill(credential, chain, foreign, error))
         return credential;
     credential_unref(credential);
     return NULL;
+}
+
+const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key, struct trust *roots, const struct bundles *foreign, struct error *error)
+{
+    return make(chain, key, 0, roots, foreign, error);
+}
+
+const struct credential *credential_new_keyless(const STACK_OF(X509) *chain, uint32_t key_number, struct trust *roots, const struct bundles *foreign, struct error *error)
+{
+    return make(chain, NULL, key_number, roots, foreign, error);
 }
 
 const struct credential *credential_new(const STACK_OF(X509) *chain, EVP_PKEY *key,
@@ -286,7 +297,9 @@ bool credential_present(const struct credential *credential, SSL *ssl)
     size_t count = sk_CRYPTO_BUFFER_num(credential->chain);
     for (size_t i = 0; i < count; i++)
         chain[i] = sk_CRYPTO_BUFFER_value(credential->chain, i);
-    return SSL_set_chain_and_key(ssl, chain, count, credential->key, NULL);
+    if (credential->key)
+        return SSL_set_chain_and_key(ssl, chain, count, credential->key, NULL);
+    return signing_delegate(ssl, chain, count, credential->key_number);
 }
 
 const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credential)
@@ -307,4 +320,9 @@ const struct bundles *credential_bundles(const struct credential *credential)
 EVP_PKEY *credential_key(const struct credential *credential)
 {
     return credential->key;
+}
+
+uint32_t credential_key_number(const struct credential *credential)
+{
+    return credential->key_number;
 }

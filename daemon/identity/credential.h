@@ -28,6 +28,11 @@ const struct credential *credential_new_federated(const STACK_OF(X509) *chain, E
                                                   struct trust *roots,
                                                   const struct bundles *foreign,
                                                   struct error *error);
+/* A carrier's copy, which has no key and asks the keeper to sign with the one of this number. The
+ * leaf is first in `chain`. `foreign` is NULL unless the original is federated. */
+const struct credential *credential_new_keyless(const STACK_OF(X509) *chain, uint32_t key_number,
+                                                struct trust *roots, const struct bundles *foreign,
+                                                struct error *error);
 /* The same key and chain with other roots. */
 const struct credential *credential_with_roots(const struct credential *credential,
                                                const struct pem_text *roots, struct error *error);
@@ -71,4 +76,6 @@ const STACK_OF(CRYPTO_BUFFER) *credential_chain(const struct credential *credent
 struct trust *credential_trust(const struct credential *credential);
 /* NULL unless it came from credential_new_federated. */
 const struct bundles *credential_bundles(const struct credential *credential);
+/* These are NULL for one that is keyless, and 0 for one that is not. */
 EVP_PKEY *credential_key(const struct credential *credential);
+uint32_t credential_key_number(const struct credential *credential);

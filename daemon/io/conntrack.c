@@ -1,4 +1,6 @@
 #include "io/conntrack.h"
+#include "io/netlink.h"
+#include "io/request.h"
 
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_conntrack.h>
@@ -26,7 +28,7 @@ static void on_entry(const struct nlmsghdr *reply, void *context)
         out->port = ntohs(mnl_attr_get_u16(port));
 }
 
-int conntrack_find_destination(struct netlink_line *line, const struct address *client,
+int conntrack_find_destination(int netlink_fd, const struct address *client,
                                const struct address *listener, struct address *out)
 {
     const struct nfgenmsg family = {.nfgen_family = ip_is_v4(&client->ip) ? AF_INET : AF_INET6};
@@ -46,5 +48,15 @@ int conntrack_find_destination(struct netlink_line *line, const struct address *
     mnl_attr_nest_end(request, ports);
     mnl_attr_nest_end(request, tuple);
     *out = (struct address){0};
-    return netlink_line_ask(line, request, on_entry, out);
+    return netlink_ask_on(netlink_fd, request, on_entry, out);
+}
+
+int conntrack_ask_keeper(const struct place *place, const struct address *client,
+                         const struct address *listener, struct address *out)
+{
+    *out = (struct address){0};
+    struct request_call call = {
+        {REQUEST_DESTINATION, place->number, .own = *listener, .other = *client},
+        .result = {out, sizeof *out}};
+    return request_make(&call) < 0 ? errno : 0;
 }

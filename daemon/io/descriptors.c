@@ -2,6 +2,12 @@
 #include "base/file.h"
 
 #include <unistd.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+enum {
+    TABLE_MOST_GROWN = 65536
+};
 
 uint32_t descriptors_add(struct descriptors *list, int fd)
 {
@@ -72,4 +78,13 @@ ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptor
     }
     packet->msg_flags = whole.msg_flags | (list->fds.failed ? MSG_CTRUNC : 0);
     return length;
+}
+
+void descriptors_grow_table(int any_fd)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int highest =
+        fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, TABLE_MOST_GROWN) - 1);
+    file_close(highest);
 }

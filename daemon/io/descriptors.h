@@ -14,6 +14,12 @@ struct descriptors {
     struct buffer fds; /* of int */
 };
 
+/* A list to send, which borrows the array and is not to be freed. */
+static inline struct descriptors descriptors_of(const int *fds, size_t count)
+{
+    return (struct descriptors){{.data = (uint8_t *)fds, .length = count * sizeof *fds}};
+}
+
 /* The list does not own `fd`. Returns its number; 0 for -1, or if fds.failed. */
 uint32_t descriptors_add(struct descriptors *list, int fd);
 size_t descriptors_count(const struct descriptors *list);
@@ -28,3 +34,7 @@ void descriptors_close(struct descriptors *list);
 ssize_t descriptors_send(int socket, struct msghdr packet, const int *fds, size_t count);
 /* As recvmsg(2). Descriptors go to `list`; MSG_CTRUNC in the packet's flags tells of lost ones. */
 ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptors *list);
+
+/* Before many arrive. Each doubling of a threaded process's table stalls it for milliseconds, which
+ * would fall within some parcel's pause. */
+void descriptors_grow_table(int any_fd);

@@ -1,4 +1,6 @@
 #include "io/far_socket.h"
+#include "io/netlink.h"
+#include "io/request.h"
 
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
@@ -10,14 +12,9 @@ enum {
         1 << (INET_DIAG_CONG - 1) | 1 << (INET_DIAG_TOS - 1) | 1 << (INET_DIAG_TCLASS - 1),
 };
 
-struct answer {
-    struct inet_diag_msg socket;
-    struct socket_traits traits;
-};
-
 static void on_answer(const struct nlmsghdr *reply, void *context)
 {
-    struct answer *answer = context;
+    struct far_socket *answer = context;
     struct socket_traits *traits = &answer->traits;
     const struct inet_diag_msg *socket = mnl_nlmsg_get_payload(reply);
     struct ip own = ip_wildcard(true); /* a socket of IPv6 may carry IPv4 */
@@ -28,7 +25,10 @@ static void on_answer(const struct nlmsghdr *reply, void *context)
     const struct nlattr *mark = netlink_find(reply, sizeof *socket, INET_DIAG_MARK);
     const struct nlattr *priority = netlink_find(reply, sizeof *socket, INET_DIAG_CLASS_ID);
     const struct nlattr *congestion = netlink_find(reply, sizeof *socket, INET_DIAG_CONG);
-    answer->socket = *socket;
+    answer->state = socket->idiag_state;
+    answer->unread_bytes = socket->idiag_rqueue;
+    answer->uid = socket->idiag_uid;
+    answer->inode = socket->idiag_inode;
     traits->class = class ? mnl_attr_get_u8(class) : 0;
     traits->mark = mark ? mnl_attr_get_u32(mark) : 0;
     traits->priority = priority ? mnl_attr_get_u32(priority) : 0;
@@ -56,72 +56,71 @@ static void put_ip(uint32_t words[4], const struct ip *ip)
     memcpy(words, bytes, length);
 }
 
-static bool find(struct netlink_line *line, const struct address *own, const struct address *other,
-                 uint8_t wanted, struct answer *out)
+bool far_socket_find(int netlink_fd, const struct address *own, const struct address *other, bool with_traits, struct far_socket *out)
 {
     struct inet_diag_req_v2 query = {
         .sdiag_family = ip_is_v4(&own->ip) ? AF_INET : AF_INET6,
         .sdiag_protocol = IPPROTO_TCP,
-        .idiag_ext = wanted,
+        .idiag_ext = with_traits ? TRAITS_WANTED : 0,
         .id = {htons(own->port), htons(other->port),
                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
     };
     put_ip(query.id.idiag_src, &own->ip);
     put_ip(query.id.idiag_dst, &other->ip);
     union netlink_request room;
-    *out = (struct answer){0};
+    *out = (struct far_socket){0};
     /* With no such connection, the kernel gives any listener on that port. */
-    return netlink_line_ask(line,
-                            netlink_begin(&room, SOCK_DIAG_BY_FAMILY, 0, &query, sizeof query),
-                            on_answer, out) == 0 &&
-           out->socket.idiag_state != TCP_LISTEN;
+    return netlink_fd >= 0 &&
+           netlink_ask_on(netlink_fd,
+                          netlink_begin(&room, SOCK_DIAG_BY_FAMILY, 0, &query, sizeof query),
+                          on_answer, out) == 0 &&
+           out->state != TCP_LISTEN;
 }
 
-static bool look_up(struct netlink_line *line, int fd, uint8_t wanted, struct answer *out)
+static bool look_up(struct netlink_line *line, int fd, struct far_socket *out)
 {
     struct address own;
     struct address other;
-    return find_addresses(fd, &own, &other) && find(line, &own, &other, wanted, out);
+    return find_addresses(fd, &own, &other) &&
+           far_socket_find(netlink_line_fd(line), &own, &other, false, out);
+}
+
+/* The kernel shows a socket's mark only to NET_ADMIN. */
+static bool ask_keeper(const struct place *place, int fd, struct far_socket *out)
+{
+    struct request_call call = {{REQUEST_FAR_SOCKET, .number = place->number},
+                                .result = {out, sizeof *out}};
+    return find_addresses(fd, &call.request.own, &call.request.other) && request_make(&call) >= 0;
 }
 
 bool far_socket_is_open(struct netlink_line *line, int fd)
 {
-    struct answer answer;
-    return look_up(line, fd, 0, &answer) && (answer.socket.idiag_state == TCP_ESTABLISHED ||
-                                             answer.socket.idiag_state == TCP_CLOSE_WAIT);
+    struct far_socket far;
+    return look_up(line, fd, &far) && (far.state == TCP_ESTABLISHED || far.state == TCP_CLOSE_WAIT);
 }
 
 size_t far_socket_unread(struct netlink_line *line, int fd)
 {
-    struct answer answer;
-    return look_up(line, fd, 0, &answer) ? answer.socket.idiag_rqueue : 0;
+    struct far_socket far;
+    return look_up(line, fd, &far) ? far.unread_bytes : 0;
 }
 
-bool far_socket_traits(struct netlink_line *line, int fd, struct socket_traits *out)
+bool far_socket_traits(const struct place *place, int fd, struct socket_traits *out)
 {
-    struct answer answer;
-    bool found = look_up(line, fd, TRAITS_WANTED, &answer);
-    *out = found ? answer.traits : (struct socket_traits){0};
+    struct far_socket far;
+    bool found = ask_keeper(place, fd, &far);
+    *out = found ? far.traits : (struct socket_traits){0};
     return found;
 }
 
 bool far_socket_exists(struct netlink_line *line, const struct address *own,
                        const struct address *other)
 {
-    return find(line, own, other, 0, &(struct answer){0});
+    return far_socket_find(netlink_line_fd(line), own, other, false, &(struct far_socket){0});
 }
 
-bool far_socket_find_owner(int fd, struct far_owner *out)
+bool far_socket_find_owner(int fd, struct far_socket *out)
 {
-    struct answer answer;
-    struct netlink_line line = {.place = &PLACE_OWN, .protocol = NETLINK_SOCK_DIAG};
-    bool found = look_up(&line, fd, 0, &answer);
-    netlink_line_close(&line);
     /* A socket that has been closed has no inode, and may pass for root's. */
-    if (!found || answer.socket.idiag_inode == 0)
-        return false;
-    *out = (struct far_owner){.uid = answer.socket.idiag_uid,
-                              .inode = answer.socket.idiag_inode,
-                              .mark = answer.traits.mark};
-    return true;
+    return ask_keeper(&PLACE_OWN, fd, out) && out->inode != 0;
 }

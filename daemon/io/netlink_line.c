@@ -1,4 +1,5 @@
 #include "io/netlink_line.h"
+#include "io/stock.h"
 
 enum {
     IDLE_MS = 250
@@ -18,16 +19,15 @@ static void on_idle(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
     netlink_line_close(CONTAINER_OF(timer, struct netlink_line, idle));
 }
 
-int netlink_line_ask(struct netlink_line *line, const struct nlmsghdr *request,
-                     netlink_reader *on_reply, void *context)
+int netlink_line_fd(struct netlink_line *line)
 {
     if (!line->is_open) {
-        line->fd = socket_open_protocol(line->place, AF_NETLINK, SOCK_DGRAM, line->protocol);
+        line->fd = stock_take(line->place, SOCKET_DIAGNOSTICS);
         if (line->fd < 0)
-            return errno;
+            return -1;
         line->is_open = true;
         ev_init(&line->idle, on_idle);
     }
     worker_start_timer(&line->idle, IDLE_MS);
-    return netlink_ask_on(line->fd, request, on_reply, context);
+    return line->fd;
 }

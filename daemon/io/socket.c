@@ -1,6 +1,7 @@
 #include "io/socket.h"
 
 #include "settings/settings.h"
+#include "io/request.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -9,6 +10,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <linux/netlink.h>
 
 enum {
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
@@ -22,6 +24,9 @@ enum {
     HALF_CLOSED_IDLE_S = 30,
     HALF_CLOSED_INTERVAL_S = 10,
     HALF_CLOSED_RETRIES = 6,
+    /* By this config/capture-zones.nft knows a dial from a client's address. A mark would do, but
+     * hosts have other uses for every bit of it. */
+    FOREIGN_SOURCE_PRIORITY = 0x15008,
 };
 
 static int own_namespace_fd = -1;
@@ -66,27 +71,66 @@ bool socket_prepare_namespaces(struct error *error)
     return true;
 }
 
-int socket_open_protocol(const struct place *place, int family, int type, int protocol)
+/* setns allocates, so the way back can fail. The thread then stays in that pod's namespace, where it
+ * must make no socket for anyone else. */
+static _Thread_local bool is_astray;
+
+static bool enter(const struct place *place)
 {
-    /* setns allocates, so the way back can fail. The thread then stays in that pod's namespace,
-     * where it must make no socket for anyone else. */
-    static _Thread_local bool is_astray;
     bool elsewhere = place->namespace_fd >= 0;
     if ((elsewhere || is_astray) &&
         setns(elsewhere ? place->namespace_fd : own_namespace_fd, CLONE_NEWNET) != 0)
-        return -1;
-    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+        return false;
+    is_astray = elsewhere;
+    return true;
+}
+
+static void leave(void)
+{
     int cause = errno;
-    is_astray = elsewhere && setns(own_namespace_fd, CLONE_NEWNET) != 0;
+    is_astray = is_astray && setns(own_namespace_fd, CLONE_NEWNET) != 0;
     errno = cause;
-    if (fd >= 0 && !share_take(place->share, fd)) {
-        errno = EMFILE;
-        return close_and_fail(fd);
-    }
+}
+
+static int open_here(const struct place *place, int family, int type, int protocol)
+{
+    int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
     if (fd >= 0 && place->mark != 0 &&
         !socket_set_option(fd, SOL_SOCKET, SO_MARK, (int)place->mark))
         return close_and_fail(fd);
     return fd;
+}
+
+int socket_open_protocol(const struct place *place, int family, int type, int protocol)
+{
+    if (!enter(place))
+        return -1;
+    int fd = open_here(place, family, type, protocol);
+    leave();
+    return fd;
+}
+
+static int make_here(const struct place *place, enum socket_kind kind)
+{
+    if (kind == SOCKET_DIAGNOSTICS)
+        return open_here(place, AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
+    int fd = open_here(place, kind % 2 ? AF_INET6 : AF_INET,
+                       kind >= SOCKET_UDP ? SOCK_DGRAM : SOCK_STREAM, 0);
+    if (fd < 0 || (kind != SOCKET_FOREIGN && kind != SOCKET_FOREIGN_V6))
+        return fd;
+    socket_set_option(fd, SOL_SOCKET, SO_PRIORITY, FOREIGN_SOURCE_PRIORITY);
+    return socket_set_option(fd, SOL_IP, IP_TRANSPARENT, 1) ? fd : close_and_fail(fd);
+}
+
+size_t socket_make(const struct place *place, enum socket_kind kind, int *fds, size_t count)
+{
+    if (!enter(place))
+        return 0;
+    size_t made = 0;
+    while (made < count && (fds[made] = make_here(place, kind)) >= 0)
+        made++;
+    leave();
+    return made;
 }
 
 int socket_open(const struct place *place, int family, int type)
@@ -252,7 +296,9 @@ bool socket_send_whole_queue(int fd, struct queue *queue)
 {
     /* The kernel doubles the size, for its own bookkeeping. */
     int room = (int)MIN(queue->length + socket_unacknowledged(fd) + MIB, INT32_MAX / 2);
-    socket_set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, room);
+    if (requests_are_open())
+        request_make(&(struct request_call){{REQUEST_SEND_BUFFER, .count = (uint32_t)room},
+                                            .passed_fd = &fd});
     socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, room);
     while (queue->length > 0)
         if (socket_send_queue(fd, queue) <= 0)

@@ -11,7 +11,8 @@
 
 /* Where a socket is made. */
 struct place {
-    int namespace_fd;    /* -1 for the daemon's own namespace */
+    uint32_t number;     /* of its pod, by which a carrier names it; 0 for the daemon's own */
+    int namespace_fd;    /* -1 for the daemon's own namespace, and in a carrier */
     uint32_t mark;       /* SO_MARK; 0 sets none */
     struct share *share; /* pays for the sockets, which share_close must close; may be NULL */
 };
@@ -25,11 +26,31 @@ bool socket_prepare_namespaces(struct error *error);
 /* After that. A daemon that serves only its host has no need to. */
 bool socket_may_enter_namespaces(struct error *error);
 
-/* The one function that makes sockets. It always returns to the daemon's namespace.
- * -1 with errno on failure, as for all that return a descriptor. */
+/* The keeper's, as are socket_make and socket_listen; a carrier has io/stock.h. It always returns to
+ * the daemon's namespace. -1 with errno on failure, as for all that return a descriptor. */
 int socket_open_protocol(const struct place *place, int family, int type, int protocol);
 /* With the family's usual protocol. */
 int socket_open(const struct place *place, int family, int type);
+
+/* All that a carrier can get. Each of IPv6 follows its twin. */
+enum socket_kind {
+    SOCKET_TCP,
+    SOCKET_TCP_V6,
+    SOCKET_FOREIGN, /* of TCP, and may be bound to any host's address */
+    SOCKET_FOREIGN_V6,
+    SOCKET_UDP,
+    SOCKET_UDP_V6,
+    SOCKET_DIAGNOSTICS, /* of netlink. With no capability, it can only look */
+    SOCKET_KIND_COUNT,
+};
+
+static inline enum socket_kind socket_kind_for(enum socket_kind v4_kind, bool v4)
+{
+    return v4_kind + !v4;
+}
+
+/* Makes up to `count`, and returns how many. If fewer, errno says why. */
+size_t socket_make(const struct place *place, enum socket_kind kind, int *fds, size_t count);
 
 enum {
     LONG_LINK_US = 5000 /* of round trip */

@@ -1,6 +1,7 @@
 #include "io/socket_dial.h"
 
 #include "base/clock.h"
+#include "io/stock.h"
 
 #include <stdatomic.h>
 
@@ -9,19 +10,14 @@ enum {
     FIRST_NAMED_PORT = 61000, /* above the usual ephemeral range, which the pod itself needs */
     NAMED_PORT_TRIES = 3,
     CALM_DIALS_PER_SECOND = 100,
-    /* By this config/capture-zones.nft knows a dial from a client's address. A mark would do, but
-     * hosts have other uses for every bit of it. */
-    FOREIGN_SOURCE_PRIORITY = 0x15008,
 };
 
 static bool bind_foreign_source(int fd, const struct address *source)
 {
     union socket_address name;
     socklen_t length = address_to_socket(source, &name);
-    socket_set_option(fd, SOL_SOCKET, SO_PRIORITY, FOREIGN_SOURCE_PRIORITY);
     /* Leaving the port to connect() lets one client address use a port for several targets. */
-    return socket_set_option(fd, SOL_IP, IP_TRANSPARENT, 1) &&
-           (source->port ? socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
+    return            (source->port ? socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
                          : socket_set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1)) &&
            bind(fd, &name.any, length) == 0;
 }
@@ -35,9 +31,9 @@ void socket_prefer_source(int fd, const struct ip *source)
         (void)!bind(fd, &name.any, length);
 }
 
-static int open_for(const struct place *place, const struct address *target, unsigned flags)
+static int open_for(const struct place *place, enum socket_kind kind, const struct address *target, unsigned flags)
 {
-    int fd = socket_open(place, ip_is_v4(&target->ip) ? AF_INET : AF_INET6, SOCK_STREAM);
+    int fd = stock_take(place, socket_kind_for(kind, ip_is_v4(&target->ip)));
     if (fd < 0 || socket_set_stream_options(fd, flags))
         return fd;
     share_close(fd);
@@ -58,7 +54,7 @@ static int connect_if(bool fit, int fd, const struct address *target)
 static int dial_from(const struct place *place, const struct address *source,
                      const struct address *target, unsigned flags)
 {
-    int fd = open_for(place, target, flags);
+    int fd = open_for(place, source ? SOCKET_FOREIGN : SOCKET_TCP, target, flags);
     return connect_if(fd >= 0 && (!source || bind_foreign_source(fd, source)), fd, target);
 }
 
@@ -66,7 +62,7 @@ int socket_dial_like(const struct place *place, const struct ip *source,
                      const struct socket_traits *traits, const struct address *target,
                      unsigned flags)
 {
-    int fd = open_for(place, target, flags);
+    int fd = open_for(place, SOCKET_TCP, target, flags);
     if (fd >= 0 && source)
         socket_prefer_source(fd, source);
     if (fd >= 0 && traits)

@@ -1,6 +1,7 @@
 #include "io/socket_traits.h"
 
 #include "settings/settings.h"
+#include "io/request.h"
 
 #include <linux/ip.h>
 #include <netinet/ip6.h>
@@ -31,10 +32,20 @@ void socket_traits_read_syn(int fd, struct socket_traits *traits)
         traits->segment_bytes = syn.bytes[option + 2] << 8 | syn.bytes[option + 3];
 }
 
-static void set_if_chosen(int fd, int level, int option, int value)
+static bool set_if_chosen(int fd, int level, int option, int value)
 {
-    if (value != 0)
-        setsockopt(fd, level, option, &value, sizeof value);
+    return value == 0 || socket_set_option(fd, level, option, value);
+}
+
+bool socket_traits_apply_privileged(const struct socket_traits *traits, uint32_t own_mark, int fd)
+{
+    uint32_t chosen_bits = traits->mark & ~(uint32_t)PROXY_MARK_BITS;
+    bool applied = set_if_chosen(fd, SOL_SOCKET, SO_PRIORITY, (int)traits->priority);
+    applied &= set_if_chosen(fd, SOL_SOCKET, SO_MARK, (int)(chosen_bits ? chosen_bits | own_mark : 0));
+    if (traits->congestion[0])
+        applied &= setsockopt(fd, SOL_TCP, TCP_CONGESTION, traits->congestion,
+                              (socklen_t)strnlen(traits->congestion, sizeof traits->congestion)) == 0;
+    return applied;
 }
 
 void socket_traits_apply(const struct socket_traits *traits, const struct place *place, int fd,
@@ -44,12 +55,10 @@ void socket_traits_apply(const struct socket_traits *traits, const struct place 
     set_if_chosen(fd, level, v4 ? IP_TOS : IPV6_TCLASS, traits->class);
     set_if_chosen(fd, level, v4 ? IP_TTL : IPV6_UNICAST_HOPS, traits->hops);
     set_if_chosen(fd, SOL_TCP, TCP_MAXSEG, traits->segment_bytes);
-    set_if_chosen(fd, SOL_SOCKET, SO_PRIORITY, (int)traits->priority); /* IP_TOS sets one too */
-    uint32_t own_bits = traits->mark & ~(uint32_t)PROXY_MARK_BITS;
-    set_if_chosen(fd, SOL_SOCKET, SO_MARK, (int)(own_bits ? own_bits | place->mark : 0));
-    if (traits->congestion[0])
-        setsockopt(fd, SOL_TCP, TCP_CONGESTION, traits->congestion,
-                   (socklen_t)strnlen(traits->congestion, sizeof traits->congestion));
+    /* After IP_TOS, which sets a priority too. The usual values take no capability. */
+    if (!socket_traits_apply_privileged(traits, place->mark, fd))
+        request_make(&(struct request_call){{REQUEST_COPY_TRAITS, .number = place->number},
+                                            .passed_fd = &fd});
     /* Its own probes end at us, and would no longer keep a NAT's mapping alive. */
     if (traits->keepalive_idle_s > 0 &&
         (!settings.keepalive_enabled ||

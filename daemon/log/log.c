@@ -32,17 +32,27 @@ static struct {
     /* Set before other threads begin. */
     char *batches;
     bool json;
+    bool is_stream; /* a pipe or a socket, where a long write may be mixed with another process's */
 } queue = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .wanted = PTHREAD_COND_INITIALIZER,
     .emptied = PTHREAD_COND_INITIALIZER,
 };
 
+/* As many whole lines as a pipe takes in one piece. */
+static size_t next_write(const char *bytes, size_t length)
+{
+    if (!queue.is_stream || length <= PIPE_BUF)
+        return length;
+    const char *last = memrchr(bytes, '\n', PIPE_BUF) ?: memchr(bytes, '\n', length);
+    return last ? (size_t)(last + 1 - bytes) : length;
+}
+
 static void write_lines(const char *bytes, size_t length)
 {
     const char *end = bytes + length;
     while (bytes < end) {
-        ssize_t count = write(STDOUT_FILENO, bytes, (size_t)(end - bytes));
+        ssize_t count = write(STDOUT_FILENO, bytes, next_write(bytes, (size_t)(end - bytes)));
         if (count >= 0)
             bytes += count;
         else if (errno == EAGAIN)
@@ -179,6 +189,7 @@ bool log_start(const char *filter, bool json, struct error *error)
         return error_set(error, "cannot make the log's queue: %s", strerror(errno));
     madvise(batches, size, MADV_NOHUGEPAGE); /* or one line would cost 2 MiB */
     queue.json = json;
+    queue.is_stream = lseek(STDOUT_FILENO, 0, SEEK_CUR) < 0;
     queue.batches = queue.filling = batches;
     if (thread_start("log", run_writer, NULL, NULL, error))
         return true;

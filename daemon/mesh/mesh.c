@@ -105,6 +105,11 @@ static const struct workload *better_workload(const struct workload *best,
     return lead > 0 || (lead == 0 && other->arrival > best->arrival) ? other : best;
 }
 
+bool mesh_is_synced(const struct mesh *mesh)
+{
+    return mesh->is_synced;
+}
+
 bool mesh_awaits_first_sync(const struct mesh *mesh)
 {
     return mesh->options.has_control_plane && !mesh->is_synced;
@@ -242,6 +247,12 @@ const struct service *mesh_find_service_by_key(const struct mesh *mesh, const ch
 {
     const struct endpoints *endpoints = store_endpoints(mesh, key);
     return endpoints ? endpoints->service : NULL;
+}
+
+const struct cidr *mesh_ranges(const struct mesh *mesh, size_t *count)
+{
+    *count = mesh->range_count;
+    return mesh->ranges;
 }
 
 const struct cidr *mesh_find_range(const struct mesh *mesh, const struct ip *ip)

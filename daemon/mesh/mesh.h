@@ -5,6 +5,7 @@
 #include "mesh/records.h"
 
 struct mesh;
+struct mesh_change;
 
 /* The daemon's one mesh. Workers read it briefly under a lock; only the control thread writes.
  * A waiting writer goes before new readers, so a thread must never take the lock twice. */
@@ -24,6 +25,7 @@ struct mesh_options {
     bool dials_application_port; /* for a tunnel to a workload, in place of 15008 */
     bool has_control_plane;      /* without one, a policy that is missing will never come */
     int64_t policy_wait_ms;
+    bool is_copy; /* of another process's mesh, which has set the arrivals and the times */
 };
 
 /* Before the first record is added. */
@@ -39,6 +41,9 @@ struct mesh_observer {
     void (*on_synced)(void);
     /* A workload whose `node` is this node came (`before` is NULL), changed, or went. */
     void (*on_node_workload)(const struct workload *before, const struct workload *after);
+    /* For a copy of the mesh: a change has been applied, and a listed policy has become overdue. */
+    void (*on_commit)(const struct mesh_change *change, bool with_ranges);
+    void (*on_overdue)(void);
     /* Stands behind mesh_demand. An observer that has it turns on-demand lookups on. */
     bool (*on_demand)(const char *resource);
     SLIST_ENTRY(mesh_observer) listed;
@@ -47,6 +52,7 @@ struct mesh_observer {
 /* Before any pod is served. `observer` stays the caller's, for good. */
 void mesh_observe(struct mesh_observer *observer);
 
+bool mesh_is_synced(const struct mesh *mesh);
 /* Whether a control plane has yet to send the whole mesh for the first time. */
 bool mesh_awaits_first_sync(const struct mesh *mesh);
 /* Grows whenever a policy is added, replaced, removed or overdue, or mesh ranges are loaded. */
@@ -84,6 +90,7 @@ const struct record *mesh_find_record(const struct mesh *mesh, enum record_kind 
 const struct record *mesh_next_record(const struct mesh *mesh, enum record_kind kind,
                                       size_t *position);
 
+const struct cidr *mesh_ranges(const struct mesh *mesh, size_t *count);
 /* The listed mesh range that holds `ip`, or NULL. Nothing is sent there in plaintext. */
 const struct cidr *mesh_find_range(const struct mesh *mesh, const struct ip *ip);
 

@@ -24,6 +24,8 @@ void mesh_announce_overdue_policy(void)
     store_lock_for_writing();
     store_for_writer()->policy_generation++;
     mesh_unlock();
+    EACH_OBSERVER (store_for_writer(), on_overdue)
+        observer->on_overdue();
     mesh_announce();
 }
 
@@ -138,7 +140,7 @@ static bool find_replaced(struct mesh *mesh, const struct record_list *added,
         struct record *before = held_in_place_of(mesh, added->records[i]);
         if (!record_list_push(replaced, record_ref(before)))
             return false;
-        if (added->records[i]->kind != RECORD_WORKLOAD)
+        if (added->records[i]->kind != RECORD_WORKLOAD || mesh->options.is_copy)
             continue;
         struct workload *after = (struct workload *)added->records[i];
         after->arrival = before ? ((struct workload *)before)->arrival : (uint32_t)mesh->arrivals++;
@@ -150,14 +152,13 @@ static bool find_replaced(struct mesh *mesh, const struct record_list *added,
 
 /* A policy may go before the workloads stop listing it, so its wait begins again. Which ones go
  * does not matter: the time of one that stays is never read. */
-static void restart_waits(const struct mesh *mesh, const struct record_list *removed)
+static void restart_waits(const struct mesh *mesh, const struct record_list *removed, int64_t now_ms)
 {
     size_t first = 0;
     while (first < removed->count && removed->records[first]->kind != RECORD_POLICY)
         first++;
     if (first == removed->count)
         return;
-    int64_t now_ms = clock_monotonic_ms();
     const struct workload *workload;
     for (size_t at = 0; (workload = mesh_next_local(mesh, &at));) {
         for (size_t i = 0; i < workload->policy_count; i++)
@@ -189,7 +190,7 @@ static bool swap_records(struct mesh *mesh, const struct mesh_change *change,
         record_ref(change->added.records[i]);
     }
     unlink_all(mesh, replaced);
-    restart_waits(mesh, &change->removed);
+    restart_waits(mesh, &change->removed, change->applied_ms);
     unlink_all(mesh, &change->removed);
     return true;
 }
@@ -247,6 +248,8 @@ static void report_node_workloads(const struct mesh *mesh, const struct mesh_cha
 static bool apply(struct mesh *mesh, struct mesh_change *change, bool with_ranges)
 {
     struct record_list replaced = {0};
+    if (!mesh->options.is_copy)
+        change->applied_ms = clock_monotonic_ms();
     bool ok = find_replaced(mesh, &change->added, &replaced);
     if (ok) {
         store_lock_for_writing();
@@ -263,6 +266,8 @@ static bool apply(struct mesh *mesh, struct mesh_change *change, bool with_range
     if (ok) {
         reorder_endpoints(mesh, &change->added);
         reorder_endpoints(mesh, &change->removed);
+        EACH_OBSERVER (mesh, on_commit)
+            observer->on_commit(change, with_ranges);
         report_node_workloads(mesh, change, &replaced);
     }
     record_list_free(&replaced);
@@ -274,6 +279,14 @@ bool mesh_commit(struct mesh_change *change, struct error *error)
     bool ok = drop_overwritten(&change->added) && apply(store_for_writer(), change, false);
     mesh_change_discard(change);
     return ok || error_set(error, "out of memory");
+}
+
+bool mesh_commit_copy(struct mesh_change *change, bool with_ranges)
+{
+    bool applied = apply(store_for_writer(), change, with_ranges);
+    if (applied)
+        mesh_change_discard(change);
+    return applied;
 }
 
 void mesh_mark(enum record_kind kind, enum record_origin origin)

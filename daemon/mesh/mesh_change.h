@@ -21,6 +21,7 @@ struct mesh_change {
     struct record_list removed;
     struct cidr *ranges; /* from malloc; only mesh_replace_local reads them */
     size_t range_count;
+    int64_t applied_ms; /* by the monotonic clock. The mesh sets it, unless it is a copy */
 };
 
 /* Takes over the caller's reference, also on failure. The record will replace the one of the same
@@ -35,6 +36,8 @@ void mesh_change_discard(struct mesh_change *change);
 /* Applies all of `change` or, when out of memory, none, and discards it. Readers wait meanwhile, so
  * keep it short. The observer does not run until mesh_announce. */
 bool mesh_commit(struct mesh_change *change, struct error *error);
+/* For a copy: as the original's on_commit was told. When out of memory, `change` stays as it is. */
+bool mesh_commit_copy(struct mesh_change *change, bool with_ranges);
 /* These two tell the observers. */
 void mesh_announce(void);
 void mesh_announce_synced(void);

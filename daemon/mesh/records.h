@@ -1,5 +1,6 @@
 /* Workloads and services. Records are immutable once shared, and reference-counted, so a flow can
  * keep one after the mesh has replaced it. Their text fields are names (base/name.h), "" if unset.
+ * mesh/record_copy.c lists every field.
  */
 #pragma once
 

@@ -8,48 +8,69 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-static bool take_spec(struct pod *pod, const struct pod_spec *spec, struct error *error)
+/* With no listeners, in the daemon's own namespace. NULL when out of memory. */
+static struct pod *allocate(const struct pod_spec *spec)
 {
+    static unsigned next_home;
+    struct pod *pod = calloc(1, sizeof *pod);
+    if (!pod)
+        return NULL;
+    pod->references = 1;
+    pod->place = PLACE_OWN;
+    /* In turns: nothing is known yet of how busy the pod will be. */
+    pod->home = workers_count() > 0 ? worker_at(next_home++ % workers_count()) : NULL;
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        pod->listeners[i] = -1;
     pod->uid = name_intern(spec->uid);
     pod->name = name_intern(spec->name);
     pod->namespace = name_intern(spec->namespace);
     pod->service_account = name_intern(spec->service_account);
     pod->certificate_key = spec->certificate_key ? name_intern(spec->certificate_key) : NULL;
-    pod->place.share = share_new();
-    if (!pod->place.share || !pod->uid || !pod->name || !pod->namespace || !pod->service_account ||
-        (spec->certificate_key && !pod->certificate_key))
-        return error_set(error, "out of memory");
     pod->is_self = spec->is_self;
     pod->place.mark = spec->is_self ? 0 : settings.packet_mark;
-    if (spec->namespace_fd < 0)
-        return true;
-    pod->place.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0);
-    return pod->place.namespace_fd >= 0 ||
-           error_set(error, "cannot keep the pod's namespace: %s", strerror(errno));
+    pod->place.share = share_new();
+    if (pod->place.share && pod->uid && pod->name && pod->namespace && pod->service_account &&
+        (!spec->certificate_key || pod->certificate_key))
+        return pod;
+    pod_unref(pod);
+    return NULL;
 }
 
 struct pod *pod_new(const struct pod_spec *spec, struct error *error)
 {
-    static unsigned next_home;
-    struct pod *pod = calloc(1, sizeof *pod);
+    static uint32_t last_number;
+    struct pod *pod = allocate(spec);
     if (!pod) {
         error_set(error, "out of memory");
         return NULL;
     }
-    pod->references = 1;
-    pod->place = PLACE_OWN;
-    /* In turns: nothing is known yet of how busy the pod will be. */
-    pod->home = worker_at(next_home++ % workers_count());
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        pod->listeners[i] = -1;
-    bool opened = take_spec(pod, spec, error) && pod_open_listeners(pod, spec, error);
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        share_adopt(pod->place.share, pod->listeners[i]);
-    share_adopt(pod->place.share, pod->place.namespace_fd);
-    if (opened)
+    pod->place.number = ++last_number;
+    pod->has_namespace = spec->namespace_fd >= 0;
+    if (pod->has_namespace &&
+        (pod->place.namespace_fd = fcntl(spec->namespace_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        error_set(error, "cannot keep the pod's namespace: %s", strerror(errno));
+    else if (pod_open_listeners(pod, spec, error))
         return pod;
     pod_unref(pod);
     return NULL;
+}
+
+struct pod *pod_new_copy(const struct pod *original)
+{
+    struct pod_spec spec = POD_NAMES(original);
+    spec.certificate_key = original->certificate_key;
+    spec.is_self = original->is_self;
+    struct pod *pod = allocate(&spec);
+    if (!pod)
+        return NULL;
+    pod->is_copy = true;
+    pod->place.number = original->place.number;
+    pod->has_namespace = original->has_namespace;
+    pod->shares_listeners = original->shares_listeners;
+    pod->keeps_source = original->keeps_source;
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        share_adopt(pod->place.share, pod->listeners[i] = original->listeners[i]);
+    return pod;
 }
 
 void pod_spec_close(struct pod_spec *spec)
@@ -78,6 +99,11 @@ static bool has_own_certificates;
 void pods_have_own_certificates(void)
 {
     has_own_certificates = true;
+}
+
+bool pods_share_certificates(void)
+{
+    return !has_own_certificates;
 }
 
 const char *pod_certificate_key(const struct pod *pod, const struct workload *record)

@@ -52,12 +52,15 @@ struct pod {
     const char *service_account;
     const char *certificate_key;
     bool is_self;
+    bool has_namespace; /* of its own, apart from the daemon's */
+    bool is_copy;       /* a carrier's, of one that the keeper has */
     bool shares_listeners; /* they were borrowed or lent, so another daemon may accept on them */
     bool keeps_source;     /* dial applications from the client's address */
     struct place place;
     int listeners[LISTENER_COUNT]; /* -1 if absent. Once the pod is served, its home owns these */
-    struct worker *home;           /* accepts for the pod */
+    struct worker *home;           /* accepts for the pod; NULL in the keeper */
     atomic_bool removed;
+    int64_t lingers_until_ms; /* in the store, once it is removed */
     atomic_uint references;
     TAILQ_ENTRY(pod) stored;
 };
@@ -69,10 +72,14 @@ struct pod {
 
 /* Opens the pod's listeners. NULL, with the port and the cause, if one cannot be opened. */
 struct pod *pod_new(const struct pod_spec *spec, struct error *error);
+/* A carrier's pod, from the text, flags, number and listeners in `original`. Unless memory runs
+ * out, it takes the listeners over. */
+struct pod *pod_new_copy(const struct pod *original);
 /* Whether `spec` describes this very pod, in the same namespace. */
 bool pod_matches(const struct pod *pod, const struct pod_spec *spec);
 /* Before any pod is made. By default, pods of one identity share a certificate. */
 void pods_have_own_certificates(void);
+bool pods_share_certificates(void);
 /* The pod's key in the certificate store. NULL if that depends on its record, which is NULL. */
 const char *pod_certificate_key(const struct pod *pod, const struct workload *record);
 void pod_close_listeners(struct pod *pod);

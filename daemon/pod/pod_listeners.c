@@ -25,9 +25,7 @@ static bool can_stand_for(int fd, const struct address *address)
 /* Without a namespace of its own, the rules that surround the pod expect marks on dials only. */
 static struct place place_of(const struct pod *pod)
 {
-    struct place place = pod->place.namespace_fd >= 0 ? pod->place : PLACE_OWN;
-    place.share = NULL; /* enrolment may use the reserve */
-    return place;
+    return pod->has_namespace ? pod->place : PLACE_OWN;
 }
 
 static bool is_datagram(enum pod_listener which)
@@ -44,7 +42,7 @@ static unsigned flags_of(const struct pod *pod, enum pod_listener which)
     };
     return by_kind[which] |
            (pod->keeps_source && which <= LISTENER_SOCKS5 ? SOCKET_TRANSPARENT : 0) |
-           (pod->place.namespace_fd >= 0 && settings.port_reuse ? SOCKET_REUSE_PORT : 0);
+           (pod->has_namespace && settings.port_reuse ? SOCKET_REUSE_PORT : 0);
 }
 
 static bool listen_on(struct pod *pod, const struct pod_spec *spec, enum pod_listener which,
@@ -119,6 +117,14 @@ bool pod_open_listeners(struct pod *pod, const struct pod_spec *spec, struct err
 {
     return (!settings.proxy_enabled || open_proxy_listeners(pod, spec, error)) &&
            (!settings.dns_enabled || pod->is_self || open_dns_listeners(pod, spec, error));
+}
+
+bool pod_ignore_new_clients(const struct pod *pod)
+{
+    bool any = false;
+    for (size_t which = 0; !pod->shares_listeners && which <= LISTENER_SOCKS5; which++)
+        any |= pod->listeners[which] >= 0 && socket_ignore_new_clients(pod->listeners[which]);
+    return any;
 }
 
 void pod_renew_listeners(const struct pod *pod)

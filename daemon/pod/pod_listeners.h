@@ -1,4 +1,4 @@
-/* Opens the sockets that listen in a pod, or takes those that another daemon has lent. */
+/* Opens the sockets that listen in a pod, or takes those that another daemon has lent. For the keeper. */
 #pragma once
 
 #include "pod/pod.h"
@@ -6,7 +6,12 @@
 /* For pod_new. */
 bool pod_open_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error);
 
-/* These two are for the pod's home, once its listeners are this daemon's to accept on. */
+/* Before a last accept. Closing resets whoever has connected since, even if another proxy listens on
+ * the port, while a client that is ignored tries again. Returns whether any listener now ignores
+ * clients; those that another daemon may have are left alone. */
+bool pod_ignore_new_clients(const struct pod *pod);
+
+/* These two are for when its listeners are this daemon's to accept on. */
 
 /* Gives those that were lent our options, which their connections inherit. */
 void pod_renew_listeners(const struct pod *pod);

@@ -1,4 +1,4 @@
-/* The pods that this daemon serves. For the control thread only. */
+/* The pods that this daemon serves. For the control thread, but for the last two. */
 #pragma once
 
 #include "pod/pod.h"
@@ -23,3 +23,11 @@ void pod_store_remove(const char *uid);
 struct pod *pod_store_find(const char *uid);
 /* The first pod if `pod` is NULL, else the one after it; NULL at the end. */
 struct pod *pod_store_next(const struct pod *pod);
+
+/* For an observer's on_removed: the pod can still be found below, while its flows are flushed. */
+void pod_store_linger(struct pod *pod);
+
+/* From any thread: a reference to the first pod, served or lingering, that fits; or NULL. */
+struct pod *pod_store_ref_if(bool (*fits)(const struct pod *pod, const void *context),
+                             const void *context);
+struct pod *pod_store_ref_numbered(uint32_t number);

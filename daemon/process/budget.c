@@ -14,12 +14,15 @@ enum {
 
 static size_t whole_bytes = SIZE_MAX;
 
-size_t budget_start(void)
+size_t budget_choose(void)
 {
-    whole_bytes = settings.buffer_budget_bytes;
-    if (whole_bytes == 0)
-        whole_bytes = memory_limit_bytes("/proc/self/cgroup", "/sys/fs/cgroup") / LIMIT_DIVISOR;
-    return whole_bytes;
+    return settings.buffer_budget_bytes
+               ?: memory_limit_bytes("/proc/self/cgroup", "/sys/fs/cgroup") / LIMIT_DIVISOR;
+}
+
+void budget_start(size_t bytes)
+{
+    whole_bytes = bytes;
 }
 
 size_t budget_bytes(void)

@@ -24,8 +24,10 @@ struct budget_account {
     void *owner;
 };
 
-/* Call before threads start. Until then the budget has no end. Returns its bytes. */
-size_t budget_start(void);
+/* By the settings, or else the memory that the daemon may use. It reads files. */
+size_t budget_choose(void);
+/* Call before threads start. Until then the budget has no end. */
+void budget_start(size_t bytes);
 
 size_t budget_bytes(void);
 

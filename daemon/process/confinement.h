@@ -9,9 +9,8 @@
 
 /* The calling thread's effective capabilities. */
 uint64_t confinement_capabilities(void);
-/* Gives up core dumps, new privileges, and the capabilities that the settings have no use for. Call
- * it before any thread starts, since each has capabilities of its own. */
+/* Gives up core dumps, new privileges, and all other capabilities. Call it before any thread starts,
+ * since each has capabilities of its own. */
+bool confinement_keep_only(uint64_t capabilities, struct error *error);
+/* The same for the keeper, with those that the settings have a use for. */
 bool confinement_drop_privileges(bool from_file, struct error *error);
-/* From now on, a system call outside the allow-list goes to process/refused_calls.h, on every
- * thread. No thread can be started afterwards. Call it on the control thread. */
-bool confinement_filter_system_calls(struct error *error);

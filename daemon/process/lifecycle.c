@@ -48,8 +48,13 @@ void lifecycle_enter(enum lifecycle_stage next)
 
 void lifecycle_postpone_deadline(void)
 {
-    if (stage > LIFECYCLE_SERVING && postponements++ < MOST_POSTPONEMENTS)
-        deadline_ms = worker_now_ms() + settings.drain_deadline_ms;
+    if (stage == LIFECYCLE_SERVING || postponements++ >= MOST_POSTPONEMENTS)
+        return;
+    deadline_ms = worker_now_ms() + settings.drain_deadline_ms;
+    struct lifecycle_observer *observer = NULL;
+    SLIST_FOREACH (observer, &observers, listed)
+        if (observer->on_postponed)
+            observer->on_postponed();
 }
 
 int64_t lifecycle_deadline_ms(void)

@@ -1,5 +1,5 @@
 /* The daemon's way from serving to its exit. Whoever has a part in a stage observes it, and the one
- * named below moves on to the next. For the control thread only. */
+ * named below moves on to the next. For the keeper's control thread only. */
 #pragma once
 
 #include "base/prelude.h"
@@ -7,7 +7,7 @@
 enum lifecycle_stage {
     LIFECYCLE_SERVING,
     LIFECYCLE_STOPPING, /* told to stop, or replaced. handover/ moves what it can to a successor */
-    LIFECYCLE_DRAINING, /* the listeners are closed. proxy/ lets the flows that are left run out */
+    LIFECYCLE_DRAINING, /* the listeners are closed. The carrier lets the flows run out */
     LIFECYCLE_DRAINED,  /* handover/ ends a move that has emptied the drain */
     LIFECYCLE_ENDED,    /* the control thread's loop returns */
 };
@@ -15,6 +15,7 @@ enum lifecycle_stage {
 /* It stays the caller's, for good. */
 struct lifecycle_observer {
     void (*on_stage)(enum lifecycle_stage stage);
+    void (*on_postponed)(void); /* may be NULL */
     SLIST_ENTRY(lifecycle_observer) listed;
 };
 

@@ -2,6 +2,7 @@
 
 static const char *const names[BLOCKER_COUNT] = {
     [BLOCKER_CAPTURE] = "capture rules",
+    [BLOCKER_CARRIER] = "carrier",
     [BLOCKER_CERTIFICATES] = "certificates",
     [BLOCKER_MESH] = "state manager",
     [BLOCKER_PODS] = "workload proxy manager",

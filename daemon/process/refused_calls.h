@@ -1,4 +1,4 @@
-/* What becomes of a system call that the filter of process/confinement.h stops. One that only an
+/* What becomes of a system call that the filter of process/call_filter.h stops. One that only an
  * intruder would make is fatal. Any other fails with ENOSYS, and is counted and logged: a new
  * release of a library must not take the node's traffic down. */
 #pragma once

@@ -2,7 +2,6 @@
 
 #include "dns/dns_server.h"
 #include "io/acceptor.h"
-#include "pod/pod_listeners.h"
 #include "proxy/inbound/inbound.h"
 #include "proxy/inbound/inbound_tunnel.h"
 #include "proxy/outbound/outbound.h"
@@ -129,7 +128,6 @@ static struct listeners *listeners_new(struct site *site)
     struct listeners *listeners = calloc(1, sizeof *listeners);
     if (!listeners)
         return NULL;
-    pod_renew_listeners(site->pod);
     for (size_t kind = 0; kind < KINDS; kind++)
         start_acceptor(site, &listeners->acceptors[kind], site->pod->listeners[kind]);
     ev_init(&listeners->former_grace, on_former_grace);
@@ -171,36 +169,24 @@ static void on_former_grace(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED
     end_former(CONTAINER_OF(timer, struct listeners, former_grace));
 }
 
-void listeners_replace(struct site *site)
+void listeners_replace(struct site *site, enum pod_listener kind, int fd)
 {
     struct pod *pod = site->pod;
     struct listeners *listeners = site->listeners;
-    if (!listeners)
+    assert((size_t)kind < KINDS);
+    if (listeners && listeners->acceptors[KINDS + kind].on_accepted)
+        end_former(listeners);
+    int former_fd = pod->listeners[kind];
+    share_adopt(pod->place.share, fd);
+    pod->listeners[kind] = fd;
+    if (!listeners) {
+        share_close(former_fd);
         return;
-    end_former(listeners);
-    for (size_t kind = 0; kind < KINDS; kind++) {
-        int fd = pod_open_replacement(pod, kind);
-        if (fd < 0)
-            continue;
-        /* A client that is ignored sends its SYN again, and one that was answered is accepted. */
-        socket_ignore_new_clients(pod->listeners[kind]);
-        acceptor_stop(&listeners->acceptors[kind]);
-        start_acceptor(site, &listeners->acceptors[KINDS + kind], pod->listeners[kind]);
-        share_adopt(pod->place.share, fd);
-        pod->listeners[kind] = fd;
-        start_acceptor(site, &listeners->acceptors[kind], fd);
-        worker_start_timer(&listeners->former_grace, FORMER_GRACE_MS);
     }
-}
-
-bool listeners_ignore_new_clients(const struct pod *pod)
-{
-    if (pod->shares_listeners)
-        return false;
-    bool any = false;
-    for (size_t kind = 0; kind < KINDS; kind++)
-        any |= pod->listeners[kind] >= 0 && socket_ignore_new_clients(pod->listeners[kind]);
-    return any;
+    acceptor_stop(&listeners->acceptors[kind]);
+    start_acceptor(site, &listeners->acceptors[KINDS + kind], former_fd);
+    start_acceptor(site, &listeners->acceptors[kind], fd);
+    worker_start_timer(&listeners->former_grace, FORMER_GRACE_MS);
 }
 
 void listeners_stop(struct site *site, bool take_queued)

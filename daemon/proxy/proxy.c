@@ -3,18 +3,17 @@
 #include "dns/dns_server.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
-#include "process/lifecycle.h"
 #include "proxy/inbound/recheck.h"
 #include "proxy/listeners.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
+#include "io/request.h"
 
 #include <unistd.h>
 
 enum {
     DRAIN_POLL_MS = 20,
     START_RETRY_MS = 100,
-    TCP_HANDSHAKE_GRACE_US = 5000,
 };
 
 /* One for each worker, so that a burst of changes wakes it once. */
@@ -25,6 +24,8 @@ static struct notice {
 
 static bool accepts_shared; /* on listeners that another daemon has too */
 static ev_timer start_retry;
+static bool is_draining;
+static int64_t drain_deadline_ms;
 static ev_timer drain_poll;
 
 /* The flag is cleared first, so that a change made meanwhile posts again. */
@@ -59,7 +60,7 @@ static void start_site(void *argument)
 /* Harmless for one that has been started. */
 static void start_pod(struct pod *pod, bool is_retry)
 {
-    if (lifecycle_stage() >= LIFECYCLE_DRAINING || (pod->shares_listeners && !accepts_shared))
+    if (is_draining || (pod->shares_listeners && !accepts_shared))
         return;
     struct start start = {pod, false};
     worker_call(pod->home, start_site, &start);
@@ -77,7 +78,7 @@ static void on_start_retry(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, 
 
 static void on_pod_added(struct pod *pod)
 {
-    if (lifecycle_stage() >= LIFECYCLE_DRAINING)
+    if (is_draining)
         pod_close_listeners(pod);
     start_pod(pod, false);
 }
@@ -99,15 +100,27 @@ void proxy_set_accepting(bool accepting)
         start_pod(pod, false);
 }
 
-static void replace_listeners(UNUSED void *argument)
+struct replacement {
+    struct pod *pod;
+    enum pod_listener kind;
+    int fd;
+    bool is_done;
+};
+
+static void replace_listener(void *argument)
 {
-    for (struct site *site = NULL; (site = site_next(site));)
-        listeners_replace(site);
+    struct replacement *replacement = argument;
+    struct site *site = site_get(replacement->pod);
+    if (site)
+        listeners_replace(site, replacement->kind, replacement->fd);
+    replacement->is_done = site != NULL;
 }
 
-void proxy_replace_listeners(void)
+bool proxy_replace_listener(struct pod *pod, enum pod_listener kind, int fd)
 {
-    workers_call(replace_listeners, NULL);
+    struct replacement replacement = {pod, kind, fd, false};
+    worker_call(pod->home, replace_listener, &replacement);
+    return replacement.is_done;
 }
 
 static void stop_site(void *pod)
@@ -135,12 +148,6 @@ static void stop_listening(UNUSED void *argument)
 
 static void close_listeners(void)
 {
-    bool any_ignores = false;
-    for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
-        any_ignores |= listeners_ignore_new_clients(pod);
-    /* Not a timer, which would let a successor borrow such a listener. */
-    if (any_ignores)
-        usleep(TCP_HANDSHAKE_GRACE_US);
     workers_call(stop_listening, NULL);
     for (struct pod *pod = NULL; (pod = pod_store_next(pod));)
         pod_close_listeners(pod); /* of those that were never served */
@@ -149,7 +156,7 @@ static void close_listeners(void)
 static void wind_down(void *argument)
 {
     bool *is_done = argument;
-    bool is_late = worker_now_ms() >= lifecycle_deadline_ms();
+    bool is_late = worker_now_ms() >= drain_deadline_ms;
     for (struct site *site = NULL; (site = site_next(site));) {
         if (is_late)
             site_cut(site, "the proxy's drain deadline has passed");
@@ -162,16 +169,16 @@ static void on_drain_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
 {
     bool is_done = true;
     workers_call(wind_down, &is_done);
-    if (is_done)
-        lifecycle_enter(LIFECYCLE_DRAINED);
-    else
+    if (!is_done || !request_tell(REQUEST_DRAINED))
         worker_start_timer(timer, DRAIN_POLL_MS);
 }
 
-static void on_stage(enum lifecycle_stage stage)
+void proxy_drain(int64_t deadline_ms)
 {
-    if (stage != LIFECYCLE_DRAINING)
+    drain_deadline_ms = deadline_ms;
+    if (is_draining)
         return;
+    is_draining = true;
     close_listeners();
     worker_start_timer(&drain_poll, 0);
 }
@@ -181,7 +188,6 @@ void proxy_start(void)
     static struct pod_observer pods = {.on_added = on_pod_added, .on_removed = on_pod_removed};
     static struct mesh_observer mesh = {.on_change = on_change};
     static struct cert_observer certificates = {.on_change = on_change};
-    static struct lifecycle_observer lifecycle = {.on_stage = on_stage};
     for (unsigned i = 0; i < workers_count(); i++)
         notices[i].task.run = on_notice;
     ev_init(&start_retry, on_start_retry);
@@ -189,7 +195,6 @@ void proxy_start(void)
     pod_store_observe(&pods);
     mesh_observe(&mesh);
     cert_store_observe(&certificates);
-    lifecycle_observe(&lifecycle);
 }
 
 struct visit {

@@ -38,7 +38,14 @@ bool sources_load(const char *config_path, struct error *error)
     if (!(config_path ? config_source_load(config_path, error)
                       : settings_load_environment(&settings, error)))
         return false;
-    sources = choose(config_path != NULL);
+    const char *addresses[3];
+    return sources_configure(config_path != NULL, false, error) &&
+ (sources.identities != IDENTITIES_FROM_SPIFFE || spiffe_check_settings(addresses, error));
+}
+
+bool sources_configure(bool has_file, bool in_carrier, struct error *error)
+{
+    sources = choose(has_file);
     mesh_configure(&(struct mesh_options){
         .network = settings.network,
         .node_name = settings.node_name,
@@ -51,10 +58,8 @@ bool sources_load(const char *config_path, struct error *error)
         .dials_application_port = settings.transparent_network_policies,
         .has_control_plane = settings.xds_address[0],
         .policy_wait_ms = settings.workload_wait_ms,
+        .is_copy = in_carrier,
     });
-    const char *addresses[3];
-    if (sources.identities == IDENTITIES_FROM_SPIFFE && !spiffe_check_settings(addresses, error))
-        return false;
     return tls_start((struct tls_options){settings.compliance_policy, settings.extra_trust_domains,
                                           settings.tls12_enabled},
                      error);

@@ -29,5 +29,7 @@ extern struct sources sources;
 /* Before any thread begins. Reads the settings, from the file or else (NULL) the environment; gives
  * mesh/ and tls/ their part of them; and makes the choices. `config_path` must last. */
 bool sources_load(const char *config_path, struct error *error);
-/* After proxy_start. Pods are served once the mesh is whole, and none is added during a drain. */
+/* All of that but the reading, for a carrier, which is given its settings. */
+bool sources_configure(bool has_file, bool in_carrier, struct error *error);
+/* In the keeper. Pods are served once the mesh is whole, and none is added during a drain. */
 bool sources_start(pod_lender *lender, struct error *error);

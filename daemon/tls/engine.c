@@ -115,6 +115,8 @@ static const char *explain_library_reason(int reason)
         return "the peer has no cipher suite in common with us";
     case SSL_R_NO_APPLICATION_PROTOCOL:
         return "the peer's ALPN list lacks h2";
+    case SSL_R_PRIVATE_KEY_OPERATION_FAILED:
+        return "the keeper did not sign the handshake";
     default:
         return NULL;
     }

@@ -96,11 +96,14 @@ static bool choose_policy(struct error *error)
     return true;
 }
 
+bool tls_allows_tls12(void)
+{
+    return compliance->least_version ? compliance->least_version == TLS1_2_VERSION : tls_options.tls12_enabled;
+}
+
 bool tls_apply_policy(SSL_CTX *context, struct error *error)
 {
-    uint16_t least_version = compliance->least_version;
-    if (least_version == 0)
-        least_version = tls_options.tls12_enabled ? TLS1_2_VERSION : TLS1_3_VERSION;
+    uint16_t least_version = tls_allows_tls12() ? TLS1_2_VERSION : TLS1_3_VERSION;
     size_t signatures =
         ARRAY_LENGTH(SIGNATURES) - (compliance->is_fips ? SIGNATURES_OUTSIDE_FIPS : 0);
     return (SSL_CTX_set_min_proto_version(context, least_version) &&

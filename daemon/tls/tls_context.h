@@ -22,3 +22,5 @@ bool tls_library_is_fips(void);
 /* Gives `context` the versions, suites and groups that the options ask for, and offers ALPN h2 as
  * a client. For connections to the control plane, too. */
 bool tls_apply_policy(SSL_CTX *context, struct error *error);
+/* By the settings and the compliance policy together. */
+bool tls_allows_tls12(void);

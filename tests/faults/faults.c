@@ -1,5 +1,5 @@
 /* Preloaded into the daemon, this fails the allocations or system calls of a test's choosing.
- * The two share the file that FAULT_PLAN names; see tests/e2e/testbed/faults.py. */
+ * The two share the file that HBONED_TEST_FAULT_PLAN names; see tests/e2e/testbed/faults.py. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <ev.h>
@@ -43,7 +43,7 @@ static struct {
 
 __attribute__((constructor)) static void map_plan(void)
 {
-    int fd = open(getenv("FAULT_PLAN"), O_RDWR);
+    int fd = open(getenv("HBONED_TEST_FAULT_PLAN"), O_RDWR);
     void *mapped = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (mapped == MAP_FAILED)
         abort();

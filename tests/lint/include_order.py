@@ -8,8 +8,8 @@ from pathlib import Path
 
 # From the top, as in docs/architecture.md. Files beside the folders (main.c) stand above all.
 LAYERS = [
-    *("cli", "capture", "handover", "admin", "source", "grpc", "proxy", "flow", "dns", "tunnel"),
-    *("h2", "tls", "identity", "telemetry", "pod", "mesh"),
+    *("cli", "keeper", "carrier", "capture", "handover", "mirror", "admin", "source", "grpc"),
+    *("proxy", "flow", "dns", "tunnel", "h2", "tls", "identity", "telemetry", "pod", "mesh"),
     *("process", "io", "settings", "json", "log", "base"),
 ]
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^">]+)')

@@ -2,6 +2,7 @@
  * forbidden calls get arguments with which they would do nothing. */
 #include "base/thread.h"
 #include "io/worker.h"
+#include "process/call_filter.h"
 #include "process/confinement.h"
 #include "process/crash.h"
 #include "process/refused_calls.h"
@@ -87,7 +88,7 @@ static void confine(void)
     struct error error;
     if (prctl(PR_GET_SECCOMP) < 0)
         _exit(NO_FILTERS_HERE);
-    if (!confinement_filter_system_calls(&error))
+    if (!call_filter_start(FILTER_KEEPER, &error))
         _exit(EXIT_FAILURE);
 }
 

@@ -19,6 +19,8 @@
 
 #include <sys/resource.h>
 #include <unistd.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 void doctor_find(struct findings *findings, enum grade grade, const char *check, const char *cure,
                  const char *format, ...)
@@ -73,7 +75,11 @@ static void check_served_pod(struct findings *findings, const json_t *row, long 
     if (!is_own && strcmp(member_text(row, "place"), "host") != 0) {
         struct error error = {"no descriptor came"};
         struct daemon_request request = {pid, "/namespace", {{"uid", member_text(row, "uid")}}};
-        json_decref(daemon_client_ask(&request, &pod.namespace_fd, &error));
+        int socket_fd = -1;
+        json_decref(daemon_client_ask(&request, &socket_fd, &error));
+        if (socket_fd >= 0 && (pod.namespace_fd = ioctl(socket_fd, SIOCGSKNS)) < 0)
+            error_set(&error, "cannot find its namespace, which takes NET_ADMIN: %s", strerror(errno));
+        file_close(socket_fd);
         if (pod.namespace_fd < 0) {
             doctor_find(findings, GRADE_WARN, "capture", "Run doctor again",
                         "%s was not checked: %s", pod.title, error.text);
@@ -125,6 +131,33 @@ static void check_library(struct findings *findings, const char *name, bool is_f
                 *policy ? ", under the policy " : "", policy);
 }
 
+static void check_carrier(struct findings *findings, const json_t *carrier)
+{
+    if (!carrier) {
+        doctor_find(findings, GRADE_WARN, "confinement", "Upgrade the running daemon to this release",
+                    "one process both holds the keys and reads the network");
+        return;
+    }
+    bool is_bare = member_number(carrier, "capabilities") == 0;
+    doctor_find(findings, grade_unless(is_bare, GRADE_FAIL), "confinement", "Report this as a fault",
+                "the carrier, process %lld, has %s", (long long)member_number(carrier, "pid"),
+                is_bare ? "no capability, key or namespace" : "capabilities");
+    long long landlock = member_number(carrier, "landlockVersion");
+    if (landlock > 0)
+        doctor_find(findings, GRADE_OK, "confinement", NULL,
+                    "Landlock, in version %lld, keeps it from all files too", landlock);
+    else
+        doctor_find(findings, GRADE_WARN, "confinement",
+                    "For a second wall, use Linux 5.13 or later with landlock among its security "
+                    "modules, and let the container or the unit make the landlock_* calls",
+                    "the carrier is not under Landlock");
+    long long deaths = member_number(carrier, "deaths");
+    if (deaths > 0)
+        doctor_find(findings, GRADE_WARN, "confinement",
+                    "Look for \"the carrier died\" in the log, and report the lines before it",
+                    "%lld carrier%s died", deaths, deaths == 1 ? " has" : "s have");
+}
+
 static void check_daemon(struct findings *findings, const json_t *status, long pid)
 {
     const json_t *process = json_object_get(status, "process");
@@ -148,6 +181,7 @@ static void check_daemon(struct findings *findings, const json_t *status, long p
     doctor_find(findings, grade_unless(filtered, GRADE_WARN), "capabilities",
                 "Set systemCallFilter to true", "system calls are %sfiltered",
                 filtered ? "" : "not ");
+    check_carrier(findings, json_object_get(process, "carrier"));
     doctor_check_descriptors(findings, member_number(process, "openDescriptors"),
                              member_number(process, "descriptorLimit"));
     const json_t *certificates = json_object_get(status, "certificates");

@@ -114,7 +114,7 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     /* With no tunnel, our socket stands for the application's on the network. */
     struct socket_traits traits;
     if (fd >= 0 && flow->facts.protocol == ROUTE_TCP &&
-        far_socket_traits(&inbound->site->flows.stalls.sockets, fd, &traits))
+        far_socket_traits(&inbound->site->pod->place, fd, &traits))
         socket_traits_apply(&traits, &inbound->site->pod->place, flow->relay.remote.watcher.fd,
                             ip_is_v4(&flow->facts.source.ip));
     if (fd < 0)
@@ -177,7 +177,7 @@ static enum reason find_route(const struct mesh *mesh, struct inbound *inbound, 
                                   inbound->authority,
                                   inbound->forwarded_host[0] ? inbound->forwarded_host : NULL,
                                   flow->facts.peer_identity,
-                                  inbound->site->pod->place.namespace_fd < 0};
+                                  !inbound->site->pod->has_namespace};
     return route_inbound(mesh, &query, &inbound->route, error);
 }
 

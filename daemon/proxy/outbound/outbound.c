@@ -300,6 +300,12 @@ static void plan_route(struct waiter *waiter)
     if (query.source && plan->wanted[0] && mesh_demand(plan->wanted)) {
         reason = REASON_NOT_READY;
         error_set(&error, "the control plane has not said what %s is", plan->wanted);
+    } else if (query.source && plan->wanted[0] && settings.xds_on_demand) {
+        /* The answer may have come since we looked. The site holds the source meanwhile. */
+        route_plan_release(plan);
+        *plan = (struct route_plan){0};
+        reason = route_outbound(mesh_lock(), &query, plan, &error);
+        mesh_unlock();
     }
     if (reason == REASON_NOT_READY &&
         waiter_wait(waiter, facts->start_ms + settings.workload_wait_ms)) {

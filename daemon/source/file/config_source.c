@@ -334,12 +334,14 @@ static bool reload(struct staging *staging, struct error *error)
     return log_replace_filter(settings.log_filter, error);
 }
 
-void config_source_reload(void)
+void config_source_reload(void (*on_applied)(void))
 {
     struct error error;
     struct staging staging = {0};
     bool reloaded = reload(&staging, &error);
     discard(&staging);
+    if (reloaded)
+        on_applied();
     if (reloaded)
         LOG_FIELDS(LOG_INFO, LOG_CONFIG, "configuration reloaded", LOG_TEXT("file", serving.path),
                    LOG_NUMBER("pods", serving.workload_count));
@@ -414,4 +416,11 @@ const struct host_capture *config_source_host_capture(const struct workload *wor
 const struct config_file *config_source_file(void)
 {
     return serving.path ? &serving : NULL;
+}
+
+void config_source_swap_copy(struct config_file *copy)
+{
+    struct config_file former = serving;
+    serving = *copy;
+    *copy = former;
 }

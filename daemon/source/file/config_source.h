@@ -8,11 +8,11 @@
 
 /* Before any thread begins: reads the file and sets `settings`. `path` must last. */
 bool config_source_load(const char *path, struct error *error);
-/* After proxy_start: serves what was loaded, and follows the certificate, key and root files.
+/* Serves what was loaded, and follows the certificate, key and root files.
  * `issuer` has been started, or is NULL if the settings name none. */
 bool config_source_start(pod_lender *lender, const struct issuer *issuer, struct error *error);
-/* Applies the file again, all or nothing, and logs the outcome. */
-void config_source_reload(void);
+/* Applies the file again, all or nothing. `on_applied` runs before the outcome is logged. */
+void config_source_reload(void (*on_applied)(void));
 /* The key file of a served workload, or NULL. */
 const char *config_source_key_path(const char *uid);
 
@@ -32,3 +32,5 @@ const struct host_capture *config_source_own_capture(void);
 bool config_source_serves(const struct workload *workload);
 /* Likewise, the file as it is served. NULL under Istio. */
 const struct config_file *config_source_file(void);
+/* In a carrier: exchanges that with `copy`, which has only what those four read. */
+void config_source_swap_copy(struct config_file *copy);

@@ -1,8 +1,8 @@
 /* Linked with the daemon into hboned-probed, for tests/e2e/test_upgrade_faults.py.
  *
- *   PROBE_STEP=N      the process stops itself before its Nth packet on a hand-over link
- *   PROBE_HURRY=PATH  while this file exists, waits for the other process time out at once
- *   PROBE_SEALS=PATH  gets a mark of the key, and the nonce, of every record that is sealed */
+ *   HBONED_TEST_STEP=N      the keeper stops itself before its Nth packet on a hand-over link
+ *   HBONED_TEST_HURRY=PATH  while this file exists, waits for the other process time out at once
+ *   HBONED_TEST_SEALS=PATH  gets a mark of the key, and the nonce, of every record that is sealed */
 #include "handover/link.h"
 #include "tls/cipher.h"
 
@@ -16,7 +16,8 @@
 #include <unistd.h>
 
 enum {
-    POLL_SLICE_MS = 5
+    POLL_SLICE_MS = 5,
+    MOST_DESCRIPTORS = 1024,
 };
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
@@ -30,26 +31,24 @@ __typeof__(cipher_seal) __real_cipher_seal, __wrap_cipher_seal;
 static atomic_long steps_left;
 static const char *hurry_path;
 static int seals;
+static bool is_link[MOST_DESCRIPTORS];
 static ev_timer ticker; /* its data is the newest link */
 
 /* Before the daemon gives up the right to open files for writing. */
 __attribute__((constructor)) static void start(void)
 {
-    const char *step = getenv("PROBE_STEP");
-    const char *seals_path = getenv("PROBE_SEALS");
+    const char *step = getenv("HBONED_TEST_STEP");
+    const char *seals_path = getenv("HBONED_TEST_SEALS");
     steps_left = step ? strtol(step, NULL, 10) : 0;
-    hurry_path = getenv("PROBE_HURRY");
+    hurry_path = getenv("HBONED_TEST_HURRY");
     if (!hurry_path || !seals_path ||
         (seals = open(seals_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0)
         abort();
 }
 
-/* A daemon that runs from a file has no other packet socket. */
 static void count_step(int fd)
 {
-    int type = 0;
-    getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
-    if (type == SOCK_SEQPACKET && --steps_left == 0)
+    if (worker_is_control() && fd < MOST_DESCRIPTORS && is_link[fd] && --steps_left == 0)
         raise(SIGSTOP);
 }
 
@@ -87,6 +86,7 @@ static void on_tick(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int eve
 void __wrap_link_open(struct link *link, int fd)
 {
     __real_link_open(link, fd);
+    is_link[fd] = true;
     ev_set_cb(&ticker, on_tick);
     ticker.data = link;
     worker_start_timer(&ticker, POLL_SLICE_MS);
@@ -96,6 +96,7 @@ void __wrap_link_close(struct link *link)
 {
     if (ticker.data == link)
         ev_timer_stop(worker_loop(), &ticker);
+    is_link[link->socket.fd] = false;
     __real_link_close(link);
 }
 

@@ -1,5 +1,6 @@
-"""One hboned process, with its log."""
+"""One hboned daemon, which is a keeper and its carrier, with its log."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ from .waiting import PATIENCE_S, wait_until
 REPOSITORY = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("HBONED", REPOSITORY / "build/address-undefined/hboned")).resolve()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+CARRIER_DIED = "the carrier died, and its connections with it"
 REFUSED_CALL = re.compile(rb"system call refused.*")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
 INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
@@ -24,6 +26,30 @@ _numbers = itertools.count(1)
 def resident_bytes(pid):
     """From a walk of the page tables: the kernel's running count can lag by many pages."""
     return 1024 * int(re.search(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+
+
+def children(pid, name):
+    """Those of that name that have not ended."""
+    found = []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if re.match(rf"\d+ \({name}\) [^Z]", Path(f"/proc/{child}/stat").read_text()):
+                    found.append(int(child))
+    return found
+
+
+def family(pid):
+    """A daemon's keeper, carrier and launcher. Any other program is alone."""
+    return [pid, *children(pid, "hboned-(carrier|launcher)")]
+
+
+def has_ended(pid):
+    """With all its threads, and so with its descriptors closed."""
+    try:
+        return re.search(r"State:\s+Z.*Threads:\s+1\n", Path(f"/proc/{pid}/status").read_text(), re.S)
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def _parse_plain(line):
@@ -55,6 +81,7 @@ class Daemon:
         self.stderr_path = self.config_path.with_suffix(".stderr")
         self.expected_status = 0
         self.expects_refused_calls = False
+        self.expects_deaths = False  # of carriers, which their restarts would otherwise hide
         self._records = []
         self._offset = 0
         if config is not None:
@@ -123,17 +150,26 @@ class Daemon:
         self.signal(signal.SIGHUP)
         return self.wait_for(re.compile("reload"), since=since)
 
+    @property
+    def carrier_pid(self):
+        return wait_until(lambda: children(self.pid, "hboned-carrier"), "a carrier")[0]
+
     def signal(self, number):
+        """To the keeper; but the daemon is stopped and continued as a whole, as by a shell."""
+        is_for_all = number in (signal.SIGSTOP, signal.SIGCONT) and self.process.poll() is None
+        for pid in children(self.pid, "hboned-carrier") if is_for_all else []:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
         self.process.send_signal(number)
 
     def has_sanitizer(self, library="lib(a|t)san"):
         return bool(re.search(library, Path(f"/proc/{self.pid}/maps").read_text()))
 
     def descriptor_count(self):
-        return len(os.listdir(f"/proc/{self.pid}/fd"))
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in (self.pid, self.carrier_pid))
 
     def resident_bytes(self):
-        return resident_bytes(self.pid)
+        return resident_bytes(self.pid) + resident_bytes(self.carrier_pid)
 
     def wait_exit(self, status=0):
         """Waits for the process to end by itself, with this status."""
@@ -145,15 +181,17 @@ class Daemon:
         self.wait_exit()
 
     def kill(self):
+        others = family(self.pid)[1:]
         self.signal(signal.SIGKILL)
         self.wait_exit(-signal.SIGKILL)
+        wait_until(lambda: all(map(has_ended, others)), "the carrier to end with its keeper")
 
     def output(self, log_lines=60):
         log = self.log_path.read_text(errors="replace").splitlines()[-log_lines:]
         return "\n".join([*log, self.stderr_path.read_text(errors="replace")])
 
     def check_end(self):
-        """After SIGTERM: fails on a hang, a wrong status, a sanitizer's report, a refused call."""
+        """After SIGTERM: fails on a hang, a wrong status, a report, a refused call or a crash."""
         try:
             status = self.process.wait(PATIENCE_S)
         except subprocess.TimeoutExpired:
@@ -163,5 +201,7 @@ class Daemon:
         reported = SANITIZER_REPORT.search(self.stderr_path.read_text(errors="replace"))
         clean = status == self.expected_status and not reported
         assert clean, f"{self.name} ended with {status}:\n{self.output(10)}"
+        died = CARRIER_DIED.encode() in self.log_path.read_bytes()
+        assert self.expects_deaths or not died, f"{self.name}:\n{self.output(10)}"
         refusal = REFUSED_CALL.search(self.log_path.read_bytes())
         assert self.expects_refused_calls or not refusal, f"{self.name}: {refusal[0]}"

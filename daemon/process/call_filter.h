@@ -1,0 +1,13 @@
+/* The system calls that each of the daemon's two processes may make. See docs/threat-model.md. */
+#pragma once
+
+#include "base/error.h"
+
+enum filtered_process {
+    FILTER_KEEPER = 1,
+    FILTER_CARRIER = 2,
+};
+
+/* From now on, a system call outside that process's list goes to process/refused_calls.h, on every
+ * thread. No thread can be started afterwards. Call it on the control thread. */
+bool call_filter_start(enum filtered_process process, struct error *error);
