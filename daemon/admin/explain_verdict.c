@@ -37,8 +37,9 @@ static enum verdict judge(struct explanation *explanation, const struct workload
         authz_check(explanation->mesh, destination, query, clock_monotonic_ms());
     if (verdict.dry_run_policy)
         explanation_say(explanation, "the dry-run policy %s matches", verdict.dry_run_policy);
-    if (verdict.dry_run_denies)
-        explanation_say(explanation, "enforcing the dry-run policies would deny it");
+    if (verdict.dry_run_denier)
+        explanation_say(explanation, "enforcing the dry-run policy %s would deny it",
+                        verdict.dry_run_denier);
     bool allowed = verdict.result == AUTHZ_ALLOW;
     if (verdict.missing)
         missing_policy_describe(explanation->mesh, verdict.missing, reason);

@@ -74,6 +74,8 @@ static void refill(struct http_response *response)
         if (!response->source->produce(response->source, &response->body)) {
             response->source->free(response->source);
             response->source = NULL;
+        } else if (response->source->is_endless) {
+            return;
         }
     }
 }

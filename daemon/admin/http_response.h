@@ -11,6 +11,7 @@ struct http_source {
     bool (*produce)(struct http_source *source, struct buffer *body);
     void (*free)(struct http_source *source);
     size_t held_bytes; /* what it keeps meanwhile, if that is much */
+    bool is_endless;   /* it may have nothing for now, and its reader may pause for any time */
 };
 
 /* Starts zeroed. */

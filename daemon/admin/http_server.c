@@ -16,11 +16,13 @@ enum {
     REQUEST_DEADLINE_MS = 2000,
     RESPONSE_STALL_MS = 10000,
     CLOSE_DEADLINE_MS = 1000,
+    IDLE_POLL_MS = 25,
 };
 
 enum connection_state {
     CONNECTION_READING,
     CONNECTION_WRITING,
+    CONNECTION_IDLE,    /* an endless response has nothing to send. Only EOF is looked for */
     CONNECTION_CLOSING, /* waits for EOF: closing with unread input would reset the response away */
 };
 
@@ -145,6 +147,12 @@ static void connection_write(struct connection *connection)
     struct buffer *wire = &connection->wire;
     if (wire->length == 0)
         connection->more_pieces = http_response_next(&connection->response, wire);
+    const struct http_source *source = connection->response.source;
+    bool is_endless = source && source->is_endless;
+    if (is_endless && wire->length == 0 && !wire->failed) {
+        enter(connection, CONNECTION_IDLE, IDLE_POLL_MS);
+        return;
+    }
     ssize_t sent = wire->failed ? -1 : send_piece(connection);
     if (sent < 0) {
         connection_free(connection);
@@ -152,7 +160,10 @@ static void connection_write(struct connection *connection)
     }
     buffer_drop(wire, (size_t)sent);
     if (wire->length > 0 || connection->more_pieces) {
-        worker_start_timer(&connection->deadline, RESPONSE_STALL_MS);
+        if (is_endless)
+            ev_timer_stop(worker_loop(), &connection->deadline);
+        else
+            worker_start_timer(&connection->deadline, RESPONSE_STALL_MS);
         return;
     }
     shutdown(connection->socket.fd, SHUT_WR);
@@ -192,6 +203,8 @@ static void on_deadline(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
     struct connection *connection = CONTAINER_OF(timer, struct connection, deadline);
     if (connection->state == CONNECTION_READING)
         respond(connection, HTTP_STATUS_REQUEST_TIMEOUT);
+    else if (connection->state == CONNECTION_IDLE)
+        enter(connection, CONNECTION_WRITING, RESPONSE_STALL_MS);
     else
         connection_free(connection);
 }

@@ -212,7 +212,7 @@ void metrics_serve(bool open_metrics, struct http_response *response)
         response->body.failed = true;
         return;
     }
-    *metrics = (struct metrics){{produce, metrics_free, scrape_bytes(scrape)},
+    *metrics = (struct metrics){{produce, metrics_free, .held_bytes = scrape_bytes(scrape)},
                                 {.text = &response->body, .open_metrics = open_metrics},
                                 scrape};
     write_daemon(&metrics->page);

@@ -3,6 +3,7 @@
 #include "admin/explain.h"
 #include "admin/http_server.h"
 #include "admin/status.h"
+#include "admin/watch.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "pod/pod_store.h"
@@ -60,11 +61,17 @@ static void on_request(const struct http_request *request, struct http_response 
     buffer_free(&second);
 }
 
+static void on_watch(const struct http_request *request UNUSED, struct http_response *response)
+{
+    watch_serve(response);
+}
+
 bool tools_socket_start(struct error *error)
 {
     static const struct endpoint endpoints[] = {{"/status", HTTP_GET, .handle = on_request},
                                                 {"/explain", HTTP_GET, .handle = on_request},
                                                 {"/namespace", HTTP_GET, .handle = on_request},
+                                                {"/watch", HTTP_GET, .handle = on_watch},
                                                 {0}};
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1,

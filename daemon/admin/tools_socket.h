@@ -1,8 +1,9 @@
-/* Where `hboned status`, `doctor` and `explain` reach the daemon: HTTP on an abstract Unix socket,
- * which needs no writable folder and belongs to the daemon's network namespace.
+/* Where `hboned status`, `doctor`, `explain` and `watch` reach the daemon: HTTP on an abstract Unix
+ * socket, which needs no writable folder and belongs to the daemon's network namespace.
  *
  *   GET /status?limit=N&pod=NAME    admin/status.h
  *   GET /explain?from=POD&to=TARGET admin/explain.h
+ *   GET /watch                      admin/watch.h
  *   GET /namespace?uid=UID          the pod's network namespace, as SCM_RIGHTS */
 #pragma once
 

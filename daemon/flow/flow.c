@@ -83,6 +83,24 @@ static void report(struct flow *flow, enum flow_event_kind kind, enum reason rea
                                            &flow->group->refusals});
 }
 
+static void replace_name(const char **held, const char *name)
+{
+    if (*held == name)
+        return;
+    name_unref(*held);
+    *held = name_ref(name);
+}
+
+void flow_note_verdict(struct flow *flow, const char *policy, const char *dry_run_denier)
+{
+    bool is_news = dry_run_denier && dry_run_denier != flow->facts.dry_run_denier;
+    replace_name(&flow->facts.policy, policy);
+    replace_name(&flow->facts.dry_run_denier, dry_run_denier);
+    /* A connection that lasts for weeks would otherwise be missed by a dry run, and then cut. */
+    if (is_news && flow->state == FLOW_ESTABLISHED)
+        report(flow, FLOW_EVENT_AUDITED, REASON_NONE, NULL);
+}
+
 static void on_relay_done(struct relay *relay, enum reason reason, const char *cause)
 {
     flow_close(CONTAINER_OF(relay, struct flow, relay), reason, cause);
@@ -180,6 +198,8 @@ static void on_reap(struct task *task)
     struct flow *flow = CONTAINER_OF(task, struct flow, reap);
     name_unref(flow->facts.authority_hostname);
     name_unref(flow->facts.peer_identity);
+    name_unref(flow->facts.policy);
+    name_unref(flow->facts.dry_run_denier);
     workload_unref(flow->facts.source_workload);
     workload_unref(flow->facts.destination_workload);
     service_unref(flow->facts.service);

@@ -23,6 +23,7 @@ enum flow_sweep {
     SWEEP_AUTHORIZE,
     SWEEP_STALLS,
     SWEEP_STOP,
+    SWEEP_CENSUS,
     SWEEP_COUNT,
 };
 
@@ -68,6 +69,8 @@ struct flow *flow_capture(struct flow_group *group, bool inbound, int fd,
                           const struct address *client);
 /* For FLOW_ROUTED and FLOW_ADMITTED. False if that is out of turn: the flow is then closed. */
 bool flow_enter(struct flow *flow, enum flow_state next);
+/* Keeps what the policies have said of it, at first or again. Both are names, or NULL. */
+void flow_note_verdict(struct flow *flow, const char *policy, const char *dry_run_denier);
 /* Moves the flow from the count that it is in to `load`. Either may be NULL. */
 void flow_set_load(struct flow *flow, uint32_t *load);
 /* Gives the flow a zeroed setup of `size` bytes, which begins with a struct setup. When out of

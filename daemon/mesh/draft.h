@@ -31,6 +31,7 @@ struct workload_draft {
     bool hbone;
     bool unhealthy;
     bool is_stand_in;
+    bool is_locked_out;
 };
 
 /* Both return NULL, with the cause, when out of memory or past a limit. */

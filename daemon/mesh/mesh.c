@@ -41,6 +41,11 @@ const struct mesh_options *mesh_options(const struct mesh *mesh)
     return &mesh->options;
 }
 
+enum egress_mode mesh_egress(const struct mesh *mesh)
+{
+    return mesh->egress;
+}
+
 void mesh_observe(struct mesh_observer *observer)
 {
     SLIST_INSERT_HEAD(&the_mesh.observers, observer, listed);

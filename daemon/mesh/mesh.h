@@ -30,6 +30,19 @@ struct mesh_options {
 void mesh_configure(const struct mesh_options *options);
 const struct mesh_options *mesh_options(const struct mesh *mesh);
 
+/* What becomes of a connection to an address that no workload or service has. */
+enum egress_mode {
+    EGRESS_ALLOW_ANY,
+    EGRESS_DRY_RUN, /* it leaves, and is marked as one that would not */
+    EGRESS_REGISTRY_ONLY,
+};
+/* Stands where a policy's name would, in logs and metrics. */
+#define EGRESS_POLICY_TITLE "outboundTrafficPolicy"
+
+/* From the control thread, at any time. A change counts as one of policy, and is announced. */
+void mesh_set_egress(enum egress_mode mode);
+enum egress_mode mesh_egress(const struct mesh *mesh);
+
 /* Any callback may be NULL. All run with the mesh unlocked and, but for on_demand, on the control
  * thread. */
 struct mesh_observer {

@@ -27,6 +27,18 @@ void mesh_announce_overdue_policy(void)
     mesh_announce();
 }
 
+void mesh_set_egress(enum egress_mode mode)
+{
+    struct mesh *mesh = store_for_writer();
+    if (mesh->egress == mode)
+        return;
+    store_lock_for_writing();
+    mesh->egress = mode;
+    mesh->policy_generation++;
+    mesh_unlock();
+    mesh_announce();
+}
+
 bool record_list_push(struct record_list *list, struct record *record)
 {
     if (list->count == list->capacity) {

@@ -120,7 +120,8 @@ struct workload {
     uint8_t ip_count;
     bool hbone : 1;
     bool unhealthy : 1;
-    bool is_stand_in : 1; /* for a record that was refused; only its addresses are known */
+    bool is_stand_in : 1;   /* for a record that was refused; only its addresses are known */
+    bool is_locked_out : 1; /* nothing connects to it */
     _Alignas(struct listed_policy) struct ip ips[]; /* the listed policies follow them */
 };
 

@@ -25,6 +25,7 @@ struct mesh {
     uint64_t policy_generation;
     uint64_t arrivals;
     bool is_synced;
+    enum egress_mode egress;
     struct mesh_options options;
     SLIST_HEAD(, mesh_observer) observers;
 };

@@ -61,6 +61,7 @@ struct record *workload_new(struct record_label label, const struct workload_dra
     workload->capacity = draft->capacity;
     workload->hbone = draft->hbone;
     workload->unhealthy = draft->unhealthy;
+    workload->is_locked_out = draft->is_locked_out;
     workload->is_stand_in = draft->is_stand_in;
     workload->ip_count = (uint8_t)draft->ip_count;
     pack_array(&packer, draft->ips, draft->ip_count, sizeof(struct ip));

@@ -26,6 +26,7 @@ struct site {
     bool awaits_recheck; /* it is in the queue of proxy/inbound/recheck.c */
     TAILQ_ENTRY(site) queued_for_recheck;
 
+    bool awaits_census; /* its flows are yet to be listed for a watcher; see admin/watch.c */
     struct tenant *tenant;
     int64_t short_since_ms; /* at BUDGET_SHORT or above; else 0 */
     struct retry_budget retries;

@@ -61,7 +61,7 @@ struct settings {
 
 extern const struct settings settings_defaults;
 /* Holds the defaults from the start. Loaded before any thread begins, and constant from then on,
- * but for log_filter, which is the control thread's. */
+ * but for those that a reload changes, which are the control thread's. */
 extern struct settings settings;
 
 /* Whether peers may be of trust domains that have roots of their own. */

@@ -10,7 +10,6 @@
 #include <ctype.h>
 #include <unistd.h>
 
-#define MESH_FILE "./etc/istio/config/mesh"
 #define META_PREFIX "ISTIO_META_"
 
 const struct other_variable settings_other_variables[] = {

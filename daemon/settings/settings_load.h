@@ -4,6 +4,9 @@
 #include "settings/settings.h"
 #include "json/json_reader.h"
 
+/* Istio's MeshConfig, if it is mounted. */
+#define MESH_FILE "./etc/istio/config/mesh"
+
 /* For a proxy with no file: ztunnel's environment. Free `out` whatever the result. */
 bool settings_load_environment(struct settings *out, struct error *error);
 

@@ -5,6 +5,8 @@
 SECTION("Node")
 SETTING(TEXT, node_name, "", "nodeName", "NODE_NAME",
         "The node that the proxy runs on")
+SETTING(TEXT, host_name, "", "hostName", "HBONED_HOST_NAME",
+        "The entry of hosts that this machine is, or - for none", .shown_default = "its host name")
 SETTING(TEXT, network, "", "network", "NETWORK",
         "The network that the node is in")
 SETTING(TEXT, cluster_id, "Kubernetes", "clusterId", "CLUSTER_ID",
@@ -56,6 +58,13 @@ SETTING(SWITCH, transparent_network_policies, false, "transparentNetworkPolicies
         "Dial a tunnel at the application's port, as Calico needs", .lenient = true)
 SETTING(TEXT, preferred_service_namespace, "", "preferredServiceNamespace",
         "PREFERED_SERVICE_NAMESPACE", "Breaks the tie when services share a hostname")
+
+SECTION("Egress")
+SETTING(CHOICE, registry_only, false, "outboundTrafficPolicy", "HBONED_OUTBOUND_TRAFFIC_POLICY",
+        "Whether captured connections may go to addresses that the mesh does not know; under Istio, by default as the mesh says",
+        .choices = {"ALLOW_ANY", "REGISTRY_ONLY"}, .reloads = true)
+SETTING(SWITCH, outbound_dry_run, false, "outboundDryRun", "HBONED_OUTBOUND_DRY_RUN",
+        "Let those leave under either policy, and mark them as a dry run's denials", .reloads = true)
 
 SECTION("Tunnels")
 SETTING(SWITCH, response_baggage, true, "responseBaggage", "ENABLE_RESPONSE_BAGGAGE",

@@ -9,6 +9,7 @@
 #include "source/file/bundle_folder.h"
 #include "source/file/config_source.h"
 #include "source/file/crl_file.h"
+#include "source/file/egress.h"
 #include "source/file/local_yaml.h"
 #include "source/spiffe/spiffe.h"
 #include "source/xds/xds.h"
@@ -134,8 +135,9 @@ bool sources_start(pod_lender *lender, struct error *error)
     lifecycle_observe(&lifecycle_observer);
     readiness_set(BLOCKER_MESH, true);
     if (!crl_file_start(error) || !bundle_folder_start(error) ||
-        (!sources.has_file && !local_yaml_load(error)) || !start_xds(error) ||
-        !start_identities(error) || !(sources.has_file ? start_file : start_pods)(lender, error))
+        (!sources.has_file && !(local_yaml_load(error) && egress_start(error))) ||
+        !start_xds(error) || !start_identities(error) ||
+        !(sources.has_file ? start_file : start_pods)(lender, error))
         return false;
     if (sources.mesh != MESH_FROM_XDS)
         mesh_announce_synced();

@@ -1,5 +1,5 @@
 /* The one stream of what happens to flows. Each event goes to every reader at once, on the flow's
- * worker: to the metrics (traffic.c), and then to the access log. */
+ * worker: to the metrics (traffic.c, dry_runs.c), the access log, and any watcher. */
 #pragma once
 
 #include "base/reason.h"
@@ -9,7 +9,8 @@
 enum flow_event_kind {
     FLOW_EVENT_OPENED,
     FLOW_EVENT_INHERITED, /* a predecessor opened it */
-    FLOW_EVENT_CLOSED,    /* after one of those */
+    FLOW_EVENT_AUDITED,   /* since either, a dry-run policy has come that would deny it */
+    FLOW_EVENT_CLOSED,    /* after one of the first two */
     FLOW_EVENT_FAILED,    /* it had a route, and never opened */
     FLOW_EVENT_REFUSED,   /* nothing but addresses was known */
 };

@@ -17,8 +17,11 @@ struct flow_facts {
     const struct workload *source_workload;
     const struct workload *destination_workload;
     const struct service *service;
-    const char *peer_identity; /* a name: the other end of the tunnel, as verified or expected */
-    int64_t start_ms;          /* by the monotonic clock */
+    const char *peer_identity;  /* a name: the other end of the tunnel, as verified or expected */
+    const char *policy;         /* a name: the one that allowed or denied it here */
+    const char *dry_run_denier; /* a name: the dry-run policy that would deny it */
+    uint16_t target_port;       /* inbound: the application's, which policies judge */
+    int64_t start_ms;           /* by the monotonic clock */
 };
 
 /* From the local pod's view. */

@@ -19,6 +19,7 @@ static const char *const keys[LABEL_COUNT] = {
     "destination_service_namespace",
     "destination_service_name",
     "hostname",
+    "policy",
 };
 static const char unknown[] = "unknown";
 static uint32_t dropped; /* a bit for each label */

@@ -1,9 +1,11 @@
 #include "telemetry/scrape.h"
 
 #include "telemetry/dns_metrics.h"
+#include "telemetry/dry_runs.h"
 #include "telemetry/traffic.h"
 
-static const struct series_family *const family_lists[] = {traffic_families, dns_families};
+static const struct series_family *const family_lists[] = {traffic_families, dns_families,
+                                                           dry_run_families};
 
 struct scrape {
     struct series_row *rows[SERIES_KIND_COUNT];

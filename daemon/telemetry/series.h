@@ -11,6 +11,7 @@ enum series_kind {
     SERIES_TRAFFIC,
     SERIES_DNS,
     SERIES_ON_DEMAND_DNS,
+    SERIES_DRY_RUN,
     SERIES_KIND_COUNT,
 };
 
@@ -38,6 +39,7 @@ union counts {
     struct traffic_counts traffic;
     struct dns_counts dns;
     uint64_t lookups;
+    uint64_t denials;
 };
 
 /* The records that the labels came from, any of them NULL. A series outlasts an idle spell only

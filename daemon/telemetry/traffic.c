@@ -106,7 +106,7 @@ static union counts *acquire_series(const struct flow_facts *facts, bool is_inhe
 void traffic_on_event(const struct flow_event *event)
 {
     enum flow_event_kind kind = event->kind;
-    if (kind == FLOW_EVENT_REFUSED)
+    if (kind == FLOW_EVENT_REFUSED || kind == FLOW_EVENT_AUDITED)
         return;
     union counts *counts = kind == FLOW_EVENT_CLOSED
                                ? CONTAINER_OF(*event->series_bytes, union counts, traffic.bytes)

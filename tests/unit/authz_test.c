@@ -53,14 +53,14 @@ static void dry_run_policies_only_report(void **state UNUSED)
 {
     LOAD(POLICY("p", "Deny", "[[]]", DRY));
     assert_int_equal(verdict_for(CART).result, AUTHZ_ALLOW);
-    assert_true(verdict_for(CART).dry_run_denies);
+    assert_string_equal(verdict_for(CART).dry_run_denier, "shop/p");
     assert_string_equal(verdict_for(CART).dry_run_policy, "shop/p");
     LOAD(POLICY("p", "Allow", "[]", DRY));
     assert_int_equal(verdict_for(CART).result, AUTHZ_ALLOW);
-    assert_true(verdict_for(CART).dry_run_denies);
+    assert_string_equal(verdict_for(CART).dry_run_denier, "shop/p");
     LOAD(POLICY("p", "Allow", "[[]]", DRY) "," POLICY("q", "Allow", "[]", ""));
     assert_int_equal(verdict_for(CART).result, AUTHZ_DENY);
-    assert_false(verdict_for(CART).dry_run_denies);
+    assert_null(verdict_for(CART).dry_run_denier);
 }
 
 static void strict_mutual_tls_refuses_only_plaintext(void **state UNUSED)

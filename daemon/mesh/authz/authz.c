@@ -4,6 +4,7 @@
 #include "mesh/authz/policy_index.h"
 #include "mesh/identity.h"
 #include "mesh/store.h"
+#include "mesh/words.h"
 
 /* What some policies say, taken together. */
 struct tally {
@@ -11,7 +12,7 @@ struct tally {
     const struct policy *allowed_by;
     size_t denying_rule;
     size_t allowing_rule;
-    bool has_allow;
+    const struct policy *narrowest_allow; /* of those that apply. If enforced, any of them */
 };
 
 /* Of the missing policies that might deny a connection, those whose waits end first, or NULL. */
@@ -26,6 +27,7 @@ struct check {
     struct text namespace;
     struct text account;
     bool is_foreign; /* those two are a partner's to hand out, and only namesakes of ours */
+    bool enforces_dry_runs;
     struct policy_sieve values; /* the bits of the query's values */
     struct tally enforced;
     struct tally dry_run;
@@ -123,10 +125,20 @@ static bool passes_sieve(const struct check *check, const struct policy *policy)
     return true;
 }
 
+/* The same whatever the order in which policies are met, so that every node blames the same one. */
+static bool is_narrower(const struct policy *one, const struct policy *other)
+{
+    return one->scope != other->scope ? one->scope > other->scope
+                                      : strcmp(one->title, other->title) < 0;
+}
+
 static void consider(struct check *check, const struct policy *policy)
 {
-    struct tally *tally = policy->dry_run ? &check->dry_run : &check->enforced;
-    tally->has_allow |= !policy->deny;
+    bool is_dry = policy->dry_run && !check->enforces_dry_runs;
+    struct tally *tally = is_dry ? &check->dry_run : &check->enforced;
+    if (!policy->deny &&
+        (!tally->narrowest_allow || (is_dry && is_narrower(policy, tally->narrowest_allow))))
+        tally->narrowest_allow = policy;
     if (tally->denied_by || (!policy->deny && tally->allowed_by) || !passes_sieve(check, policy))
         return;
     size_t index = 0;
@@ -163,29 +175,6 @@ static bool consider_listed(struct check *check, const struct mesh *mesh, const 
     return found;
 }
 
-static struct check check_for(const struct authz_query *query)
-{
-    struct check check = {.query = query, .namespace = {"", 0}};
-    size_t length = query->identity ? strlen(query->identity) : 0;
-    struct identity_parts parts;
-    if (identity_parse(query->identity, length, &parts)) {
-        check.principal = (struct text){parts.trust_domain, length - strlen(IDENTITY_SCHEME)};
-        check.namespace = (struct text){parts.namespace, parts.namespace_length};
-        check.account = (struct text){parts.service_account, parts.service_account_length};
-    }
-    const struct address *destination = &query->destination;
-    uint64_t *bits = check.values.bits;
-    bits[FIELD_NAMESPACE] = policy_sieve_bit(check.namespace.bytes, check.namespace.length);
-    bits[FIELD_PRINCIPAL] = policy_sieve_bit(check.principal.bytes, check.principal.length);
-    bits[FIELD_SERVICE_ACCOUNT] = policy_sieve_bit(check.account.bytes, check.account.length);
-    bits[FIELD_SOURCE_IP] = policy_sieve_bit(&query->source, sizeof query->source);
-    if (query->application.port != 0)
-        bits[FIELD_SOURCE_IP] |= policy_sieve_bit(&query->application.ip, sizeof(struct ip));
-    bits[FIELD_DESTINATION_IP] = policy_sieve_bit(&destination->ip, sizeof destination->ip);
-    bits[FIELD_DESTINATION_PORT] = policy_sieve_bit(&destination->port, sizeof destination->port);
-    return check;
-}
-
 static bool is_foreign(const struct mesh_options *options, const struct workload *destination,
                        const char *identity)
 {
@@ -196,14 +185,58 @@ static bool is_foreign(const struct mesh_options *options, const struct workload
            !trust_domain_is_listed(domain.text, options->alias_domains);
 }
 
+static struct check check_for(const struct mesh_options *options,
+                              const struct workload *destination, const struct authz_query *query)
+{
+    struct check check = {.query = query, .namespace = {"", 0}};
+    size_t length = query->identity ? strlen(query->identity) : 0;
+    struct identity_parts parts;
+    if (identity_parse(query->identity, length, &parts)) {
+        check.principal = (struct text){parts.trust_domain, length - strlen(IDENTITY_SCHEME)};
+        check.namespace = (struct text){parts.namespace, parts.namespace_length};
+        check.account = (struct text){parts.service_account, parts.service_account_length};
+        check.is_foreign = is_foreign(options, destination, query->identity);
+    }
+    const struct address *target = &query->destination;
+    uint64_t *bits = check.values.bits;
+    bits[FIELD_NAMESPACE] = policy_sieve_bit(check.namespace.bytes, check.namespace.length);
+    bits[FIELD_PRINCIPAL] = policy_sieve_bit(check.principal.bytes, check.principal.length);
+    bits[FIELD_SERVICE_ACCOUNT] = policy_sieve_bit(check.account.bytes, check.account.length);
+    bits[FIELD_SOURCE_IP] = policy_sieve_bit(&query->source, sizeof query->source);
+    if (query->application.port != 0)
+        bits[FIELD_SOURCE_IP] |= policy_sieve_bit(&query->application.ip, sizeof(struct ip));
+    bits[FIELD_DESTINATION_IP] = policy_sieve_bit(&target->ip, sizeof target->ip);
+    bits[FIELD_DESTINATION_PORT] = policy_sieve_bit(&target->port, sizeof target->port);
+    return check;
+}
+
 static void add_dry_run(const struct check *check, struct authz_verdict *verdict)
 {
-    const struct tally *enforced = &check->enforced;
     const struct tally *dry_run = &check->dry_run;
     const struct policy *matched = dry_run->denied_by ? dry_run->denied_by : dry_run->allowed_by;
-    verdict->dry_run_policy = matched ? matched->record.key : NULL;
-    verdict->dry_run_denies =
-        dry_run->denied_by || (dry_run->has_allow && !dry_run->allowed_by && !enforced->allowed_by);
+    verdict->dry_run_policy = matched ? matched->title : NULL;
+    if (dry_run->denied_by)
+        verdict->dry_run_denier = dry_run->denied_by->title;
+    else if (dry_run->narrowest_allow && !dry_run->allowed_by && !check->enforced.allowed_by)
+        verdict->dry_run_denier = dry_run->narrowest_allow->title;
+}
+
+static struct authz_verdict verdict_of(const struct check *check)
+{
+    const struct tally *tally = &check->enforced;
+    struct authz_verdict verdict = {.result = AUTHZ_ALLOW};
+    add_dry_run(check, &verdict);
+    if (tally->denied_by) {
+        verdict.result = AUTHZ_DENY;
+        verdict.policy = tally->denied_by->title;
+        verdict.rule = tally->denying_rule;
+    } else if (tally->allowed_by) {
+        verdict.policy = tally->allowed_by->title;
+        verdict.rule = tally->allowing_rule;
+    } else if (tally->narrowest_allow) {
+        verdict.result = AUTHZ_DENY;
+    }
+    return verdict;
 }
 
 static const struct listed_policy *earlier(const struct listed_policy *a,
@@ -221,9 +254,7 @@ static struct authz_verdict judge_by_those_at_hand(const struct mesh *mesh,
     if (range)
         return (struct authz_verdict){.result = AUTHZ_DENY, .range = range};
 
-    struct check check = check_for(query);
-    check.is_foreign =
-        check.principal.bytes && is_foreign(mesh_options(mesh), destination, query->identity);
+    struct check check = check_for(mesh_options(mesh), destination, query);
     consider_scope(&check, mesh, POLICY_GLOBAL, NULL);
     consider_scope(&check, mesh, POLICY_NAMESPACE, destination->labels.namespace);
     for (size_t i = 0; i < destination->policy_count; i++) {
@@ -236,20 +267,7 @@ static struct authz_verdict judge_by_those_at_hand(const struct mesh *mesh,
             awaited->authentication = earlier(awaited->authentication, listed);
     }
 
-    const struct tally *tally = &check.enforced;
-    struct authz_verdict verdict = {.result = AUTHZ_ALLOW};
-    add_dry_run(&check, &verdict);
-    if (tally->denied_by) {
-        verdict.result = AUTHZ_DENY;
-        verdict.policy = tally->denied_by->record.key;
-        verdict.rule = tally->denying_rule;
-    } else if (tally->allowed_by) {
-        verdict.policy = tally->allowed_by->record.key;
-        verdict.rule = tally->allowing_rule;
-    } else if (tally->has_allow) {
-        verdict.result = AUTHZ_DENY;
-    }
-    return verdict;
+    return verdict_of(&check);
 }
 
 static struct authz_verdict verdict_without(const struct mesh *mesh,
@@ -301,4 +319,73 @@ void authz_describe(const struct mesh *mesh, const struct authz_verdict *verdict
     else
         error_set(out, "allow policies exist, but none allowed");
     error_prefix(out, "connection closed due to policy rejection");
+}
+
+bool authz_applies(const struct policy *policy, const struct workload *destination)
+{
+    bool applies =
+        policy->scope == POLICY_GLOBAL ||
+        (policy->scope == POLICY_NAMESPACE && policy->namespace == destination->labels.namespace);
+    for (size_t i = 0; !applies && i < destination->policy_count; i++)
+        applies = strcmp(destination->policies[i].key, policy->record.key) == 0;
+    return applies;
+}
+
+struct authz_verdict authz_try(const struct authz_trial *trial, const struct authz_query *query)
+{
+    struct check check = check_for(trial->options, trial->destination, query);
+    check.enforces_dry_runs = trial->enforces_dry_runs;
+    for (size_t i = 0; i < trial->count; i++)
+        consider(&check, trial->policies[i]);
+    return verdict_of(&check);
+}
+
+/* The fields of an ALLOW's term that fail, a bit for each place in field_words. Of several ways to
+ * match, it takes the nearest. The bit past those is for a match that is empty or unreadable. */
+static unsigned failing_fields(const struct check *check, const struct policy_term *term)
+{
+    if (term->kind == TERM_FIELD)
+        return field_passes(check, term, false)
+                   ? 0
+                   : 1U << MIN(2U * term->field + term->negated, 2U * FIELD_UNKNOWN);
+    unsigned failing = term->kind == TERM_MATCH && term->span == 1 ? 1U << 2 * FIELD_UNKNOWN : 0;
+    POLICY_CHILDREN (child, term) {
+        unsigned own = failing_fields(check, child);
+        if (term->kind != TERM_CLAUSE)
+            failing |= own;
+        else if (child == term + 1 || __builtin_popcount(own) < __builtin_popcount(failing))
+            failing = own;
+    }
+    return failing;
+}
+
+void authz_describe_miss(const struct authz_trial *trial, const struct policy *policy,
+                         const struct authz_query *query, struct error *out)
+{
+    struct check check = check_for(trial->options, trial->destination, query);
+    unsigned fewest = 0;
+    size_t nearest = 0;
+    size_t count = 0;
+    POLICY_CHILDREN (rule, policy->terms) {
+        unsigned failing = failing_fields(&check, rule);
+        if (count == 0 || __builtin_popcount(failing) < __builtin_popcount(fewest)) {
+            fewest = failing;
+            nearest = count;
+        }
+        count++;
+    }
+    if (count == 0)
+        error_set(out, "%s has no rule", policy->title);
+    else
+        error_set(out, "%s: rules[%zu] fails on", policy->title, nearest);
+    const char *separator = " ";
+    for (unsigned place = 0; place <= ARRAY_LENGTH(field_words); place++) {
+        if (!(fewest & 1U << place))
+            continue;
+        struct error before = *out;
+        error_set(out, "%s%s%s", before.text, separator,
+                  place < ARRAY_LENGTH(field_words) ? field_words[place]
+                                                    : "a match that nothing fits");
+        separator = " and ";
+    }
 }

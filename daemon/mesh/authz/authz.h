@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "mesh/authz/policy.h"
 #include "mesh/mesh.h"
 
 struct authz_query {
@@ -29,10 +30,12 @@ struct authz_verdict {
     const struct cidr *range;   /* the mesh range that denied plaintext from the source, or NULL */
     size_t rule;                /* the index of its rule that matched */
     const char *dry_run_policy; /* a dry-run policy that matched, or NULL */
-    bool dry_run_denies;        /* enforcing the dry-run policies would deny the connection */
+    /* If enforcing the dry-run policies would deny the connection: the DENY that matched, or the
+     * narrowest ALLOW of those that did not. Otherwise NULL. */
+    const char *dry_run_denier;
 };
 
-/* The verdict's text lasts until the mesh is unlocked. */
+/* The verdict's text lasts until the mesh is unlocked. That of a policy at hand is a name. */
 struct authz_verdict authz_check(const struct mesh *mesh, const struct workload *destination,
                                  const struct authz_query *query, int64_t now_ms);
 /* For a connection that was let in before; never AUTHZ_PENDING. The policies at hand decide, since
@@ -43,3 +46,21 @@ struct authz_verdict authz_recheck(const struct mesh *mesh, const struct workloa
 /* Says why a connection was denied, in ztunnel's words ("... policy rejection ..."). */
 void authz_describe(const struct mesh *mesh, const struct authz_verdict *verdict,
                     struct error *out);
+
+/* The rest is for questions about policies that need not be in a mesh. */
+
+/* Whether it is among those that judge connections to the workload, enforced or not. */
+bool authz_applies(const struct policy *policy, const struct workload *destination);
+
+struct authz_trial {
+    const struct mesh_options *options;
+    const struct workload *destination;
+    const struct policy **policies; /* those that apply to it */
+    size_t count;
+    bool enforces_dry_runs;
+};
+/* As authz_check, with no mesh ranges and nothing missing. */
+struct authz_verdict authz_try(const struct authz_trial *trial, const struct authz_query *query);
+/* For an ALLOW that does not match: its nearest rule, and the fields of that which fail. */
+void authz_describe_miss(const struct authz_trial *trial, const struct policy *policy,
+                         const struct authz_query *query, struct error *out);

@@ -84,6 +84,7 @@ struct record *policy_new(struct record_label label, struct policy_draft *draft,
     if (policy) {
         policy->name = pack_name(&packer, draft->name);
         policy->namespace = pack_name(&packer, draft->namespace);
+        policy->title = pack_name(&packer, policy->record.key);
         policy->scope = draft->scope;
         policy->deny = draft->deny;
         policy->dry_run = draft->dry_run;
@@ -111,6 +112,7 @@ void policy_release(const struct policy *policy)
 {
     name_unref(policy->name);
     name_unref(policy->namespace);
+    name_unref(policy->title);
     for (size_t i = 1; i < policy->terms[0].span; i++) {
         if (policy->terms[i].kind == TERM_FIELD)
             free(policy->terms[i].index);

@@ -80,6 +80,7 @@ struct policy {
     struct record record;
     const char *name;
     const char *namespace;
+    const char *title; /* its key as a name, for flows and metrics to keep */
     enum policy_scope scope;
     bool deny;
     bool dry_run;

@@ -54,6 +54,7 @@ struct route_plan {
     struct route candidates[ROUTE_MOST_CANDIDATES]; /* best first, all within the locality rules */
     size_t count;
     const struct service *service;  /* for telemetry, or NULL. Set on failure too */
+    bool is_unregistered;           /* no workload or service has the address. Likewise */
     char wanted[2 * HOSTNAME_SIZE]; /* the first lookup that missed, for mesh_demand; or "" */
 };
 
@@ -73,7 +74,10 @@ enum reason route_outbound(const struct mesh *mesh, const struct outbound_query 
 /* Shows every endpoint and weighted waypoint that some draw could give, perhaps more than once. */
 void route_visit_all(const struct mesh *mesh, const struct outbound_query *query,
                      void (*visit)(void *context, const struct route *route), void *context);
-/* False for plaintext into a mesh range. Ask again once a hostname has been resolved. */
+/* For a plan that is_unregistered, under EGRESS_REGISTRY_ONLY. */
+void route_describe_egress_denial(const struct ip *ip, struct error *out);
+/* False for plaintext into a mesh range, and for a workload that is locked out. Ask again once a
+ * hostname has been resolved. */
 bool route_is_permitted(const struct mesh *mesh, const struct route *route, struct error *error);
 /* Adds a copy of `route` and returns it. NULL if the plan is full or has that hop already. */
 const struct route *route_plan_add(struct route_plan *plan, const struct route *route);

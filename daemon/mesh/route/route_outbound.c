@@ -208,6 +208,8 @@ const struct route *route_plan_add(struct route_plan *plan, const struct route *
 
 bool route_is_permitted(const struct mesh *mesh, const struct route *route, struct error *error)
 {
+    if (route->workload && route->workload->is_locked_out)
+        return error_set(error, "%s is locked out", route->workload->record.key);
     const struct cidr *range = NULL;
     if (route->protocol == ROUTE_TCP && !route->resolve)
         range = mesh_find_range(mesh, &route->next_hop.ip);
@@ -216,6 +218,14 @@ bool route_is_permitted(const struct mesh *mesh, const struct route *route, stru
                      ip_text(&route->next_hop.ip).text, cidr_text(range).text,
                      route->workload ? "its workload's protocol is not HBONE"
                                      : "is no known workload");
+}
+
+void route_describe_egress_denial(const struct ip *ip, struct error *out)
+{
+    error_set(out,
+              "connection closed due to policy rejection: " EGRESS_POLICY_TITLE
+              " is REGISTRY_ONLY, and no workload, service or ServiceEntry has %s",
+              ip_text(ip).text);
 }
 
 static void add_route(struct planner *planner, const struct route *route)
@@ -407,6 +417,13 @@ static void make_plan(struct planner *planner)
                   "no healthy upstream: service %s has no address on network \"%s\"",
                   service->record.key, source->network);
     } else {
+        planner->plan->is_unregistered = !named;
+        if (!named && mesh_egress(planner->mesh) == EGRESS_REGISTRY_ONLY) {
+            route_describe_egress_denial(&destination->ip, planner->error);
+            return;
+        }
+        if (!named && mesh_egress(planner->mesh) == EGRESS_DRY_RUN)
+            TRACE(planner, "enforcing REGISTRY_ONLY would deny it");
         TRACE(planner, "%s, so the address is dialled as it is",
               found.service ? "the service passes traffic through" : "the mesh does not know it");
         add_route(planner, &(struct route){.protocol = ROUTE_TCP, .next_hop = *destination});
@@ -418,9 +435,12 @@ enum reason route_outbound(const struct mesh *mesh, const struct outbound_query 
 {
     plan->count = 0;
     plan->service = NULL;
+    plan->is_unregistered = false;
     plan->wanted[0] = '\0';
     make_plan(&(struct planner){
         .mesh = mesh, .query = query, .plan = plan, .error = error, .dice = query->dice});
+    if (plan->is_unregistered && mesh_egress(mesh) == EGRESS_REGISTRY_ONLY)
+        return REASON_DENIED;
     return plan->count > 0 ? REASON_NONE : REASON_NO_ROUTE;
 }
 

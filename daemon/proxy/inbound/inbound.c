@@ -55,10 +55,12 @@ static struct authz_verdict authorize_for(const struct mesh *mesh, struct site *
                                 flow->facts.application};
     enum log_level level = settings.authz_log_info ? LOG_INFO : LOG_DEBUG;
     struct allow_cache *cache = &site->allowed;
-    /* The log names the policy, which the cache does not know. */
-    if (allow_cache_has(cache, mesh_policy_generation(mesh), &query) &&
-        !log_enabled(level, LOG_AUTHZ))
-        return (struct authz_verdict){.result = AUTHZ_ALLOW};
+    const struct allowance *known = allow_cache_find(cache, mesh_policy_generation(mesh), &query);
+    /* The log says more of a dry run than the cache knows. */
+    if (known && !log_enabled(level, LOG_AUTHZ))
+        return (struct authz_verdict){.result = AUTHZ_ALLOW,
+                                      .policy = known->policy,
+                                      .dry_run_denier = known->dry_run_denier};
     /* Not the loop's time, which may be from before the end of the wait that this is told of. */
     int64_t now_ms = clock_monotonic_ms();
     struct authz_verdict verdict = (flow->state >= FLOW_ADMITTED ? authz_recheck : authz_check)(
@@ -73,27 +75,32 @@ static struct authz_verdict authorize_for(const struct mesh *mesh, struct site *
         return verdict;
     }
     if (verdict.result == AUTHZ_ALLOW && !verdict.missing) /* else only a live flow is */
-        allow_cache_add(cache, &query);
-    const char *dry_run = verdict.dry_run_denies ? "deny" : "allow";
+        allow_cache_add(cache, &query, &verdict);
+    const char *dry_run = verdict.dry_run_denier ? "deny" : "allow";
     LOG_FIELDS(
         level, LOG_AUTHZ, verdict.result == AUTHZ_DENY ? "denied" : "allowed",
         LOG_BARE("src.addr", address_text(&flow->facts.source).text),
         LOG_TEXT("src.identity", query.identity), LOG_BARE("dst.addr", address_text(target).text),
         LOG_TEXT("policy", verdict.policy), LOG_TEXT("dry_run_policy", verdict.dry_run_policy),
-        LOG_BARE("dry_run", verdict.dry_run_policy || verdict.dry_run_denies ? dry_run : NULL));
+        LOG_BARE("dry_run", verdict.dry_run_policy || verdict.dry_run_denier ? dry_run : NULL));
     return verdict;
 }
 
 /* Behind a NAT, a flow asks for one address and reaches another. A client could do the same on
  * purpose, so the policies judge each that the record has. */
-static struct authz_verdict authorize(const struct mesh *mesh, struct site *site,
-                                      const struct flow *flow, struct error *error)
+static struct authz_verdict authorize(const struct mesh *mesh, struct site *site, struct flow *flow,
+                                      struct error *error)
 {
     struct address reached = {flow->facts.actual.ip, flow->target.port};
     struct authz_verdict verdict = authorize_for(mesh, site, flow, &flow->target, error);
+    const char *dry_run_denier = verdict.dry_run_denier;
     if (verdict.result == AUTHZ_ALLOW && !address_equal(&reached, &flow->target) &&
         workload_has_ip(site->workload, &reached.ip))
         verdict = authorize_for(mesh, site, flow, &reached, error);
+    flow->facts.target_port = flow->target.port;
+    flow_note_verdict(flow, verdict.policy,
+                      verdict.result == AUTHZ_ALLOW ? dry_run_denier ?: verdict.dry_run_denier
+                                                    : NULL);
     return verdict;
 }
 

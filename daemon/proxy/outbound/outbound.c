@@ -278,6 +278,15 @@ static void begin_attempts(struct outbound *outbound)
     start_attempt(outbound, 0);
 }
 
+/* For a flow to an address that the mesh does not know. */
+static void note_egress(struct flow *flow, enum egress_mode mode)
+{
+    const char *title = mode == EGRESS_ALLOW_ANY ? NULL : name_intern(EGRESS_POLICY_TITLE);
+    flow_note_verdict(flow, mode == EGRESS_REGISTRY_ONLY ? title : NULL,
+                      mode == EGRESS_DRY_RUN ? title : NULL);
+    name_unref(title);
+}
+
 static void plan_route(struct waiter *waiter)
 {
     struct outbound *outbound = CONTAINER_OF(waiter, struct outbound, waiter);
@@ -294,6 +303,7 @@ static void plan_route(struct waiter *waiter)
                                    .dice = dice_roll()};
     if (query.source)
         reason = route_outbound(mesh, &query, plan, &error);
+    enum egress_mode egress = mesh_egress(mesh);
     mesh_unlock();
 
     /* Without the answer, a mesh address would pass for an outside one and leave in plaintext. */
@@ -309,6 +319,10 @@ static void plan_route(struct waiter *waiter)
     }
     facts->source_workload = workload_ref(query.source ? outbound->site->workload : NULL);
     facts->service = service_ref(plan->service);
+    if (plan->is_unregistered && reason != REASON_NOT_READY)
+        note_egress(flow, egress);
+    if (reason == REASON_DENIED)
+        flow_enter(flow, FLOW_ROUTED); /* so that the log and the metrics name its workload */
     if (reason == REASON_NONE)
         begin_attempts(outbound);
     else
@@ -340,4 +354,32 @@ void outbound_accept(struct site *site, int fd, const struct address *client)
         flow_close(flow, REASON_NO_ROUTE, "attempted recursive call to ourselves");
     else
         outbound_start(site, flow, NULL);
+}
+
+void outbound_recheck_flow(const struct site *site, struct flow *flow)
+{
+    const struct flow_facts *facts = &flow->facts;
+    const struct workload *source = site->workload;
+    if (facts->inbound || flow->state != FLOW_ESTABLISHED || !source)
+        return;
+    struct error cause;
+    const struct ip *ip = &facts->actual.ip;
+    const struct mesh *mesh = mesh_lock();
+    const struct workload *peer = mesh_find_workload(mesh, source->network, ip);
+    bool denied = peer && peer->is_locked_out;
+    if (denied)
+        error_set(&cause, "connection closed due to policy rejection: %s is locked out",
+                  peer->record.key);
+    /* What was known when the flow began stays so. */
+    bool is_unregistered = !peer && facts->protocol == ROUTE_TCP && !facts->destination_workload &&
+                           !facts->service &&
+                           !mesh_find_service(mesh, source->network, ip, source->labels.namespace);
+    enum egress_mode egress = is_unregistered ? mesh_egress(mesh) : EGRESS_ALLOW_ANY;
+    mesh_unlock();
+
+    note_egress(flow, egress);
+    if (egress == EGRESS_REGISTRY_ONLY)
+        route_describe_egress_denial(ip, &cause);
+    if (denied || egress == EGRESS_REGISTRY_ONLY)
+        flow_close(flow, REASON_DENIED, cause.text);
 }

@@ -9,3 +9,5 @@ void outbound_accept(struct site *site, int fd, const struct address *client);
  * the outcome while the socket is still untouched. */
 void outbound_start(struct site *site, struct flow *flow,
                     void (*report)(struct flow *flow, enum reason reason));
+/* Closes the flow if its peer is now locked out, or REGISTRY_ONLY now denies it. */
+void outbound_recheck_flow(const struct site *site, struct flow *flow);

@@ -11,6 +11,7 @@
 #include "settings/settings_load.h"
 #include "source/file/bundle_folder.h"
 #include "source/file/crl_file.h"
+#include "source/file/egress.h"
 #include "source/file/warden_link.h"
 #include "telemetry/counters.h"
 #include "telemetry/labels.h"
@@ -277,6 +278,8 @@ static bool commit(struct staging *staging, struct error *error)
     staging->watch = serving_watch;
     serving = next;
     serving_watch = watch;
+    /* At the start, the file's settings have become the daemon's. */
+    egress_apply(staging == &first ? &settings : &serving.settings);
     return true;
 }
 
@@ -330,6 +333,8 @@ static bool reload(struct staging *staging, struct error *error)
         return error_prefix(error, "%s", serving.path);
     if (!apply(staging, error))
         return false;
+    settings.registry_only = serving.settings.registry_only;
+    settings.outbound_dry_run = serving.settings.outbound_dry_run;
     settings.log_filter = serving.settings.log_filter;
     return log_replace_filter(settings.log_filter, error);
 }
@@ -380,6 +385,7 @@ bool config_source_load_mesh(struct error *error)
 {
     bool good = config_file_read_mesh(&first.config, &first.change, error) &&
                 mesh_replace_local(&first.change, error);
+    egress_apply(&settings);
     serving = first.config;
     first.config = (struct config_file){0};
     discard(&first);
