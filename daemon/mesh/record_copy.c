@@ -68,6 +68,7 @@ static void copy_workload(struct codec *codec, const struct workload_copy *copy)
     CODEC_VALUE(codec, draft->hbone);
     CODEC_VALUE(codec, draft->unhealthy);
     CODEC_VALUE(codec, draft->is_stand_in);
+    CODEC_VALUE(codec, draft->is_locked_out);
     CODEC_VALUE(codec, copy->arrival);
 }
 
@@ -86,6 +87,7 @@ static void write_workload(struct codec *codec, const struct workload *workload)
         .hbone = workload->hbone,
         .unhealthy = workload->unhealthy,
         .is_stand_in = workload->is_stand_in,
+        .is_locked_out = workload->is_locked_out,
     };
     copy_workload(codec, &(struct workload_copy){draft, workload->policies, workload->arrival});
 }

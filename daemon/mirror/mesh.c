@@ -29,6 +29,7 @@ struct step {
     size_t range_count;
     /* Of an announcement. */
     bool is_synced;
+    enum egress_mode egress;
 };
 
 static struct buffer gathered = {.is_shared = true};
@@ -51,6 +52,7 @@ static void copy_step(struct codec *codec, const struct step *step)
         CODEC_ARRAY(codec, step->ranges, step->range_count);
     } else if (step->kind == STEP_ANNOUNCE) {
         CODEC_VALUE(codec, step->is_synced);
+        CODEC_VALUE(codec, step->egress);
     }
 }
 
@@ -124,7 +126,7 @@ static void on_overdue(void)
 
 static void on_change(void)
 {
-    gather((struct step){STEP_ANNOUNCE, .is_synced = mesh_is_synced(unlocked_mesh())});
+    gather((struct step){STEP_ANNOUNCE, .is_synced = mesh_is_synced(unlocked_mesh()), .egress = mesh_egress(unlocked_mesh())});
     mirror_flush_mesh();
 }
 
@@ -205,6 +207,7 @@ static bool take_step(struct codec *codec)
         mesh_announce_overdue_policy();
         break;
     case STEP_ANNOUNCE:
+        mesh_set_egress(step.egress);
         if (step.is_synced && !mesh_is_synced(unlocked_mesh()))
             mesh_announce_synced();
         else
