@@ -15,6 +15,9 @@ $(BUILD)/hboned-probed: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/probe.o 
 	$(LINK) -o $@ $^ $(LIBRARIES) \
 		-Wl,--wrap=sendmsg,--wrap=recvmsg,--wrap=poll,--wrap=cipher_seal,--wrap=link_open,--wrap=link_close
 
+$(BUILD)/hboned-intruded: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/intruder.o $(BUILD)/libhboned.a
+	$(LINK) -o $@ $^ $(LIBRARIES) -Wl,--wrap=admin_start,--wrap=landlock_start,--wrap=sanitizer_needs_leeway
+
 $(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_wire.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
@@ -61,7 +64,7 @@ test:
 test-e2e:
 	+@$(SANITIZED_MAKE) e2e
 
-test-programs: $(UNIT_TESTS) $(BUILD)/hboned $(BUILD)/hboned-probed
+test-programs: $(UNIT_TESTS) $(BUILD)/hboned $(BUILD)/hboned-probed $(BUILD)/hboned-intruded
 
 unit: $(UNIT_TESTS)
 	@failed=0; for test in $^; do $(EMULATOR) $$test || failed=1; done; exit $$failed
@@ -70,7 +73,7 @@ unit: $(UNIT_TESTS)
 reference: $(BUILD)/tests/unit/reference_test
 	REWRITE_REFERENCE=1 $<
 
-e2e: $(BUILD)/hboned $(BUILD)/faults.so $(BUILD)/hboned-probed test-tools
+e2e: $(BUILD)/hboned $(BUILD)/faults.so $(BUILD)/hboned-probed $(BUILD)/hboned-intruded test-tools
 	HBONED=$< $(PYTHON) -m pytest -q -n $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 .PHONY: test-slow
@@ -83,9 +86,9 @@ test-slow: optimised test-tools
 test-threads:
 	+@TEST_WORKERS=4 $(PARALLEL_MAKE) -s SANITIZE=thread BUILD=$(BUILD)/thread e2e
 
-# The system call filter would not let the counts be written, so it is off.
+# The system call filter and Landlock would not let the counts be written, so they are off.
 COVERAGE_MAKE = $(PARALLEL_MAKE) -s BUILD=$(BUILD)/coverage \
-	MODE='-O0 --coverage -fprofile-update=atomic'
+	MODE='-O0 -DCOVERED --coverage -fprofile-update=atomic'
 coverage:
 	+@$(COVERAGE_MAKE) test-programs
 	@find $(BUILD)/coverage -name '*.gcda' -delete

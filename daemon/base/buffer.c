@@ -39,18 +39,18 @@ bool buffer_append_text(struct buffer *buffer, const char *text)
 
 bool buffer_printf(struct buffer *buffer, const char *format, ...)
 {
-    char *text = NULL;
+    /* Not vasprintf, which in glibc 2.36 writes past its buffer if a realloc fails. */
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    size_t length = (size_t)MAX(vsnprintf(NULL, 0, format, arguments), 0);
     va_end(arguments);
-    if (length < 0) {
-        buffer->failed = true;
+    char *text = (char *)buffer_extend(buffer, length);
+    if (!text)
         return false;
-    }
-    buffer_append(buffer, text, (size_t)length);
-    free(text);
-    return !buffer->failed;
+    va_start(arguments, format);
+    vsnprintf(text, length + 1, format, arguments);
+    va_end(arguments);
+    return true;
 }
 
 void buffer_drop(struct buffer *buffer, size_t length)

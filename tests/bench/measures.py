@@ -1,16 +1,22 @@
 """What is measured. Each measure runs a load over a Route and yields (figure, value) pairs."""
 
+import array
 import contextlib
 import ctypes
+import itertools
 import json
+import mmap
+import os
+import re
 import statistics
 import subprocess
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from columns import ECHO_PORT, SINK_PORT
 from testbed.apps import assert_echoes
-from testbed.daemon import resident_bytes
+from testbed.daemon import family
 from testbed.waiting import wait_until
 
 _libc = ctypes.CDLL(None)
@@ -25,12 +31,26 @@ class Figure(NamedTuple):
 def cpu_seconds(route):
     """User and system time of all the proxies so far."""
     total = 0.0
-    for pid in route.pids:
+    for pid in itertools.chain(*map(family, route.pids)):
         clock = ctypes.c_int()
         if _libc.clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
             raise ProcessLookupError(f"proxy {pid} has ended")
         total += time.clock_gettime(clock.value)
     return total
+
+
+def resident_bytes(pid):
+    """Of all of a proxy's processes. A page that several of them map counts once."""
+    present, frame = 1 << 63, (1 << 55) - 1
+    frames = set()
+    for member in family(pid):
+        maps = Path(f"/proc/{member}/smaps").read_text()
+        with open(f"/proc/{member}/pagemap", "rb") as table:
+            for *ends, rss in re.findall(r"^(\w+)-(\w+) .*?^Rss: +(\d+)", maps, re.M | re.S):
+                first, last = (int(end, 16) // mmap.PAGESIZE for end in ends)
+                entries = os.pread(table.fileno(), 8 * (last - first), 8 * first) if int(rss) else b""
+                frames.update(e & frame for e in array.array("Q", entries) if e & present)
+    return len(frames) * mmap.PAGESIZE
 
 
 def settle(route):

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import resource
+import signal
 import statistics
 import sys
 import tempfile
@@ -15,10 +16,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from columns import ECHO_PORT, Route, add_pods
-from measures import cpu_seconds, run_load, running, settle
+from measures import cpu_seconds, resident_bytes, run_load, running, settle
 from testbed import xds_records
-from testbed.apps import in_background
-from testbed.daemon import BINARY
+from testbed.apps import assert_echoes, in_background
+from testbed.daemon import BINARY, family, has_ended
 from testbed.grid import Grid
 from testbed.istio import Istio, service_resource, wait_ready
 from testbed.istiod import ADDRESS, Resource
@@ -76,7 +77,9 @@ def show(name, value, unit, target=None):
 
 
 def memory_mib(pid, field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    """Summed over the proxy's processes, so only a difference is free of the pages they share."""
+    statuses = (Path(f"/proc/{member}/status").read_text() for member in family(pid))
+    return sum(int(re.search(rf"{field}:\s*(\d+)", status)[1]) for status in statuses) / 1024
 
 
 @contextlib.contextmanager
@@ -215,7 +218,7 @@ def worker_spread(options):
         load = SimpleNamespace(load=options.load, seconds=3)
         run_load(route, load, "connect", ECHO_PORT, 128)
         for pid, role in zip(route.pids, ["client", "server"]):
-            threads = Path(f"/proc/{pid}/task").iterdir()
+            threads = (path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir())
             workers = [path for path in threads if "worker" in (path / "comm").read_text()]
             times = [int((path / "schedstat").read_text().split()[0]) for path in workers]
             show(f"share of the busier of 2 workers, {role}", 100 * max(times) / sum(times), "%")
@@ -239,12 +242,47 @@ def enrolment(options):
         wait_ready(node)
         show("250 pods: slowest ack", max(waits), "ms", 5000)
         show("250 pods: all acks", sum(waits), "ms")
-        show("250 pods: the proxy's memory", memory_mib(node.daemon.pid, "VmRSS"), "MiB")
+        show("250 pods: the proxy's memory", resident_bytes(node.daemon.pid) / 2**20, "MiB")
+
+
+def restart(options):
+    """From the carrier's death to an echo through the next one, on the newest pod's connection."""
+
+    def outages_ms(daemon, pod, ip):
+        for _ in range(3):  # more would be a crash loop
+            carrier = daemon.carrier_pid
+            start = time.monotonic()
+            os.kill(carrier, signal.SIGKILL)
+            while not has_ended(carrier):
+                time.sleep(0.001)
+            assert_echoes(pod.connect(ip, ECHO_PORT)).close()
+            yield 1000 * (time.monotonic() - start)
+
+    for label, has_pods, workloads in [
+        ("1 pod", False, 0),
+        ("250 pods, 10,000 workloads", True, 10_000),
+        (f"250 pods, {options.workloads:,} workloads", True, options.workloads),
+    ]:
+        with cluster(options) as (istio, route):
+            node, client = route.client.node, route.client
+            node.daemon.expects_deaths = True
+            if has_pods:
+                connection = istio.cni(node).connection(1)
+                pods = add_many_pods(istio, route)
+                assert connection.delete(client) == ""
+                for pod in [*pods, client]:
+                    assert connection.add(pod) == ""
+                wait_until(lambda i=istio: len(i.istiod.csrs) > 250, "the certificates")
+                istio.istiod.stream().send_raw(push_message(workloads))
+                istio.istiod.stream().answer_to("large", PUSH_TIMEOUT_S)
+            settle(route)
+            slowest = max(outages_ms(node.daemon, client, route.ip))
+            show(f"restart with {label}: slowest of 3", slowest, "ms", 200)
 
 
 MEASURES = {
     measure.__name__: measure
-    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, enrolment]
+    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, enrolment, restart]
 }
 
 

@@ -1,6 +1,7 @@
 """What the daemon gives up, and how it ends when it is stuck or broken.
 
-The forbidden system calls are in tests/unit/confinement_test.c.
+The keeper's forbidden system calls are in tests/unit/confinement_test.c, and the carrier's in
+test_carrier_confinement.py.
 """
 
 import os
@@ -18,9 +19,9 @@ DAC_READ_SEARCH, NET_BIND_SERVICE, NET_ADMIN, SYS_PTRACE, SYS_ADMIN = 2, 10, 12,
 FROM_FILE = {DAC_READ_SEARCH, NET_ADMIN, SYS_PTRACE, SYS_ADMIN}
 
 
-def threads(daemon):
+def threads(pid):
     """Each thread's /proc status, by its name."""
-    paths = Path(f"/proc/{daemon.pid}/task").glob("*/status")
+    paths = Path(f"/proc/{pid}/task").glob("*/status")
     statuses = [dict(re.findall(r"(\w+):\s*(.*)", path.read_text())) for path in paths]
     return {status["Name"]: status for status in statuses}
 
@@ -28,15 +29,20 @@ def threads(daemon):
 def assert_confined(daemon, capabilities):
     if os.environ.get("HBONED_SYSTEM_CALL_FILTER") == "false":
         pytest.skip("the system call filter is off for this run")
-    statuses = threads(daemon)
-    assert {"log", "watchdog", "worker-0"} < statuses.keys()
+    assert_process_confined(daemon.pid, "requests-0", capabilities)
+    assert_process_confined(daemon.carrier_pid, "worker-0", ())
+
+
+def assert_process_confined(pid, thread, capabilities):
+    statuses = threads(pid)
+    assert {"log", "watchdog", thread} < statuses.keys()
     filters_here = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())
     for status in statuses.values():
         assert status["NoNewPrivs"] == "1"
         assert int(status["Seccomp_filters"]) == int(filters_here[1]) + 1
         assert int(status["CapEff"], 16) == sum(1 << number for number in capabilities)
         assert status["CapPrm"] == status["CapEff"]
-    assert re.search(r"core file size +0 +0 ", Path(f"/proc/{daemon.pid}/limits").read_text())
+    assert re.search(r"core file size +0 +0 ", Path(f"/proc/{pid}/limits").read_text())
 
 
 def without(*capabilities):
@@ -44,7 +50,7 @@ def without(*capabilities):
     return ("setpriv", "--bounding-set", names, "--inh-caps", names)
 
 
-def test_under_istio_every_thread_keeps_two_capabilities(ambient, istio):
+def test_under_istio_the_keeper_has_two_capabilities_and_the_carrier_none(ambient, istio):
     istio.start()
     assert_confined(ambient.node.daemon, {NET_ADMIN, SYS_ADMIN})
 
@@ -89,9 +95,9 @@ def test_the_watchdog_feeds_systemd_and_wakes_no_worker(grid):
     daemon = node.start(env={"NOTIFY_SOCKET": "@manager", "WATCHDOG_USEC": 200_000})
 
     def sleeps_through_three_feeds():
-        before = threads(daemon)["worker-0"]["voluntary_ctxt_switches"]
+        before = threads(daemon.carrier_pid)["worker-0"]["voluntary_ctxt_switches"]
         fed = [manager.recv(100) for _ in range(3)] == [b"WATCHDOG=1"] * 3
-        return fed and threads(daemon)["worker-0"]["voluntary_ctxt_switches"] == before
+        return fed and threads(daemon.carrier_pid)["worker-0"]["voluntary_ctxt_switches"] == before
 
     wait_until(sleeps_through_three_feeds)
     manager.close()

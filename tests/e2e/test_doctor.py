@@ -12,6 +12,7 @@ from testbed.waiting import wait_until
 
 CHECKS = {
     "capabilities",
+    "confinement",
     "kernel",
     "library",
     "limits",
@@ -179,11 +180,11 @@ def test_it_finds_the_daemons_file_broken_and_its_rules_removed(hosts):
 
 
 def test_descriptors_that_run_short_are_found(inbound):
-    limit = inbound.daemon.descriptor_count() + 3
+    limit = inbound.daemon.descriptor_count(inbound.daemon.carrier_pid) + 3
     for _ in range(30):
         inbound.tunnel.open(inbound.authority)
     wait_until(lambda: len(inbound.app.peers) == 30)
-    resource.prlimit(inbound.daemon.pid, resource.RLIMIT_NOFILE, (limit + 31,) * 2)
+    resource.prlimit(inbound.daemon.carrier_pid, resource.RLIMIT_NOFILE, (limit + 31,) * 2)
     assert_fails(doctor(inbound.server.node), f"of {limit + 31} descriptors are open")
 
 

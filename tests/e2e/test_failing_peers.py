@@ -253,12 +253,7 @@ def test_half_closed_flows_are_freed_only_if_an_end_has_vanished(grid, limit_s):
 
 @pytest.mark.parametrize("jump", ["+2h", "-2h", "+30d"])
 def test_a_jump_of_the_wall_clock_ends_no_flow(grid, istio, ambient, jump):
-    (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    offset = grid.folder / "offset"
-
-    def set_offset(text):
-        offset.with_suffix(".new").write_text(text)
-        offset.with_suffix(".new").replace(offset)
+    plan, variables = faults.prepare(grid)
 
     def connects():
         try:
@@ -266,27 +261,18 @@ def test_a_jump_of_the_wall_clock_ends_no_flow(grid, istio, ambient, jump):
         except OSError:
             return False
 
-    set_offset("+0")
-    istio.start(
-        LD_PRELOAD=library,
-        ASAN_OPTIONS=os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
-        FAKETIME_TIMESTAMP_FILE=offset,
-        FAKETIME_NO_CACHE=1,
-        FAKETIME_DONT_FAKE_MONOTONIC=1,
-        HBONED_SYSTEM_CALL_FILTER="false",
-        HBONED_PING_INTERVAL="100ms",
-    )
+    istio.start(HBONED_PING_INTERVAL="100ms", **variables)
     daemon = ambient.node.daemon
     flow = apps.assert_echoes(ambient.client.connect(ambient.server.ip, 8080))
     before = daemon.log[-1]["time"][:13]
-    set_offset(jump)
+    plan.wall_clock_offset_s = int(jump[:-1]) * {"h": 3600, "d": 24 * 3600}[jump[-1]]
     if jump == "+30d":  # every certificate has expired, and so has any that the CA gives
         wait_until(lambda: not connects(), "new flows to be refused")
     else:
         assert connects()
     wait_until(lambda: daemon.log[-1]["time"][:13] != before, "a line with the faked time")
     apps.assert_echoes(flow)
-    set_offset("+0")
+    plan.wall_clock_offset_s = 0
     wait_until(connects, "new flows to work")
     apps.assert_echoes(flow)
 

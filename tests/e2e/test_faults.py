@@ -265,14 +265,14 @@ def test_flows_outlast_a_real_lack_of_memory(pair):
         pytest.skip("a sanitizer aborts when the kernel refuses it memory")
     pair.server.serve(8081, lambda connection: connection.sendall(bytes(4 << 20)))
     standing = apps.assert_echoes(pair.client.connect(pair.server.ip, 8080))
-    limits = resource.prlimit(daemon.pid, resource.RLIMIT_DATA)
-    resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (1, limits[1]))
+    limits = resource.prlimit(daemon.carrier_pid, resource.RLIMIT_DATA)
+    resource.prlimit(daemon.carrier_pid, resource.RLIMIT_DATA, (1, limits[1]))
     greedy = []
     for _ in range(300):
         with contextlib.suppress(ConnectionError):
             greedy.append(pair.client.connect(pair.server.ip, 8081))
         apps.assert_echoes(standing, PAYLOAD[:2000])
-    resource.prlimit(daemon.pid, resource.RLIMIT_DATA, limits)
+    resource.prlimit(daemon.carrier_pid, resource.RLIMIT_DATA, limits)
     daemon.wait_for(error="out of memory")
     apps.assert_echoes(pair.client.connect(pair.server.ip, 8080), PAYLOAD)
     apps.assert_echoes(standing)

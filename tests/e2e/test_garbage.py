@@ -204,13 +204,13 @@ def test_a_peer_that_floods_and_never_reads_is_cut_off_or_held_back(grid, target
 def test_running_out_of_descriptors_refuses_new_flows_and_passes(outbound):
     daemon = outbound.daemon
     with undisturbed(daemon, outbound.connect()):
-        limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+        limits = resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE)
         resource.prlimit(
-            daemon.pid, resource.RLIMIT_NOFILE, (daemon.descriptor_count() + 5, limits[1])
+            daemon.carrier_pid, resource.RLIMIT_NOFILE, (daemon.descriptor_count(daemon.carrier_pid) + 5, limits[1])
         )
         connections = [outbound.connect() for _ in range(30)]
         daemon.wait_for(level="warn")
-        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+        resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE, limits)
         for connection in connections:
             connection.close()
         assert apps.exchange(outbound.connect(), b"x") == b"x"

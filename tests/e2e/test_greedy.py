@@ -188,7 +188,7 @@ def hoard(pod, ip, port=8080):
 
 
 def cpu_seconds(daemon):
-    return sum(map(int, Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15])) / 100
+    return sum(map(int, Path(f"/proc/{daemon.carrier_pid}/stat").read_text().split()[13:15])) / 100
 
 
 @pytest.mark.parametrize("target", ["tunnelled", "passthrough"])
@@ -218,14 +218,14 @@ def test_a_pod_at_its_share_of_descriptors_leaves_the_others_working(grid, istio
 
 def test_with_no_descriptor_at_all_the_daemon_waits_and_recovers(pair):
     daemon = pair.n1.daemon
-    limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    limits = resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     waiting = pair.client.connect(pair.server.ip, 8080)
     daemon.wait_for("cannot accept connections for now")
     spent = cpu_seconds(daemon)
     time.sleep(0.5)
     assert cpu_seconds(daemon) - spent < 0.2
-    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+    resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE, limits)
     apps.assert_echoes(waiting)
 
 

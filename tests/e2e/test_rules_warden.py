@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from testbed import apps, upgrades
 from testbed.command import complaint, hboned
-from testbed.daemon import BINARY
+from testbed.daemon import BINARY, children
 from testbed.hosts import DATABASE, ONLY_NET_ADMIN, SSH, UNLISTED, add_chain
 from testbed.waiting import wait_until
 
@@ -26,8 +26,8 @@ def readiness(node):
 
 
 def warden_of(daemon):
-    (pid,) = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
-    return int(pid)
+    (pid,) = children(daemon.pid, "hboned-rules")
+    return pid
 
 
 def widen(hosts):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from testbed import apps, endpoints
+from testbed.daemon import family
 from testbed.name_server import NameServer, resolv_conf
 from testbed.waiting import wait_until
 
@@ -37,7 +38,9 @@ def state(pid):
 
 
 def children(pid):
-    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    """Even those that have ended, but not the daemon's own."""
+    listed = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [int(word) for word in listed if int(word) not in family(pid)]
 
 
 def test_every_other_signal_spares_the_traffic(site):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from testbed import apps, endpoints, handover, hbone, upgrades
-from testbed.daemon import BINARY
+from testbed.daemon import BINARY, family
 from testbed.hoards import MIB
 from testbed.peers import peer_binary
 from testbed.upgrades import follow, upgrade
@@ -152,9 +152,9 @@ def test_a_host_can_switch_ipv6_on(grid, hosts):
 
 
 def peak_bytes(daemon):
-    return 1024 * int(
-        re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]
-    )
+    """The sum of each process's own peak."""
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in family(daemon.pid))
+    return 1024 * sum(int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-/* Preloaded into the daemon, this fails the allocations or system calls of a test's choosing.
+/* Preloaded into the daemon, this fails the allocations or system calls of a test's choosing,
+ * and moves the wall clock.
  * The two share the file that HBONED_TEST_FAULT_PLAN names; see tests/e2e/testbed/faults.py. */
 #include <dlfcn.h>
 #include <errno.h>
@@ -17,7 +18,9 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 enum kind {
@@ -39,6 +42,7 @@ static struct {
     int64_t spares_event_loop; /* libev aborts if it gets no memory, as it can with no reserve */
     _Atomic int64_t close_delay_us;
     ptrdiff_t gcov_start; /* if not 0, where gcov's code begins, which checks no allocation */
+    _Atomic int64_t wall_clock_offset_s;
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -153,6 +157,33 @@ int close(int fd)
     if (plan && plan->close_delay_us)
         usleep((useconds_t)plan->close_delay_us);
     return next(fd);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    static __typeof__(clock_gettime) *_Atomic next;
+    if (!next)
+        next = dlsym(RTLD_NEXT, "clock_gettime");
+    int result = next(clock, now);
+    if (plan && clock == CLOCK_REALTIME)
+        now->tv_sec += plan->wall_clock_offset_s;
+    return result;
+}
+
+/* For the libraries, which read the wall clock in other ways. */
+int gettimeofday(struct timeval *now, __attribute__((unused)) void *zone)
+{
+    struct timespec exact;
+    clock_gettime(CLOCK_REALTIME, &exact);
+    *now = (struct timeval){exact.tv_sec, exact.tv_nsec / 1000};
+    return 0;
+}
+
+time_t time(time_t *out)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return out ? *out = now.tv_sec : now.tv_sec;
 }
 
 #define LOCK(name, type)                                                                           \

@@ -8,6 +8,7 @@ import json
 import random
 import ssl
 import struct
+import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -132,6 +133,26 @@ def xds_responses():
     yield response(map(xds_records.policy, policies)) + response([])
 
 
+def carriers_packets():
+    def packets(*parts):
+        return b"".join(len(part).to_bytes(2) + part for part in parts)
+
+    def request(kind, number=1, choice=0, count=1, tail=b""):
+        address = bytes(10) + b"\xff\xff\x7f\0\0\1\x50\0"
+        return struct.pack("4I", kind, number, choice, count) + 2 * address + tail
+
+    tls13 = b" " * 64 + b"TLS 1.3, server CertificateVerify\0" + bytes(32)
+    key_exchange = b"\x30\x62\2\1\0\x30\0\4\x5b" + bytes(55) + b"\3\0\x1d\x20" + bytes(32)
+    transcript = b"\1\0\0\1a\x10\0\0\1b"
+    yield packets(*(request(0, choice=kind, count=2) for kind in range(8)))
+    yield packets(*(request(kind) for kind in range(1, 16)))
+    yield packets(*(request(5, choice=0x403, tail=tail) for tail in [tls13, key_exchange, transcript]))
+    yield packets(request(6, tail=b"key"), request(7, tail=b"/10.0.0.1"), request(10, tail=bytes(14)))
+    yield packets(request(9, tail=bytes(16)))
+    yield packets(request(9, count=0, tail=b"no such name" * 20))
+    yield packets(struct.pack("IIQ32x", 2, 1, 4), b"\0text")
+
+
 def parcels():
     """The committed samples, each discarded, and then run with frames for its streams."""
     data = frame(DATA, 0, 1, b"data") + frame(WINDOW, 0, 5, (1 << 16).to_bytes(4))
@@ -193,6 +214,7 @@ def seeds():
             "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
         ],
         "identity": ["spiffe://cluster.local/ns/shop/sa/web", "spiffe://a/ns/b/sa/c/d"],
+        "keeper": carriers_packets(),
         "parcel": parcels(),
         "record": [random.Random(number).randbytes(40) for number in range(4)],
         "socks5": [

@@ -165,8 +165,10 @@ class Daemon:
     def has_sanitizer(self, library="lib(a|t)san"):
         return bool(re.search(library, Path(f"/proc/{self.pid}/maps").read_text()))
 
-    def descriptor_count(self):
-        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in (self.pid, self.carrier_pid))
+    def descriptor_count(self, *pids):
+        """Of both processes, unless it is given one."""
+        pids = pids or (self.pid, self.carrier_pid)
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
 
     def resident_bytes(self):
         return resident_bytes(self.pid) + resident_bytes(self.carrier_pid)

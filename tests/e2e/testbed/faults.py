@@ -30,6 +30,7 @@ class Plan(ctypes.Structure):
         ("spares_event_loop", ctypes.c_int64),
         ("close_delay_us", ctypes.c_int64),
         ("gcov_start", ctypes.c_int64),
+        ("wall_clock_offset_s", ctypes.c_int64),
     ]
 
     @contextlib.contextmanager
