@@ -66,47 +66,6 @@ static bool find_source(struct explanation *explanation, const char *from, struc
                      from);
 }
 
-static const char *network_of(const struct workload *source)
-{
-    return source ? source->network : settings.network;
-}
-
-static const char *namespace_of(const struct workload *source)
-{
-    return source ? source->labels.namespace : "";
-}
-
-static bool has_family(const struct outbound_query *query, bool v4)
-{
-    return query->source ? workload_first_ip(query->source, v4) || query->source->ip_count == 0
-                         : ip_is_v4(&query->source_ip) == v4;
-}
-
-static bool find_destination(struct explanation *explanation, const char *to, struct error *error)
-{
-    const struct workload *source = explanation->query.source;
-    struct address *destination = &explanation->query.destination;
-    char host[HOSTNAME_SIZE];
-    if (!address_split(to, host, sizeof host, &destination->port) || destination->port == 0)
-        return error_set(error, "\"%s\" is not ADDRESS:PORT, as 10.0.0.1:80 or [fd00::1]:80", to);
-    if (ip_parse(host, &destination->ip))
-        return true;
-    struct hostname_query named = {host, namespace_of(source), NULL, true};
-    const struct service *service = mesh_find_service_named(explanation->mesh, &named);
-    for (size_t i = 0; service && i < service->address_count; i++) {
-        const struct service_address *address = &service->addresses[i];
-        if (service_address_is_vip(address) && strcmp(address->network, network_of(source)) == 0 &&
-            has_family(&explanation->query, ip_is_v4(&address->range.ip))) {
-            destination->ip = address->range.ip;
-            explanation_say(explanation, "%s has the address %s", host,
-                            ip_text(&destination->ip).text);
-            return true;
-        }
-    }
-    return error_set(error, "\"%s\" is no address, nor the full hostname of a service with one",
-                     host);
-}
-
 /* Any route may be the one taken, so all must agree for a verdict to be certain. */
 static void tally(struct survey *survey, enum verdict verdict, const char *reason)
 {
@@ -168,8 +127,9 @@ static void survey_captured(struct survey *survey)
     query.trace_context = survey;
     struct route_plan plan;
     struct error no_route;
-    if (route_outbound(survey->explanation.mesh, &query, &plan, &no_route) != REASON_NONE)
-        tally(survey, VERDICT_NO_ROUTE, no_route.text);
+    enum reason reason = route_outbound(survey->explanation.mesh, &query, &plan, &no_route);
+    if (reason != REASON_NONE)
+        tally(survey, reason == REASON_DENIED ? VERDICT_DENIED : VERDICT_NO_ROUTE, no_route.text);
     for (size_t i = 0; i < plan.count; i++)
         add_candidate(survey, &plan.candidates[i]);
     route_visit_all(survey->explanation.mesh, &query, add_undrawn, survey);
@@ -193,7 +153,8 @@ static void survey_endpoints(struct survey *survey, const struct service *servic
         const struct workload *endpoint = service->endpoints->workloads[i];
         const struct ip *ip = workload_first_ip(endpoint, ip_is_v4(&query->destination.ip));
         uint16_t target_port = workload_target_port(endpoint, service, port);
-        if (!ip || target_port == 0 || strcmp(endpoint->network, network_of(query->source)) != 0 ||
+        if (!ip || target_port == 0 ||
+            strcmp(endpoint->network, explanation_network(&survey->explanation)) != 0 ||
             (endpoint->unhealthy && !service->balancing.allow_unhealthy))
             continue;
         struct route route = {.next_hop = {*ip, target_port}, .workload = endpoint};
@@ -211,12 +172,12 @@ static void survey_endpoints(struct survey *survey, const struct service *servic
 static void survey_uncaptured(struct survey *survey)
 {
     const struct explanation *explanation = &survey->explanation;
-    const struct workload *source = explanation->query.source;
     const struct address *destination = &explanation->query.destination;
     const struct workload *workload =
-        mesh_find_workload(explanation->mesh, network_of(source), &destination->ip);
-    const struct service *service = mesh_find_service(explanation->mesh, network_of(source),
-                                                      &destination->ip, namespace_of(source));
+        mesh_find_workload(explanation->mesh, explanation_network(explanation), &destination->ip);
+    const struct service *service =
+        mesh_find_service(explanation->mesh, explanation_network(explanation), &destination->ip,
+                          explanation_namespace(explanation));
     if (service && !workload && service->balancing.mode != BALANCE_PASSTHROUGH)
         survey_endpoints(survey, service);
     else
@@ -258,7 +219,7 @@ static void survey_from_source(struct survey *survey)
     const char *why = why_uncaptured(explanation);
     if (ip_is_loopback(&destination->ip) || (source && workload_has_ip(source, &destination->ip))) {
         tally(survey, VERDICT_ALLOWED, "it never leaves the source, so nothing captures it");
-    } else if (!has_family(&explanation->query, ip_is_v4(&destination->ip))) {
+    } else if (!explanation_has_family(explanation, ip_is_v4(&destination->ip))) {
         tally(survey, VERDICT_NO_ROUTE, "the source has no address of that family");
     } else if (why) {
         explanation_say(explanation, "%s, so it leaves in plaintext, with no identity", why);
@@ -286,15 +247,30 @@ static void settle_source_ip(struct explanation *explanation)
                     ip_text(&query->source_ip).text, source->labels.identity);
 }
 
+/* A headless service leaves the choice among its addresses to the application. */
+static void survey_targets(struct survey *survey, const struct explain_targets *targets)
+{
+    struct explanation *explanation = &survey->explanation;
+    for (size_t i = 0; i < MIN(targets->count, EXPLAIN_MOST_TARGETS); i++) {
+        explanation->query.destination = (struct address){targets->ips[i], targets->port};
+        if (i == 0)
+            settle_source_ip(explanation);
+        survey_from_source(survey);
+    }
+    if (targets->count > EXPLAIN_MOST_TARGETS)
+        doubt(survey, "not all of its endpoints were looked at");
+}
+
 json_t *explain_json(const char *from, const char *to, struct error *error)
 {
     struct survey survey = {.explanation = {.mesh = mesh_lock(), .steps = json_array()},
                             .candidates = json_array()};
     struct explanation *explanation = &survey.explanation;
     json_t *answer = NULL;
-    if (find_source(explanation, from, error) && find_destination(explanation, to, error)) {
-        settle_source_ip(explanation);
-        survey_from_source(&survey);
+    struct explain_targets targets;
+    if (find_source(explanation, from, error) &&
+        explanation_find_targets(explanation, to, &targets, error)) {
+        survey_targets(&survey, &targets);
         if (!explanation->failed)
             answer = json_pack("{ss so sO sO}", "verdict", verdict_names[survey.verdict], "reason",
                                json_text(survey.reason.text), "steps", explanation->steps,

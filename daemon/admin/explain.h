@@ -5,7 +5,8 @@
 
 #include <jansson.h>
 
-/* `from` is a workload's NAME, NAMESPACE/NAME or uid, or any address. `to` is IP:PORT, or a
- * service's HOSTNAME:PORT. Gives {"verdict", "reason", "steps", "candidates"}, as in
- * docs/troubleshooting.md, or NULL if the question makes no sense. Call with the mesh unlocked. */
+/* `from` is a workload's NAME, NAMESPACE/NAME or uid, or any address. `to` is HOST:PORT, with an
+ * address or the name of a service or a workload. Gives {"verdict", "reason", "steps",
+ * "candidates"}, as in docs/troubleshooting.md, or NULL if the question makes no sense. Call with
+ * the mesh unlocked. */
 json_t *explain_json(const char *from, const char *to, struct error *error);

@@ -1,5 +1,6 @@
 /* What becomes of a connection that takes one route. */
 #include "admin/explanation.h"
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "mesh/authz/authz.h"
 #include "mesh/authz/missing_policy.h"
@@ -30,6 +31,46 @@ bool explanation_may_exempt(const struct mesh *mesh, const struct workload *work
            (own ? port_set_has(&own->exempt, port) : port == PORT_SSH);
 }
 
+static int compare_titles(const void *one, const void *other)
+{
+    return strcmp((*(const struct policy *const *)one)->title,
+                  (*(const struct policy *const *)other)->title);
+}
+
+/* Says of each enforced ALLOW what keeps it from matching. The first few go into the reason too. */
+static void add_misses(struct explanation *explanation, const struct workload *destination,
+                       const struct authz_query *query, struct error *reason)
+{
+    enum {
+        MOST_IN_REASON = 3,
+        MOST_IN_STEPS = 50
+    };
+    struct buffer list = {0};
+    const struct record *record;
+    for (size_t at = 0; (record = mesh_next_record(explanation->mesh, RECORD_POLICY, &at));) {
+        const struct policy *policy = (const struct policy *)record;
+        if (!policy->deny && !policy->dry_run && authz_applies(policy, destination))
+            buffer_append(&list, (const void *)&policy, sizeof policy);
+    }
+    struct authz_trial trial = {mesh_options(explanation->mesh), destination,
+                                (const struct policy **)list.data,
+                                .count = list.length / sizeof *trial.policies};
+    if (trial.count > 0)
+        qsort(trial.policies, trial.count, sizeof *trial.policies, compare_titles);
+    for (size_t i = 0; i < MIN(trial.count, MOST_IN_STEPS); i++) {
+        struct error before = *reason;
+        struct error miss;
+        authz_describe_miss(&trial, trial.policies[i], query, &miss);
+        explanation_say(explanation, "the ALLOW policy %s", miss.text);
+        if (i < MOST_IN_REASON)
+            error_set(reason, "%s; %s", before.text, miss.text);
+        else if (i == MOST_IN_REASON)
+            error_set(reason, "%s; and %zu more", before.text, trial.count - i);
+    }
+    explanation->failed |= list.failed;
+    buffer_free(&list);
+}
+
 static enum verdict judge(struct explanation *explanation, const struct workload *destination,
                           const struct authz_query *query, struct error *reason)
 {
@@ -54,6 +95,8 @@ static enum verdict judge(struct explanation *explanation, const struct workload
         error_set(reason, "ALLOW policies apply to %s, and none matches %s from %s to port %u",
                   destination->record.key, query->identity ? query->identity : "plaintext",
                   ip_text(&query->source).text, query->destination.port);
+    if (verdict.result == AUTHZ_DENY && !verdict.missing && !verdict.range && !verdict.policy)
+        add_misses(explanation, destination, query, reason);
     return allowed                           ? VERDICT_ALLOWED
            : verdict.result == AUTHZ_PENDING ? VERDICT_UNKNOWN
                                              : VERDICT_DENIED;

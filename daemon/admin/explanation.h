@@ -23,6 +23,24 @@ struct explanation {
 /* explain.c */
 void explanation_say(struct explanation *explanation, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* explain_target.c */
+
+enum {
+    EXPLAIN_MOST_TARGETS = 32
+};
+/* The addresses that the application may dial for a name, all of one family. */
+struct explain_targets {
+    struct ip ips[EXPLAIN_MOST_TARGETS];
+    size_t count; /* those that did not fit too */
+    uint16_t port;
+};
+bool explanation_find_targets(struct explanation *explanation, const char *to,
+                              struct explain_targets *out, struct error *error);
+/* Of the source, which the mesh need not know. */
+const char *explanation_network(const struct explanation *explanation);
+const char *explanation_namespace(const struct explanation *explanation);
+bool explanation_has_family(const struct explanation *explanation, bool v4);
+
 /* explain_verdict.c */
 
 /* Whether this daemon is the workload's proxy. */

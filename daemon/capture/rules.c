@@ -34,6 +34,7 @@ static void write_line(const struct capture_options *options, const char *line, 
         {" # if dns", options->dns == TRISTATE_ON},
         {" # if inbound", !options->no_inbound},
         {" # if probes", !options->no_probes},
+        {" # if enrolling", options->spares_older},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(conditions); i++) {
         const char *found =
@@ -141,33 +142,53 @@ static void write_ports(const char *set, const struct port_set *ports, struct bu
 }
 
 /* One statement a set: nft merges ranges that overlap only within a statement. */
-static void write_destinations(const struct host_capture *capture, bool v4, struct buffer *out)
+static void write_family(const char *set, struct cidr_list list, bool v4, struct buffer *out)
 {
     size_t written = 0;
-    for (size_t i = 0; i < capture->destination_count; i++) {
-        const struct cidr *range = &capture->destinations[i];
+    for (size_t i = 0; i < list.count; i++) {
+        const struct cidr *range = &list.ranges[i];
         if (ip_is_v4(&range->ip) != v4)
             continue;
         if (written++ == 0)
-            buffer_printf(out, "add element inet hboned mesh_ipv%c {\n", v4 ? '4' : '6');
+            buffer_printf(out, "add element inet hboned %s_ipv%c {\n", set, v4 ? '4' : '6');
         buffer_printf(out, "\t%s,\n", cidr_text(range).text);
     }
     if (written > 0)
         buffer_append_text(out, "}\n");
 }
 
+static void write_ranges(const char *set, struct cidr_list list, struct buffer *out)
+{
+    write_family(set, list, true, out);
+    write_family(set, list, false, out);
+}
+
+/* Until the host is enrolled itself, it ends nobody's connections but those of the locked out. */
+static void write_spared(const struct host_place *place, struct buffer *out)
+{
+    if (place->state == HOST_ENROLLED)
+        write_ranges("spared", place->spared, out);
+    else
+        buffer_append_text(out, "add element inet hboned spared_ipv4 { 0.0.0.0/0 }\n"
+                                "add element inet hboned spared_ipv6 { ::/0 }\n");
+    write_ranges("locked", place->locked, out);
+}
+
 static bool make_host(const struct config_file *config, const struct host_capture *capture,
                       struct rule_set *rules, struct error *error)
 {
     struct buffer script = {0};
-    struct capture_options options = {0};
-    if (config->host->host->captures_dns && write_dns_port(&config->settings, &script))
+    const struct host_place *place = config->host->host;
+    struct capture_options options = {.spares_older = place->spared.count > 0};
+    if (place->captures_dns && write_dns_port(&config->settings, &script))
         options.dns = TRISTATE_ON;
     bool good = write_template(capture_host_template, &options, rules->mark, &script, error);
     write_ports("inbound_ports", &capture->inbound, &script);
     write_ports("exempt_ports", &capture->exempt, &script);
-    write_destinations(capture, true, &script);
-    write_destinations(capture, false, &script);
+    write_ranges("mesh", (struct cidr_list){capture->destinations, capture->destination_count},
+                 &script);
+    if (options.spares_older)
+        write_spared(place, &script);
     write_stamp(&script);
     good = good && keep_text(&script, &rules->host, error);
     buffer_free(&script);
@@ -179,7 +200,7 @@ static bool read_host(struct config_file *config, struct rule_set *rules, struct
     struct mesh_change mesh = {0};
     struct settings before = settings;
     settings = config->settings; /* from which the mesh takes its defaults */
-    bool good = !config->tree || config_file_read_mesh(config, &mesh, error);
+    bool good = !config->tree.root || config_file_read_mesh(config, &mesh, error);
     settings = before;
     if (good) {
         good = make_host(config, &config->capture, rules, error);
@@ -210,6 +231,8 @@ bool rule_set_add_pod(struct rule_set *rules, const char *path, struct error *er
 bool rule_set_make(struct config_file *config, const struct capture_options *options,
                    struct rule_set *out, struct error *error)
 {
+    if (!config_file_has_place(config, error))
+        return false;
     out->mark = config->settings.packet_mark & CAPTURE_MARK_MASK;
     struct buffer script = {0};
     bool good = write_pod(&config->settings, options, &script, error) &&

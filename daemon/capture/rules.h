@@ -18,6 +18,7 @@ enum {
 struct capture_options {
     enum tristate dns;
     bool no_inbound;
+    bool spares_older; /* a host's: plaintext that is older than the rules may go on */
     bool no_probes;
     const char *interfaces[CAPTURE_MOST_INTERFACES];
     size_t interface_count;

@@ -109,6 +109,13 @@ static bool carry_out(const struct request *request, struct config_file *config,
         return false;
     if (request->netns_path && !rule_set_add_pod(rules, request->netns_path, error))
         return false;
+    /* Plaintext is in order for it, so nothing is refused while its daemon starts and installs
+     * them. */
+    if (request->action == ACTION_INSTALL && config->host &&
+        config->host->host->state == HOST_PLAIN) {
+        free(rules->host);
+        rules->host = NULL;
+    }
     if (request->action != ACTION_PRINT)
         return change_places(request->action, rules, error);
     capture_print(rules->host ? SITE_HOST : SITE_POD, rules->host ?: rules->pod);

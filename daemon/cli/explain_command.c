@@ -46,7 +46,7 @@ bool explain_command(int argc, char **argv, struct error *error)
     if (!options_parse(argc, argv, options, error))
         return false;
     if (!from || !to || optind != argc || (pid && config_path))
-        return error_set(error, "usage: hboned explain --from POD --to ADDRESS:PORT [--json] "
+        return error_set(error, "usage: hboned explain --from SOURCE --to TARGET:PORT [--json] "
                                 "[--config FILE | --pid PID]");
     json_t *explanation = NULL;
     if (!config_path)

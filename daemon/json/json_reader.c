@@ -1,10 +1,12 @@
 #include "json/json_reader.h"
 
+#include "json/json_files.h"
+#include "json/json_text.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 
 enum {
-    PATH_SIZE = 320,
     MOST_COMPARED = 64, /* letters of a misspelt word */
 };
 
@@ -21,28 +23,61 @@ bool json_reader_end(struct json_reader *reader)
     return !reader->failed;
 }
 
-static void write_path(const struct json_node *node, char path[PATH_SIZE])
+void json_path_append(char path[JSON_PATH_SIZE], const char *key, size_t index)
+{
+    size_t used = strlen(path);
+    if (key)
+        snprintf(path + used, JSON_PATH_SIZE - used, "%s%s", used ? "." : "", key);
+    else
+        snprintf(path + used, JSON_PATH_SIZE - used, "[%zu]", index);
+}
+
+static void write_path(const struct json_node *node, char path[JSON_PATH_SIZE])
 {
     if (!node->parent)
         return;
     write_path(node->parent, path);
-    size_t used = strlen(path);
-    if (node->key)
-        snprintf(path + used, PATH_SIZE - used, "%s%s", used ? "." : "", node->key);
-    else
-        snprintf(path + used, PATH_SIZE - used, "[%zu]", node->index);
+    json_path_append(path, node->key, node->index);
+}
+
+/* `key` is that of the member at fault, or NULL. */
+static bool record_fault(const struct json_node *node, const char *key, const struct error *cause)
+{
+    struct json_reader *reader = node->reader;
+    if (reader->failed)
+        return false;
+    reader->failed = true;
+    *reader->error = *cause;
+    if (reader->files) {
+        json_files_place(reader->files, node, key, reader->error);
+        return false;
+    }
+    char path[JSON_PATH_SIZE] = "";
+    write_path(node, path);
+    return *path && error_prefix(reader->error, "%s", path);
 }
 
 bool json_read_fail(struct json_node node, const char *format, ...)
 {
-    if (node.reader->failed)
-        return false;
-    node.reader->failed = true;
-    struct error *error = node.reader->error;
-    FORMAT_INTO(error->text, format);
-    char path[PATH_SIZE] = "";
-    write_path(&node, path);
-    return *path && error_prefix(error, "%s", path);
+    struct error cause;
+    FORMAT_INTO(cause.text, format);
+    return record_fault(&node, NULL, &cause);
+}
+
+void json_read_note(struct json_node node, const char *format, ...)
+{
+    struct json_files *files = node.reader->files;
+    size_t count = json_array_size(files->notes);
+    if (node.reader->failed || count > JSON_MOST_NOTES)
+        return;
+    struct error note;
+    FORMAT_INTO(note.text, format);
+    if (count < JSON_MOST_NOTES)
+        json_files_place(files, &node, NULL, &note);
+    else
+        error_set(&note, "%s: there are more than these %d notes", files->title, JSON_MOST_NOTES);
+    if (json_array_append_new(files->notes, json_text(note.text)) != 0)
+        json_read_fail(node, "out of memory");
 }
 
 static const char *describe(json_type type)
@@ -109,9 +144,12 @@ static const char *nearest(const char *word, const char *const *words, size_t co
 void json_read_keys(struct json_node object, const char *const *keys, size_t count)
 {
     JSON_READ_MEMBERS (member, &object) {
-        if (position_of(member.key, keys, count) == count)
-            json_read_fail(object, "unknown key \"%.100s\"; did you mean \"%s\"?", member.key,
-                           nearest(member.key, keys, count));
+        if (position_of(member.key, keys, count) < count)
+            continue;
+        struct error cause;
+        error_set(&cause, "unknown key \"%.100s\"; did you mean \"%s\"?", member.key,
+                  nearest(member.key, keys, count));
+        record_fault(&object, member.key, &cause);
     }
 }
 
@@ -205,7 +243,7 @@ size_t json_read_choice(struct json_node node, const char *const *choices, size_
     size_t position = position_of(text, choices, count);
     if (position < count)
         return position;
-    char all[PATH_SIZE] = "";
+    char all[JSON_PATH_SIZE] = "";
     for (size_t i = 0; i < count; i++) {
         size_t used = strlen(all);
         if (choices[i])

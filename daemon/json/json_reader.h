@@ -19,8 +19,13 @@
 
 #include <jansson.h>
 
+enum {
+    JSON_PATH_SIZE = 320
+};
+
 struct json_reader {
     struct error *error;
+    struct json_files *files; /* that the tree came from, or NULL; see json/json_files.h */
     bool failed;
     bool scalars_are_text; /* for YAML: a number or a boolean may stand where text is wanted */
     json_t *converted;     /* owns the text made from those */
@@ -41,6 +46,11 @@ bool json_reader_end(struct json_reader *reader);
 
 /* Records "PATH: message", unless a fault is recorded already. Returns false. */
 bool json_read_fail(struct json_node node, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Adds a remark, placed like a fault, to the notes of the reader's files. */
+void json_read_note(struct json_node node, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Adds a step to a path: `key` or, if that is NULL, `index`. */
+void json_path_append(char path[JSON_PATH_SIZE], const char *key, size_t index);
 
 /* Refuses an object with a key not among `keys`, and names the nearest one. */
 void json_read_keys(struct json_node object, const char *const *keys, size_t count);

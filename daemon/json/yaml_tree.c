@@ -2,9 +2,14 @@
 
 #include <yaml.h>
 
+#define MERGE_KEY "<<"
+
 struct reader {
     yaml_parser_t parser;
-    json_t *anchors; /* name to [value, the count of values in it] */
+    const char *text;
+    size_t length;
+    struct json_lines *lines; /* or NULL */
+    json_t *anchors;          /* name to [value, the count of values in it] */
     json_int_t values;
     json_int_t aliased;
     struct error *error;
@@ -16,14 +21,46 @@ static bool fail(struct reader *reader, yaml_mark_t mark, const char *cause)
     return error_prefix(reader->error, "line %zu, column %zu", mark.line + 1, mark.column + 1);
 }
 
+static bool fail_to_decode(struct reader *reader)
+{
+    const yaml_parser_t *parser = &reader->parser;
+    size_t line = 1;
+    for (size_t i = 0; i < MIN(parser->problem_offset, reader->length); i++)
+        line += reader->text[i] == '\n';
+    return error_set(reader->error, "line %zu, byte %zu: %s; save the file as UTF-8 text", line,
+                     parser->problem_offset, parser->problem);
+}
+
+/* libyaml's marks count characters, and the text may have wider ones. */
+static char character_at(const struct reader *reader, yaml_mark_t mark)
+{
+    size_t index = 0;
+    for (size_t i = 0; i < reader->length; i++)
+        if ((reader->text[i] & 0xc0) != 0x80 && index++ == mark.index)
+            return reader->text[i];
+    return '\0';
+}
+
 static bool next_event(struct reader *reader, yaml_event_t *event)
 {
     yaml_parser_t *parser = &reader->parser;
     if (yaml_parser_parse(parser, event))
         return true;
     if (parser->error == YAML_READER_ERROR)
-        return error_set(reader->error, "byte %zu: %s", parser->problem_offset, parser->problem);
-    return fail(reader, parser->problem_mark, parser->problem ? parser->problem : "out of memory");
+        return fail_to_decode(reader);
+    if (!parser->problem)
+        return fail(reader, parser->problem_mark, "out of memory");
+    struct error cause;
+    if (character_at(reader, parser->problem_mark) == '\t')
+        error_set(&cause, "YAML is indented with spaces, and this is a tab");
+    else if (parser->context && strstr(parser->context, "alias"))
+        error_set(&cause, "text that begins with * needs quotes");
+    else if (parser->context && parser->context_mark.line != parser->problem_mark.line)
+        error_set(&cause, "%s, %s that begins on line %zu", parser->problem, parser->context,
+                  parser->context_mark.line + 1);
+    else
+        error_set(&cause, "%s", parser->problem);
+    return fail(reader, parser->problem_mark, cause.text);
 }
 
 static bool is_one_of(const char *text, const char *const *words)
@@ -62,6 +99,10 @@ static json_t *read_value(struct reader *reader, const yaml_event_t *event, unsi
 static bool read_member(struct reader *reader, json_t *parent, const yaml_event_t *first,
                         unsigned depth)
 {
+    /* The merge key will be gone, and the next member takes its mark over. */
+    size_t position = json_array_size(parent) + json_object_size(parent) -
+                      (json_object_get(parent, MERGE_KEY) != NULL);
+    json_lines_mark(reader->lines, parent, position, first->start_mark.line + 1);
     if (json_is_array(parent))
         return json_array_append_new(parent, read_value(reader, first, depth)) == 0;
 
@@ -96,6 +137,24 @@ static json_t *read_collection(struct reader *reader, json_t *collection, unsign
     return NULL;
 }
 
+/* Gives the mapping what its "<<" has and it lacks. */
+static json_t *merge(struct reader *reader, json_t *mapping, yaml_mark_t start)
+{
+    json_t *merged = json_incref(json_object_get(mapping, MERGE_KEY));
+    json_object_del(mapping, MERGE_KEY);
+    bool good = true;
+    for (size_t i = 0; merged && good && i < MAX(json_array_size(merged), 1); i++) {
+        json_t *other = json_is_array(merged) ? json_array_get(merged, i) : merged;
+        good = json_is_object(other) ? json_object_update_missing(mapping, other) == 0
+                                     : fail(reader, start, "<< takes a mapping, or a list of them");
+    }
+    json_decref(merged);
+    if (good)
+        return mapping;
+    json_decref(mapping);
+    return NULL;
+}
+
 /* Values are shared rather than copied, but whoever walks the tree pays for each use. */
 static json_t *read_alias(struct reader *reader, const yaml_event_t *event)
 {
@@ -106,7 +165,8 @@ static json_t *read_alias(struct reader *reader, const yaml_event_t *event)
     if (anchor && reader->aliased <= YAML_MOST_ALIASED)
         return json_incref(json_array_get(anchor, 0));
     fail(reader, event->start_mark,
-         anchor ? "aliases add more than a million values" : "an alias with no anchor before it");
+         anchor ? "aliases add more than a million values"
+                : "an alias with no anchor before it; text that begins with * needs quotes");
     return NULL;
 }
 
@@ -132,7 +192,7 @@ static json_t *read_value(struct reader *reader, const yaml_event_t *event, unsi
     else if (event->type == YAML_SEQUENCE_START_EVENT)
         value = read_collection(reader, json_array(), depth);
     else
-        value = read_collection(reader, json_object(), depth);
+        value = merge(reader, read_collection(reader, json_object(), depth), event->start_mark);
     if (value && tagged)
         value = json_pack("{so}", tag + 1, value);
     if (value && anchor &&
@@ -144,32 +204,46 @@ static json_t *read_value(struct reader *reader, const yaml_event_t *event, unsi
     return value;
 }
 
-json_t *yaml_tree_parse(const char *text, size_t length, struct error *error)
+static bool parse(struct reader *reader, json_t *documents, bool takes_many)
 {
-    error_set(error, "out of memory"); /* every other failure says its own cause */
-    struct reader reader = {.error = error};
-    if (!yaml_parser_initialize(&reader.parser))
-        return NULL;
-    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, length);
-    reader.anchors = json_object();
+    error_set(reader->error, "out of memory"); /* every other failure says its own cause */
+    if (!documents || !yaml_parser_initialize(&reader->parser))
+        return false;
+    yaml_parser_set_input_string(&reader->parser, (const unsigned char *)reader->text,
+                                 reader->length);
+    reader->anchors = json_object();
 
-    json_t *root = NULL;
     bool good = true;
     for (bool ended = false; good && !ended;) {
         yaml_event_t event;
-        if (!(good = next_event(&reader, &event)))
+        if (!(good = next_event(reader, &event)))
             break;
         ended = event.type == YAML_STREAM_END_EVENT;
-        if (event.type == YAML_DOCUMENT_START_EVENT && root)
-            good = fail(&reader, event.start_mark, "more than one document");
+        size_t count = json_array_size(documents);
+        if (event.type == YAML_DOCUMENT_START_EVENT && count > 0 && !takes_many)
+            good = fail(reader, event.start_mark, "more than one document");
         else if (event.type >= YAML_ALIAS_EVENT)
-            good = (root = read_value(&reader, &event, 0)) != NULL;
+            good = read_member(reader, documents, &event, 0);
         yaml_event_delete(&event);
     }
-    json_decref(reader.anchors);
-    yaml_parser_delete(&reader.parser);
-    if (good)
-        return root ? root : json_null();
-    json_decref(root);
-    return NULL;
+    json_decref(reader->anchors);
+    yaml_parser_delete(&reader->parser);
+    return good;
+}
+
+json_t *yaml_tree_parse(const char *text, size_t length, struct error *error)
+{
+    json_t *documents = json_array();
+    json_t *root = NULL;
+    if (parse(&(struct reader){.text = text, .length = length, .error = error}, documents, false))
+        root = json_incref(json_array_get(documents, 0)) ?: json_null();
+    json_decref(documents);
+    return root;
+}
+
+bool yaml_tree_parse_all(const char *text, size_t length, json_t *documents,
+                         struct json_lines *lines, struct error *error)
+{
+    struct reader reader = {.text = text, .length = length, .lines = lines, .error = error};
+    return parse(&reader, documents, true);
 }

@@ -88,7 +88,7 @@ def fullest(schema, key=None):
         "networkMode": "Standard",
         "workloadIps": "10.7.0.1",
         "vips": "10.7.0.2",
-        "identity": "spiffe://text/text",
+        "identity": "spiffe://cluster.local/text",
         "destination": "10.7.0.3",
         "authorizationPolicies": "text/text",
     }

@@ -110,7 +110,7 @@ def test_a_question_that_makes_no_sense_is_refused(grid, ambient):
         ("client", "10.0.0.1:80", twin.uid),
         ("nobody", "10.0.0.1:80", 'no workload "nobody"'),
         ("other/client", "10.0.0.1", "is not ADDRESS:PORT"),
-        ("other/client", "web:80", "nor the full hostname"),
+        ("other/client", "web:80", "no service or workload has that name"),
     ]:
         result = hboned(ambient.node, "explain", "--from", source, "--to", target)
         assert message in complaint(result)

@@ -8,31 +8,48 @@
 #include "mesh/identity.h"
 #include "settings/settings_load.h"
 #include "source/file/config_leaks.h"
-#include "source/file/mesh_json.h"
-#include "source/file/policy_check.h"
+#include "source/file/config_mesh.h"
+#include "source/file/expectations.h"
 
 #include <openssl/base64.h>
+#include <unistd.h>
 
-static json_t *parse_file(const char *path, char *digest, struct error *error)
+/* The path to read for the one that was given. */
+static const char *find_source(struct config_file *config, const char **passed_over)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    struct buffer text = {0};
-    if (!file_read(path, CONFIG_MOST_BYTES, &text, error))
-        return NULL;
-    uint8_t hash[SHA256_DIGEST_LENGTH];
-    EVP_EncodeBlock((uint8_t *)digest, SHA256(text.data, text.length, hash), sizeof hash);
-    if (strncmp((const char *)text.data, byte_order_mark, strlen(byte_order_mark)) == 0)
-        buffer_drop(&text, strlen(byte_order_mark));
-    json_error_t fault;
-    json_t *tree = json_loadb((const char *)text.data, text.length, JSON_REJECT_DUPLICATES, &fault);
-    if (!tree) {
-        bool encoding = json_error_code(&fault) == json_error_invalid_utf8 ||
-                        memchr(text.data, '\0', text.length);
-        error_set(error, "%s: line %d, column %d: %s", path, fault.line, fault.column,
-                  encoding ? "not UTF-8 text; save the file as UTF-8" : fault.text);
+    static const char *const endings[] = {"yaml", "d"};
+    const char *path = config->path;
+    const char *dot = strrchr(path, '.');
+    bool is_there = access(path, F_OK) == 0 || errno != ENOENT;
+    for (size_t i = 0; dot && strcmp(dot, ".json") == 0 && i < ARRAY_LENGTH(endings); i++) {
+        const char *other = arena_printf(&config->arena, "%.*s.%s", (int)(dot - config->path),
+                                         config->path, endings[i]);
+        if (access(other, F_OK) != 0)
+            continue;
+        *(is_there ? passed_over : &path) = other;
+        is_there = true;
     }
-    buffer_free(&text);
-    return tree;
+    return path;
+}
+
+static bool read_tree(struct config_file *config, struct error *error)
+{
+    const char *passed_over = NULL;
+    const char *path = find_source(config, &passed_over);
+    struct config_tree *tree = &config->tree;
+    if (!config_tree_add(tree, path, error))
+        return false;
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    SHA256_Final(hash, &tree->digest);
+    EVP_EncodeBlock((uint8_t *)config->digest, hash, sizeof hash);
+    config->title = path;
+    config->anchor = tree->is_folder ? arena_printf(&config->arena, "%s/", path) : path;
+    config->notes = json_incref(tree->files.notes);
+    if (passed_over)
+        json_array_append_new(config->notes,
+                              json_sprintf("%s is not read, since %s is", passed_over, path));
+    return config->arena.failed ? error_set(error, "out of memory")
+                                : config_tree_merge(tree, error);
 }
 
 /* A copy of text that may not be empty: as a path beside `file`, unless that is "". */
@@ -55,7 +72,7 @@ static void read_place(struct json_node node, struct config_file *config,
     else if (host.value)
         workload->host = host_place_read(host, &config->settings);
     else
-        workload->namespace_path = read_copy(namespace, config->path, config);
+        workload->namespace_path = read_copy(namespace, config->anchor, config);
 }
 
 static void read_certificate_paths(struct json_node node, struct config_file *config,
@@ -68,8 +85,8 @@ static void read_certificate_paths(struct json_node node, struct config_file *co
                        key.value ? "" : ". To do without, set spiffeSocket or caAddress");
     if (!certificate.value)
         return;
-    workload->certificate_path = read_copy(certificate, config->path, config);
-    workload->key_path = read_copy(key.value ? key : certificate, config->path, config);
+    workload->certificate_path = read_copy(certificate, config->anchor, config);
+    workload->key_path = read_copy(key.value ? key : certificate, config->anchor, config);
 }
 
 static void read_local_workload(struct json_node node, struct config_file *config)
@@ -83,6 +100,13 @@ static void read_local_workload(struct json_node node, struct config_file *confi
     read_place(node, config, workload);
     if (workload->host)
         config->host = workload;
+    /* The fleet's entry comes last. */
+    bool is_of_fleet =
+        config->fleet.own_name && node.index + 1 == json_array_size(node.parent->value);
+    if (is_of_fleet && workload->host)
+        fleet_complete_place(&config->fleet, workload->host);
+    workload->title = is_of_fleet ? arena_printf(&config->arena, "hosts.%s", workload->name)
+                                  : arena_printf(&config->arena, "localWorkloads[%zu]", node.index);
     read_certificate_paths(node, config, workload);
     workload->uid = arena_printf(&config->arena, "%s/%s", workload->namespace, workload->name);
     if (config->arena.failed)
@@ -104,7 +128,7 @@ static void read_local_parts(const struct json_node *root, struct config_file *c
     if (json_read_length(roots) > CONFIG_MOST_ROOT_FILES)
         json_read_fail(roots, "more than the limit of %d files", CONFIG_MOST_ROOT_FILES);
     JSON_READ_ELEMENTS (path, &roots)
-        config->root_paths[config->root_count++] = read_copy(path, config->path, config);
+        config->root_paths[config->root_count++] = read_copy(path, config->anchor, config);
 
     struct json_node workloads = json_read_member(root, "localWorkloads");
     size_t count = json_read_length(workloads);
@@ -133,21 +157,26 @@ bool config_file_read(const char *path, struct config_file *out, struct error *e
 {
     out->path = path;
     out->arena.is_scratch = true;
-    out->tree = parse_file(path, out->digest, error);
-    if (!out->tree)
+    if (!read_tree(out, error))
         return false;
+
     struct json_reader reader;
-    struct json_node root = json_reader_begin(&reader, out->tree, error);
-    JSON_READ_KEYS(root, "settings", "trustRoots", "meshRanges", "workloads", "services",
-                   "policies", "localWorkloads", "nodeMetadata", "$schema");
+    struct json_node root = config_tree_read(&out->tree, &reader, error);
     struct json_node own_settings = json_read_member(&root, "settings");
-    settings_read_file(&own_settings, path, &out->settings);
+    settings_read_file(&own_settings, out->anchor, &out->settings);
     read_node_metadata(json_read_member(&root, "nodeMetadata"), &out->settings);
     /* The variables have a say in what a local workload needs. */
     bool overridden = reader.failed || settings_override(&out->settings, error);
-    if (overridden)
+    if (overridden) {
+        fleet_expand(&out->tree, &root, &out->settings, &out->fleet);
         read_local_parts(&root, out);
-    return json_reader_end(&reader) ? overridden : error_prefix(error, "%s", path);
+    }
+    return json_reader_end(&reader) && overridden;
+}
+
+bool config_file_has_place(const struct config_file *config, struct error *error)
+{
+    return !*config->fleet.stranger.text || error_set(error, "%s", config->fleet.stranger.text);
 }
 
 /* Finds the one record that mesh_find_local will give for the pod. */
@@ -242,20 +271,38 @@ static void place_in_mesh(const struct json_node *workloads, const struct mesh_c
     }
 }
 
+static bool run_tests(struct access_model *model, struct error *error)
+{
+    json_t *failures = json_array();
+    if (!failures)
+        return error_set(error, "out of memory");
+    expectations_run(model, failures);
+    size_t count = model->root->reader->failed ? 0 : json_array_size(failures);
+    if (count > 0)
+        error_set(error, "%s%s", json_string_value(json_array_get(failures, 0)),
+                  count > 1 ? ". hboned policy test lists the other failures" : "");
+    json_decref(failures);
+    return count == 0;
+}
+
 bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
                            struct error *error)
 {
     struct json_reader reader;
-    struct json_node root = json_reader_begin(&reader, config->tree, error);
-    mesh_json_read(&root, MESH_DIALECT_HBONED, change);
-    policy_check(&root, MESH_DIALECT_HBONED, change);
-    struct json_node listed = json_read_member(&root, "workloads");
-    config_leaks_check_addresses(&listed, change);
+    struct json_node root = config_tree_read(&config->tree, &reader, error);
+    policy_objects_label(&config->tree, &root);
+    config_mesh_read(&config->tree, &root, &config->fleet,
+                     settings.xds_address[0] ? WORKLOADS_ISTIOD : WORKLOADS_WHOLE, change);
+    struct access_model model = {&root, change, .fleet = &config->fleet};
     struct json_node workloads = json_read_member(&root, "localWorkloads");
     place_in_mesh(&workloads, change, config);
-    json_decref(config->tree);
-    config->tree = NULL;
-    return json_reader_end(&reader) || error_prefix(error, "%s", config->path);
+    bool passed = reader.failed || run_tests(&model, error);
+
+    json_decref(config->fleet.places);
+    config->fleet.places = NULL;
+    config->fleet.own_name = NULL;
+    config_tree_free(&config->tree);
+    return json_reader_end(&reader) && passed;
 }
 
 static struct pem_text as_pem(const char *name, const struct buffer *text)
@@ -286,7 +333,7 @@ bool config_file_read_roots(const struct config_file *config, struct buffer *roo
     for (size_t i = 0; i < config->root_count; i++) {
         struct error cause;
         if (!append_roots(config->root_paths[i], roots, &cause) && good)
-            good = error_set(error, "%s: trustRoots[%zu]: %s", config->path, i, cause.text);
+            good = error_set(error, "%s: trustRoots[%zu]: %s", config->title, i, cause.text);
     }
     return good;
 }
@@ -333,7 +380,7 @@ bool config_file_read_credentials(struct config_file *config, struct error *erro
             continue;
         workload->credential = local_workload_read_credential(workload, &roots, error);
         if (!workload->credential)
-            good = error_prefix(error, "%s: localWorkloads[%zu]", config->path, i);
+            good = error_prefix(error, "%s: %s", config->title, workload->title);
     }
     buffer_free(&roots);
     return good;
@@ -349,6 +396,8 @@ void config_file_free(struct config_file *config)
     arena_free(&config->arena);
     host_capture_free(&config->capture);
     settings_free(&config->settings);
-    json_decref(config->tree);
+    config_tree_free(&config->tree);
+    fleet_free(&config->fleet);
+    json_decref(config->notes);
     *config = (struct config_file){0};
 }

@@ -1,4 +1,4 @@
-/* The JSON file of a proxy that runs without Kubernetes, and the files that it names. Reading
+/* The file or folder of a proxy that runs without Kubernetes, and the files that it names. Reading
  * changes nothing in the daemon. Every message begins with the file at fault. */
 #pragma once
 
@@ -6,10 +6,10 @@
 #include "identity/credential.h"
 #include "mesh/mesh_change.h"
 #include "settings/settings.h"
+#include "source/file/fleet.h"
 #include "source/file/host_capture.h"
 
 enum {
-    CONFIG_MOST_BYTES = 64 * MIB,
     CONFIG_MOST_LOCAL_WORKLOADS = 4096,
     CONFIG_MOST_ROOT_FILES = 64,
     CONFIG_DIGEST_SIZE = 45, /* SHA-256 in base 64, and a NUL */
@@ -17,7 +17,8 @@ enum {
 
 /* Paths are as seen from the working folder. */
 struct local_workload {
-    const char *uid; /* NAMESPACE/NAME: of the pod */
+    const char *title; /* its place in the file, for messages */
+    const char *uid;   /* NAMESPACE/NAME: of the pod */
     const char *name;
     const char *namespace;
     const char *service_account;
@@ -34,8 +35,12 @@ struct local_workload {
 struct config_file {
     const char *path;   /* the caller's */
     struct arena arena; /* holds the text, and `workloads` */
-    json_t *tree;
-    char digest[CONFIG_DIGEST_SIZE]; /* of the file's bytes, as text */
+    const char *title;  /* the file or folder that was read for it */
+    const char *anchor; /* a path in the folder at which relative paths start */
+    struct config_tree tree;
+    struct fleet fleet;
+    json_t *notes;                   /* texts: what is taken, but may not be meant */
+    char digest[CONFIG_DIGEST_SIZE]; /* of the files' bytes, as text */
     struct settings settings;        /* with the variables applied */
     const char *root_paths[CONFIG_MOST_ROOT_FILES];
     size_t root_count;
@@ -45,9 +50,13 @@ struct config_file {
     struct host_capture capture;       /* the host's; from config_file_read_mesh */
 };
 
-/* Reads all but the mesh, and opens no other file. */
+/* Reads all but the mesh, and opens none of the files that it names. A NAME.json that does not
+ * exist stands for NAME.yaml or the folder NAME.d, so that one unit file serves all three. */
 bool config_file_read(const char *path, struct config_file *out, struct error *error);
-/* Once only, since it frees the tree. The mesh takes defaults from the daemon's settings. */
+/* Fails if the file has hosts, and this machine is not among them. The tools do not mind. */
+bool config_file_has_place(const struct config_file *config, struct error *error);
+/* Runs the file's tests too. Once only, since it frees the tree. The mesh takes defaults from the
+ * daemon's settings. */
 bool config_file_read_mesh(struct config_file *config, struct mesh_change *change,
                            struct error *error);
 /* After the mesh. */

@@ -137,7 +137,8 @@ static bool stage_watch(struct staging *staging, struct error *error)
 
 static bool blame_workload(const struct staging *staging, size_t index, struct error *error)
 {
-    return error_prefix(error, "%s: localWorkloads[%zu]", staging->config.path, index);
+    return error_prefix(error, "%s: %s", staging->config.title,
+                        staging->config.workloads[index].title);
 }
 
 static bool open_namespaces(struct staging *staging, bool may_be_missing, struct error *error)
@@ -293,10 +294,22 @@ static bool commit_with_rules(struct staging *staging, struct error *error)
     return committed;
 }
 
+static bool stage_mesh(struct staging *staging, struct error *error)
+{
+    struct config_file *config = &staging->config;
+    if (!config_file_has_place(config, error) ||
+        !config_file_read_mesh(config, &staging->change, error))
+        return false;
+    for (size_t i = 0; i < json_array_size(config->notes); i++)
+        LOG_FIELDS(LOG_WARN, LOG_CONFIG, "doubtful configuration",
+                   LOG_TEXT("note", json_string_value(json_array_get(config->notes, i))));
+    return true;
+}
+
 static bool apply(struct staging *staging, struct error *error)
 {
-    return config_file_read_mesh(&staging->config, &staging->change, error) &&
-           stage_watch(staging, error) && config_file_read_credentials(&staging->config, error) &&
+    return stage_mesh(staging, error) && stage_watch(staging, error) &&
+           config_file_read_credentials(&staging->config, error) &&
            open_namespaces(staging, false, error) && open_pods(staging, error) &&
            commit_with_rules(staging, error);
 }
@@ -370,8 +383,7 @@ static bool check_delegated_settings(const char *path, struct error *error)
 
 bool config_source_check(bool audit, struct error *error)
 {
-    bool good = check_delegated_settings(first.config.path, error) &&
-                config_file_read_mesh(&first.config, &first.change, error) &&
+    bool good = check_delegated_settings(first.config.path, error) && stage_mesh(&first, error) &&
                 config_file_read_credentials(&first.config, error) &&
                 open_namespaces(&first, true, error);
     for (size_t i = 0; good && audit && i < first.config.workload_count; i++)

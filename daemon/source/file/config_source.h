@@ -1,4 +1,4 @@
-/* The JSON file as the source of the settings, the mesh, the certificates and the local pods.
+/* The file or folder as the source of the settings, the mesh, the certificates and the local pods.
  * For the control thread only. */
 #pragma once
 

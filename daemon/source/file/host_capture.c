@@ -1,6 +1,7 @@
 #include "source/file/host_capture.h"
 
 #include "base/buffer.h"
+#include "mesh/authz/authz.h"
 #include "mesh/authz/policy.h"
 #include "mesh/route/route.h"
 
@@ -39,15 +40,6 @@ static void add_service(struct planner *planner, const struct service *service)
 {
     for (size_t i = 0; i < service->address_count; i++)
         add_destination(planner, service->addresses[i].network, service->addresses[i].range);
-}
-
-static bool is_enforced_on(const struct policy *policy, const struct workload *host)
-{
-    bool applies = policy->scope == POLICY_GLOBAL || (policy->scope == POLICY_NAMESPACE &&
-                                                      policy->namespace == host->labels.namespace);
-    for (size_t i = 0; i < host->policy_count; i++)
-        applies |= strcmp(host->policies[i].key, policy->record.key) == 0;
-    return applies && !policy->dry_run;
 }
 
 static bool is_port_field(const struct policy_term *term)
@@ -107,7 +99,7 @@ static bool add_rule(struct planner *planner, const struct policy *policy,
 
 static bool add_policy(struct planner *planner, const struct policy *policy, struct error *error)
 {
-    if (!is_enforced_on(policy, planner->host))
+    if (policy->dry_run || !authz_applies(policy, planner->host))
         return true;
     planner->capture->has_policies = true;
     bool admits_nobody = !policy->deny && policy->terms->span == 1;
@@ -150,6 +142,10 @@ bool host_capture_plan(const struct host_place *place, const struct workload *ho
         add_destination(&planner, host->network, mesh->ranges[i]);
     for (size_t i = 0; i < place->outbound_count; i++)
         add_destination(&planner, host->network, place->outbound[i]);
+    /* So that a watch shows what is still plaintext, and a dry run what it would cut. */
+    for (size_t i = 0; i < place->spared.count; i++)
+        add_destination(&planner, host->network, place->spared.ranges[i]);
+    planner.wants_every_port = place->is_of_fleet && !place->lists_inbound;
     /* The rules stand before istiod has said a word, so they cannot follow from what it says. */
     if (options->xds_address[0]) {
         for (int v4 = 0; !place->lists_outbound && v4 <= 1; v4++)
@@ -175,6 +171,23 @@ bool host_capture_plan(const struct host_place *place, const struct workload *ho
     out->destinations = (struct cidr *)planner.destinations.data;
     out->destination_count = planner.destinations.length / sizeof *out->destinations;
     return good && (!planner.destinations.failed || error_set(error, "out of memory"));
+}
+
+bool host_capture_judges(const struct host_place *place, const struct workload *host,
+                         const struct mesh_change *mesh, const struct settings *options,
+                         uint16_t port, bool *judges, struct error *error)
+{
+    struct host_capture capture = {.inbound = place->inbound};
+    struct planner planner = {place, host, options, &capture,
+                              .wants_every_port = place->is_of_fleet && !place->lists_inbound};
+    /* A file's policies are its first records. */
+    for (size_t i = 0; i < mesh->added.count && mesh->added.records[i]->kind == RECORD_POLICY; i++)
+        if (!add_policy(&planner, (const struct policy *)mesh->added.records[i], error))
+            return false;
+    *judges = port_set_has(&capture.inbound, port) ||
+              (planner.wants_every_port && !port_set_has(&place->exempt, port) &&
+               !host_port_is_daemons(options, port));
+    return true;
 }
 
 void host_capture_free(struct host_capture *capture)

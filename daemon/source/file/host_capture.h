@@ -21,6 +21,11 @@ struct host_capture {
 bool host_capture_plan(const struct host_place *place, const struct workload *host,
                        const struct mesh_change *mesh, const struct settings *options,
                        struct host_capture *out, struct error *error);
+/* The same check, for a host that need not be this one. With no plan, it only says whether
+ * plaintext that arrives for `port` meets the policies. */
+bool host_capture_judges(const struct host_place *place, const struct workload *host,
+                         const struct mesh_change *mesh, const struct settings *options,
+                         uint16_t port, bool *judges, struct error *error);
 void host_capture_free(struct host_capture *capture);
 
 /* Whether the daemon itself listens there, for other machines. */

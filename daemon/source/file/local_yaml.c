@@ -32,7 +32,7 @@ static bool load(const char *source, const char *text, size_t length, struct err
     struct json_node root = json_reader_begin(&reader, tree, error);
     JSON_READ_KEYS(root, "workloads", "services", "policies");
     mesh_json_read(&root, MESH_DIALECT_ZTUNNEL, &change);
-    policy_check(&root, MESH_DIALECT_ZTUNNEL, &change);
+    policy_check(&root, MESH_DIALECT_ZTUNNEL, &change, (struct policy_scrutiny){0});
     warn_of_plaintext(&root);
     /* A file that a failed template or a full disk has emptied would lift every policy. */
     bool has_lists = false;

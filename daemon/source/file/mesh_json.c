@@ -384,7 +384,8 @@ static void read_workload(struct loader *loader, struct json_node entry)
                    "trustDomain", "clusterId", "network", "node", "hostname", "workloadName",
                    "workloadType", "canonicalName", "canonicalRevision", "protocol", "networkMode",
                    "status", "nativeTunnel", "capacity", "authorizationPolicies", "waypoint",
-                   "networkGateway", "applicationTunnel", "locality", "identity");
+                   "networkGateway", "applicationTunnel", "locality", "identity",
+                   loader->ours ? "labels" : NULL, loader->ours ? "lockedOut" : NULL);
     struct workload_draft draft = {.node = text_at(&entry, "node", "")};
     read_labels(loader, &entry, &draft);
     read_traits(loader, &entry, &draft.traits);
@@ -393,7 +394,9 @@ static void read_workload(struct loader *loader, struct json_node entry)
     /* ztunnel's YAML must keep its meaning, in which TCP is the default. */
     draft.hbone = json_read_choice(json_read_member(&entry, "protocol"), protocol_words,
                                    ARRAY_LENGTH(protocol_words), loader->ours);
-    draft.unhealthy = READ_WORD(json_read_member(&entry, "status"), status_words);
+    draft.is_locked_out = json_read_boolean(json_read_member(&entry, "lockedOut"), false);
+    draft.unhealthy =
+        READ_WORD(json_read_member(&entry, "status"), status_words) || draft.is_locked_out;
     draft.capacity =
         (uint32_t)json_read_integer(json_read_member(&entry, "capacity"), 0, UINT32_MAX, 1);
     draft.policies =

@@ -18,10 +18,11 @@ enum known {
 };
 
 struct checker {
-    bool ours;         /* the dialect */
-    bool is_whole;     /* no control plane adds to the file's workloads */
-    bool deny;         /* the policy at hand */
-    bool other_shapes; /* a peer's identity need not be of Istio's shape */
+    bool ours;          /* the dialect */
+    bool is_whole;      /* no control plane adds to the file's workloads */
+    bool deny;          /* the policy at hand */
+    bool other_shapes;  /* a peer's identity need not be of Istio's shape */
+    bool is_translated; /* it is, from an object of Istio, whose shape has been checked */
     bool out_of_memory;
     json_t *known[KNOWN_COUNT]; /* sets */
 };
@@ -207,7 +208,7 @@ static void check_match(const struct checker *checker, struct json_node match)
             check_entry(checker, entry, &field);
         entry_count += json_read_length(entries);
     }
-    if (entry_count == 0 && is_refused(checker, MATCHES_LESS))
+    if (entry_count == 0 && !checker->is_translated && is_refused(checker, MATCHES_LESS))
         json_read_fail(match, "a match with no entry matches nobody; the rule for everyone is []");
 }
 
@@ -235,7 +236,7 @@ static void check_policy(struct checker *checker, struct json_node node,
     note(checker, KNOWN_POLICIES, key);
     checker->deny = policy->deny;
     check_rules(checker, json_read_member(&node, "rules"));
-    if (!checker->is_whole || is_known(checker, KNOWN_LISTINGS, key))
+    if (!checker->is_whole || checker->is_translated || is_known(checker, KNOWN_LISTINGS, key))
         return;
     if (policy->scope == POLICY_SELECTOR)
         json_read_fail(node,
@@ -249,14 +250,14 @@ static void check_policy(struct checker *checker, struct json_node node,
 }
 
 void policy_check(const struct json_node *object, enum mesh_dialect dialect,
-                  const struct mesh_change *change)
+                  const struct mesh_change *change, struct policy_scrutiny scrutiny)
 {
     struct json_node policies = json_read_member(object, "policies");
     if (json_read_length(policies) == 0)
         return;
     struct checker checker = {.ours = dialect == MESH_DIALECT_HBONED,
-                              .is_whole = !*settings.xds_address,
-                              .other_shapes = settings_federate()};
+                              .is_whole = !*settings.xds_address && !scrutiny.is_partial,
+                              .other_shapes = settings_federate() || scrutiny.is_partial};
     for (size_t set = 0; set < KNOWN_COUNT; set++)
         checker.known[set] = json_object();
     const struct record_list *records = &change->added;
@@ -266,10 +267,13 @@ void policy_check(const struct json_node *object, enum mesh_dialect dialect,
     bool scalars_were_text = object->reader->scalars_are_text;
     object->reader->scalars_are_text = !checker.ours;
     size_t index = 0; /* the records are in the order of the file */
-    for (size_t i = 0; i < records->count && !checker.out_of_memory; i++)
-        if (records->records[i]->kind == RECORD_POLICY)
-            check_policy(&checker, json_read_element(&policies, index++),
-                         (const struct policy *)records->records[i]);
+    for (size_t i = 0; i < records->count && !checker.out_of_memory; i++) {
+        if (records->records[i]->kind != RECORD_POLICY)
+            continue;
+        checker.is_translated = index + scrutiny.translated_count >= json_read_length(policies);
+        check_policy(&checker, json_read_element(&policies, index++),
+                     (const struct policy *)records->records[i]);
+    }
     object->reader->scalars_are_text = scalars_were_text;
     if (checker.out_of_memory)
         json_read_fail(policies, "out of memory");
