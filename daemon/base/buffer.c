@@ -42,7 +42,7 @@ bool buffer_printf(struct buffer *buffer, const char *format, ...)
     /* Not vasprintf, which in glibc 2.36 writes past its buffer if a realloc fails. */
     va_list arguments;
     va_start(arguments, format);
-    size_t length = (size_t)MAX(vsnprintf(NULL, 0, format, arguments), 0);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments); /* a failure is too long */
     va_end(arguments);
     char *text = (char *)buffer_extend(buffer, length);
     if (!text)

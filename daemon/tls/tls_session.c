@@ -47,11 +47,9 @@ void tls_fail(struct tls_session *session, enum reason reason, const char *forma
     session->status = TLS_FAILED;
     session->ending = ENDING_DONE;
     session->reason = reason;
-    va_list arguments;
-    va_start(arguments, format);
-    if (vasprintf(&session->cause, format, arguments) < 0)
-        session->cause = NULL;
-    va_end(arguments);
+    struct error cause;
+    FORMAT_INTO(cause.text, format);
+    session->cause = strdup(cause.text);
 }
 
 static const char *explain_alert(uint8_t alert)

@@ -59,10 +59,10 @@ FATAL = {"trace_keeper", "read_keeper", "run_program", "make_namespace"}
 needs_intruder = pytest.mark.skipif(not INTRUDED.exists(), reason=f"{INTRUDED} has not been built")
 
 
-def intrude(node, path, **parameters):
+def intrude(node, route, **parameters):
     """The outcome, and the bytes after it."""
     try:
-        answer = endpoints.fetch(node, PORT, f"{path}?{urllib.parse.urlencode(parameters)}")
+        answer = endpoints.fetch(node, PORT, f"{route}?{urllib.parse.urlencode(parameters)}")
     except (ConnectionError, http.client.HTTPException):
         return "died", b""
     outcome, _, rest = answer.body.partition(b"\n")
@@ -70,7 +70,8 @@ def intrude(node, path, **parameters):
 
 
 def request(node, kind, number=0, choice=0, count=0, tail=b""):
-    return intrude(node, "/request", bytes=struct.pack("4I36x", kind, number, choice, count) + tail)
+    packet = struct.pack("4I36x", kind, number, choice, count) + tail
+    return intrude(node, "/request", hex=packet.hex())
 
 
 @pytest.fixture

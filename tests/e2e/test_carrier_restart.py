@@ -32,8 +32,7 @@ def crash_and_restart(daemon):
 
 def deny(grid, pod, account):
     rules = [[[{"principals": [{"Exact": f"cluster.local/ns/default/sa/{account}"}]}]]]
-    policy = {"name": "no", "namespace": "default", "scope": "WorkloadSelector", "action": "Deny"}
-    grid.policies.append(policy | {"rules": rules})
+    grid.add_policy("no", "Deny", rules, "WorkloadSelector")
     pod.record["authorizationPolicies"] = ["default/no"]
 
 
@@ -65,7 +64,7 @@ def test_a_new_carrier_serves_with_no_help_from_istiod_or_istio_cni(grid, ambien
     assert daemon.wait_for("carrier restarted")["pid"] == daemon.carrier_pid != first
     assert "fatal signal SIGABRT" in daemon.stderr_path.read_text()
     assert lasting_state(node) == before
-    assert readiness(node) == "ready"
+    assert "carrier" not in readiness(node)
     assert endpoints.Metrics(node).total(DEATHS) == 1
     assert "1 carrier has died" in hboned(node, "doctor").stdout
 

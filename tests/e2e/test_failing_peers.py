@@ -1,15 +1,13 @@
 """Endpoints, nodes, clocks and control planes that fail hurt only their own traffic."""
 
 import collections
-import glob
-import os
 import re
 import socket
 import time
 from types import SimpleNamespace
 
 import pytest
-from testbed import apps, endpoints, hbone, links
+from testbed import apps, endpoints, faults, hbone, links
 from testbed.name_server import NameServer, resolv_conf
 from testbed.waiting import PATIENCE_S, wait_until
 

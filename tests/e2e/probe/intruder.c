@@ -2,7 +2,7 @@
  * test act as code that has taken the carrier over, over HTTP on 127.0.0.1:15999:
  *
  *   /act?name=NAME&path=PATH   does one of the acts below, and answers with "ok" or the errno's name
- *   /request?bytes=BYTES       sends the keeper any request, and answers likewise, then the result
+ *   /request?hex=BYTES         sends the keeper any request, and answers likewise, then the result
  *
  * The carrier is confined as in a release, even under a sanitizer. HBONED_TEST_NO_LANDLOCK leaves
  * Landlock out, to show what each wall does alone. */
@@ -82,9 +82,13 @@ static long dial_path(const char *path)
 static long dial_path_with_any_descriptor(const char *path)
 {
     struct sockaddr_un name = unix_name(path);
-    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
-        if (connect(fd, (struct sockaddr *)&name, sizeof name) == 0)
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+        /* A TCP socket whose own dial has just ended would answer 0 to any address. */
+        int family = 0;
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+        if (family == AF_UNIX && connect(fd, (struct sockaddr *)&name, sizeof name) == 0)
             return 0;
+    }
     return -1;
 }
 
@@ -235,7 +239,10 @@ static void on_act(const struct http_request *request, struct http_response *res
 static void on_request(const struct http_request *request, struct http_response *response)
 {
     struct buffer bytes = {0};
-    http_request_parameter(request, "bytes", &bytes);
+    http_request_parameter(request, "hex", &bytes);
+    bytes.length /= 2;
+    for (size_t i = 0; i < bytes.length; i++)
+        bytes.data[i] = (uint8_t)strtoul((char[]){(char)bytes.data[2 * i], (char)bytes.data[2 * i + 1], '\0'}, NULL, 16);
     uint8_t result[REQUEST_MOST_RESULT];
     struct request_call call = {.result = {result, sizeof result}};
     assert(bytes.length >= sizeof call.request);
