@@ -125,10 +125,8 @@ static bool carry_out(const struct request *request, struct config_file *config,
 static void remember(const char *config_path, const struct rule_set *rules)
 {
     struct error warning;
-    if (last_good_save(config_path, rules, &warning))
-        return;
-    print_tame(warning.text);
-    fprintf(stderr, "hboned: warning: %s\n", warning.text);
+    if (!last_good_save(config_path, rules, &warning))
+        print_warning("%s", warning.text);
 }
 
 bool capture_command(int argc, char **argv, struct error *error)

@@ -14,10 +14,11 @@ static const char usage[] =
     "hboned carries the TCP connections of pods over mutual-TLS HBONE tunnels.\n"
     "\n"
     "Usage:\n"
-    "  hboned --config FILE        run from a JSON file; SIGHUP reloads it\n"
+    "  hboned --config FILE        run from a YAML or JSON file, or a folder; SIGHUP reloads it\n"
     "      --replace                 take over from the running daemon, in the background\n"
     "  hboned [proxy ztunnel]      run under Istio, from ztunnel's variables\n"
-    "  hboned check FILE           check a JSON file and its certificates\n"
+    "  hboned check FILE           check a file or folder, its tests and its certificates\n"
+    "      --host NAME               as that one of its hosts would; - for none\n"
     "  hboned join FOLDER          set this machine up from the files that\n"
     "                              `istioctl x workload entry configure` wrote, and start it\n"
     "      --address IP              its address in the mesh (default: the one that reaches "
@@ -38,10 +39,27 @@ static const char usage[] =
     "                              show the daemon's pods, certificates, tunnels and flows\n"
     "  hboned doctor [--config FILE]\n"
     "                              check the machine, the daemon and each pod, and name cures\n"
-    "  hboned explain --from POD --to ADDRESS:PORT [--config FILE]\n"
+    "  hboned explain --from SOURCE --to TARGET:PORT [--config FILE]\n"
     "                              show a connection's route and policy, and send nothing\n"
-    "      --json                    for these three: print JSON\n"
-    "      --pid PID                 for these three: ask this daemon, not the newest\n"
+    "  hboned watch [--for DURATION] [--count N]\n"
+    "                              print flows as they open, close or are denied\n"
+    "      --from NAME, --to NAME, --pod NAME, --namespace NAME, --port PORT\n"
+    "      --denied, --dry-run, --plaintext\n"
+    "                                only such flows\n"
+    "      --json                    for these four: print JSON\n"
+    "      --pid PID                 for these four: ask this daemon, not the newest\n"
+    "  hboned graph [LOG...] [--format text|dot|mermaid] [--namespace NAME] [--plaintext]\n"
+    "                              draw who talks to whom, from access logs or a watch's JSON\n"
+    "  hboned policy suggest [LOG...] [--namespace NAME]\n"
+    "                              print the least policies that admit what was seen\n"
+    "      --workloads FILE          take labels from these pods or hosts; repeatable\n"
+    "      --label KEY               select by this label (default: app)\n"
+    "      --dry-run                 mark the policies as a dry run\n"
+    "      --no-default-deny         leave open the workloads that nobody was seen to call\n"
+    "  hboned policy test FILE... [--label KEY]\n"
+    "                              run the files' tests against their policies\n"
+    "      --logs LOG                also list the past flows that they would cut; repeatable\n"
+    "      --enforce                 take dry-run policies as enforced\n"
     "  hboned --help | --version\n"
     "\n"
     "Settings are listed by key in the file and by variable. A variable overrides the file.\n";
@@ -69,12 +87,28 @@ static void print_help(void)
 
 static bool check(int argc, char **argv, struct error *error)
 {
-    if (argc != 2)
-        return error_set(error, "usage: hboned check FILE");
-    if (!sources_load(argv[1], error) || !config_source_check(true, error))
+    const char *host = NULL;
+    const struct command_option options[] = {{"host", .text = &host}, {0}};
+    if (!options_parse(argc, argv, options, error))
         return false;
-    printf("%s: ok\n", argv[1]);
+    if (optind != argc - 1)
+        return error_set(error, "usage: hboned check FILE [--host NAME]");
+    if (host && setenv(SETTING_OF(host_name)->variable, host, true) != 0)
+        return error_set(error, "out of memory");
+    if (!sources_load(argv[optind], error) || !config_source_check(true, error))
+        return false;
+    printf("%s: ok\n", argv[optind]);
     return true;
+}
+
+static bool policy(int argc, char **argv, struct error *error)
+{
+    const char *word = argc > 1 ? argv[1] : "";
+    if (strcmp(word, "suggest") == 0)
+        return policy_suggest_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "test") == 0)
+        return policy_test_command(argc - 1, argv + 1, error);
+    return error_set(error, "usage: hboned policy suggest|test ...; see hboned --help");
 }
 
 static bool run(int argc, char **argv, cli_server *serve, struct error *error)
@@ -90,6 +124,12 @@ static bool run(int argc, char **argv, cli_server *serve, struct error *error)
         return status_command(argc - 1, argv + 1, error);
     if (strcmp(word, "explain") == 0)
         return explain_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "watch") == 0)
+        return watch_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "graph") == 0)
+        return graph_command(argc - 1, argv + 1, error);
+    if (strcmp(word, "policy") == 0)
+        return policy(argc - 1, argv + 1, error);
     if (strcmp(word, "doctor") == 0)
         return doctor_command(argc - 1, argv + 1, error);
 

@@ -110,19 +110,39 @@ static bool receive_answer(int fd, struct buffer *answer, struct descriptors *pa
     return false;
 }
 
-static json_t *parse_answer(const struct buffer *answer, struct error *error)
+const char *daemon_client_find_body(const struct buffer *answer, struct error *error)
 {
     const char *text = answer->length > 0 ? (const char *)answer->data : "";
     const char *body = strstr(text, "\r\n\r\n");
-    json_error_t fault;
-    json_t *json = NULL;
     if (!body)
         error_set(error, "the daemon hung up. It answers only root and its own user");
     else if (strtol(text + strcspn(text, " "), NULL, 10) != HTTP_STATUS_OK)
         error_set(error, "%.*s", (int)strcspn(body + 4, "\n"), body + 4);
-    else if (!(json = json_loads(body, 0, &fault)))
+    else
+        return body + 4;
+    return NULL;
+}
+
+static json_t *parse_answer(const struct buffer *answer, struct error *error)
+{
+    const char *body = daemon_client_find_body(answer, error);
+    json_error_t fault;
+    json_t *json = body ? json_loads(body, 0, &fault) : NULL;
+    if (body && !json)
         error_set(error, "the daemon's answer is broken: %s", fault.text);
     return json;
+}
+
+int daemon_client_open(const struct daemon_request *request, struct error *error)
+{
+    int fd = connect_to_newest((pid_t)request->pid, error);
+    /* A daemon that has hung up is told by what can be read. */
+    if (fd < 0 || send_request(fd, request) || errno == EPIPE || errno == ECONNRESET)
+        return fd;
+    error_set(error, "the daemon does not answer: %s", strerror(errno));
+    close(fd);
+    errno = EIO;
+    return -1;
 }
 
 json_t *daemon_client_ask(const struct daemon_request *request, int *descriptor,
@@ -130,14 +150,13 @@ json_t *daemon_client_ask(const struct daemon_request *request, int *descriptor,
 {
     if (descriptor)
         *descriptor = -1;
-    int fd = connect_to_newest((pid_t)request->pid, error);
+    int fd = daemon_client_open(request, error);
     if (fd < 0)
         return NULL;
     struct buffer answer = {0};
     struct descriptors passed = {0};
     json_t *json = NULL;
-    if ((send_request(fd, request) && receive_answer(fd, &answer, &passed)) || errno == EPIPE ||
-        errno == ECONNRESET)
+    if (receive_answer(fd, &answer, &passed) || errno == ECONNRESET)
         json = parse_answer(&answer, error);
     else
         error_set(error, "the daemon does not answer: %s", strerror(errno));

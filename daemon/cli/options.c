@@ -19,6 +19,15 @@ static bool take(const struct command_option *option, struct error *error)
     return true;
 }
 
+bool option_collect(void *context, const char *name, const char *value, struct error *error)
+{
+    struct option_values *values = context;
+    if (values->count == ARRAY_LENGTH(values->list))
+        return error_set(error, "--%s is given more than %zu times", name, values->count);
+    values->list[values->count++] = (char *)value;
+    return true;
+}
+
 bool options_parse(int argc, char **argv, const struct command_option *options, struct error *error)
 {
     struct option known[MOST_OPTIONS + 1] = {0};

@@ -18,6 +18,13 @@ struct command_option {
     bool takes_value;
 };
 
+/* For an option that can be repeated: a `take` whose context is a struct option_values. */
+struct option_values {
+    char *list[1024];
+    size_t count;
+};
+bool option_collect(void *context, const char *name, const char *value, struct error *error);
+
 /* Leaves `optind` at the first word that is no option. "-h" is the option "help". */
 bool options_parse(int argc, char **argv, const struct command_option *options,
                    struct error *error);

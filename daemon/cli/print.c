@@ -26,6 +26,14 @@ void print_line(const char *format, ...)
     puts(line);
 }
 
+void print_warning(const char *format, ...)
+{
+    char line[4 * KIB];
+    FORMAT_INTO(line, format);
+    print_tame(line);
+    fprintf(stderr, "hboned: warning: %s\n", line);
+}
+
 void print_json(const json_t *json)
 {
     json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);

@@ -9,6 +9,8 @@
 void print_tame(char *text);
 /* A tamed line on stdout. */
 void print_line(const char *format, ...) PRINTF_LIKE(1, 2);
+/* A tamed line on stderr, for what does not stop the command. */
+void print_warning(const char *format, ...) PRINTF_LIKE(1, 2);
 void print_json(const json_t *json);
 
 /* Members of an object: "" or 0 if they are missing. */

@@ -5,7 +5,7 @@
 
 const char *istio_root_namespace(const struct json_node *root)
 {
-    return json_read_text(json_read_member(root, "rootNamespace"), "istio-system");
+    return json_read_text(json_read_member(root, "rootNamespace"), ISTIO_ROOT_NAMESPACE);
 }
 
 json_t *istio_labels_read(struct json_node labels)

@@ -3,6 +3,8 @@
 
 #include "source/file/config_tree.h"
 
+#define ISTIO_ROOT_NAMESPACE "istio-system" /* unless the file names another */
+
 struct istio_object {
     struct config_tree *tree;
     struct json_node node;
