@@ -13,8 +13,13 @@ TEST_PACKAGES := $(TESTBED_PACKAGES) libcmocka-dev bind9-dnsutils conntrack curl
 CLANG_PACKAGES := clang libclang-rt-dev libcmocka-dev
 SYSTEM_TEST_PACKAGES := $(TESTBED_PACKAGES) mmdebstrap
 
+# What the emulated arm64 machine runs on. It is unpacked, never installed.
+GUEST_PACKAGES := $(TESTBED_PACKAGES) linux-image-cloud-arm64 bash conntrack coreutils dash kmod \
+	mount netbase protobuf-compiler util-linux
+
 # What each goal needs beside BUILD_PACKAGES.
 NEEDS_install := $(RUN_PACKAGES)
+NEEDS_deb := python3
 NEEDS_demo := $(RUN_PACKAGES) curl python3 redis-server redis-tools tcpdump
 NEEDS_unit := libcmocka-dev
 NEEDS_reference := libcmocka-dev
@@ -33,15 +38,16 @@ NEEDS_format := clang-format python3-venv
 NEEDS_lint := $(NEEDS_format) $(CLANG_PACKAGES) clang-tidy shellcheck
 NEEDS_test-package := $(TESTBED_PACKAGES) bash-completion git man-db systemd
 NEEDS_released := git
-NEEDS_test-reproducible := $(TESTBED_PACKAGES) git
+NEEDS_test-reproducible := $(TESTBED_PACKAGES) git libfaketime locales
 NEEDS_test-debian := $(SYSTEM_TEST_PACKAGES) git systemd-container
 NEEDS_test-image := $(SYSTEM_TEST_PACKAGES) buildah
 NEEDS_test-hosts := $(SYSTEM_TEST_PACKAGES) systemd-container tcpdump
 NEEDS_test-arm64 := mmdebstrap gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+NEEDS_test-arm64-kernel := $(NEEDS_test-arm64) cpio kmod python3 qemu-system-arm
 
-LATER_GOALS := $(filter-out deps packages,$(MAKECMDGOALS))
+LATER_GOALS := $(filter-out deps packages guest-packages,$(MAKECMDGOALS))
 GOALS := $(or $(LATER_GOALS),released test lint test-package demo bench) \
-	$(if $(SYSTEM_TESTS),test-reproducible test-debian test-image test-hosts test-arm64)
+	$(if $(SYSTEM_TESTS),test-reproducible test-debian test-image test-hosts test-arm64-kernel)
 # A goal with no row, such as bench-scale or fuzz-dns, has that of its first word.
 needs = $(or $(NEEDS_$(1)),$(NEEDS_$(firstword $(subst -, ,$(1)))))
 PACKAGES := $(sort $(BUILD_PACKAGES) $(foreach goal,$(GOALS),$(call needs,$(goal))))
@@ -54,6 +60,9 @@ deps:
 # `make -f deps.mk packages GOAL...` only lists them.
 packages:
 	@echo $(PACKAGES)
+
+guest-packages:
+	@echo $(GUEST_PACKAGES)
 
 $(LATER_GOALS): $(filter deps,$(MAKECMDGOALS))
 	@:

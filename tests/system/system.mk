@@ -5,7 +5,7 @@ DEBIAN = mmdebstrap --quiet --aptopt='Acquire::Languages "none"' $(1) $(or $(2),
 	mv $@.new $@
 comma_list = $(subst $(eval) ,$(comma),$(strip $(1)))
 
-.PHONY: test-package test-reproducible test-debian test-image test-hosts test-arm64
+.PHONY: test-package test-reproducible test-debian test-image test-hosts
 test-package: deb
 	PACKAGE=$(DEB) $(SYSTEM_PYTEST) tests/system/test_package.py
 
@@ -51,20 +51,4 @@ $(SYSTEM)/machine:
 		--include=$(call comma_list,systemd-sysv dbus openssh-server openssh-client postgresql) \
 		--aptopt='APT::Install-Recommends "false"')
 
-# The libraries are only unpacked, so the machine needs no second architecture.
-ARM64 := $(abspath $(SYSTEM))/arm64
-ARM64_LIBRARIES = $(filter %-dev,$(shell $(MAKE) -s -f deps.mk packages all)) libcmocka-dev
-ARM64_MAKE = $(PARALLEL_MAKE) -s BUILD=$(BUILD)/arm64 CC=aarch64-linux-gnu-gcc \
-	AR=aarch64-linux-gnu-ar SYSROOT=$(ARM64)
-# Some arm64 kernels have 64 KiB pages. With those, qemu leaves a forked child its parent's thread
-# id, so confinement_test, whose children signal their main thread, runs with small pages only.
-LARGE_PAGE_TESTS = $(filter-out %/confinement_test,$(UNIT_TESTS:$(BUILD)/%=$(BUILD)/arm64/%))
-test-arm64: | $(ARM64)
-	+$(ARM64_MAKE) test-programs
-	+$(ARM64_MAKE) unit EMULATOR='qemu-aarch64 -L $(ARM64)'
-	+@$(ARM64_MAKE) unit EMULATOR='qemu-aarch64 -L $(ARM64) -p 65536' UNIT_TESTS='$(LARGE_PAGE_TESTS)'
-
-$(ARM64):
-	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=extract --architectures=arm64 \
-		--include=$(call comma_list,$(ARM64_LIBRARIES)))
-	find $@ -type l -lname '/*' -exec sh -c 'ln -sfn "$@$$(readlink "$$0")" "$$0"' {} \;
+include tests/system/arm64/arm64.mk
