@@ -11,7 +11,7 @@ WORKDIR /source
 COPY deps.mk ./
 COPY packaging/install-packages.sh packaging/
 RUN apt-get -q update && apt-get -q install -y --no-install-recommends make ca-certificates && \
-    packaging/install-packages.sh $(make -s -f deps.mk packages all)
+    packaging/install-packages.sh $(make -s -f deps.mk packages deb)
 COPY --from=boringssl / /opt/boringssl/
 COPY . .
 ARG BORINGSSL_VERSION

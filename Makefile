@@ -61,8 +61,9 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 .DELETE_ON_ERROR:
 all: $(BUILD)/hboned
 
-$(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a
-	$(LINK) -o $@ $^ $(LIBRARIES)
+# The map tells the SBOM what was linked statically.
+$(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a Makefile
+	$(LINK) -Wl,-Map=$@.map -o $@ $(filter-out Makefile,$^) $(LIBRARIES)
 
 $(BUILD)/libhboned.a: $(OBJECTS)
 	$(RM) $@ && $(AR) qcsD $@ $^

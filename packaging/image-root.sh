@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: image-root.sh PROGRAM ROOT
-# Fills ROOT with all that the image holds. Runs on the Debian that built PROGRAM.
+# Fills ROOT with all that the image holds. Runs on the Debian that built PROGRAM, beside which
+# lies its link map.
 set -eu
 umask 022
 program=$1 root=$2
@@ -12,7 +13,8 @@ install -D -m 644 "$roots" "$root$roots"
 install -D -m 644 -t "$documents" LICENSE
 "$program" --version >"$documents/libraries.txt"
 
-libraries=$(ldd "$program" | grep -o '/[^ ]*')
+# A library that the builder preloads is no part of the program.
+libraries=$(env -i ldd "$program" | grep -o '/[^ ]*')
 packages=ca-certificates
 for library in $libraries; do
     install -D "$library" "$root$library"
@@ -20,6 +22,12 @@ for library in $libraries; do
     real=$(realpath "$library")
     packages="$packages $(dpkg-query --search "$real" "${real#/usr}" 2>/dev/null | cut -d : -f 1)"
 done
+
+install -d "$root/usr/share/hboned"
+version=$("$program" --version | sed -n 's/^hboned //p')
+# shellcheck disable=SC2086 # a word for each library
+python3 packaging/sbom/make_sbom.py "$root/usr/local/bin/hboned" "$program.map" "$version" \
+    "$roots" $libraries >"$root/usr/share/hboned/sbom.cdx.json"
 
 # Vulnerability scanners read status.d in images that have no dpkg.
 install -d "$root/var/lib/dpkg/status.d"

@@ -1,9 +1,9 @@
 #!/bin/sh
-# Usage: make-deb.sh TREE VERSION PACKAGE
+# Usage: make-deb.sh TREE LINK_MAP VERSION PACKAGE
 # Packs TREE/root, as `make install` left it, into a Debian package.
 set -eu
 umask 022
-tree=$1 version=$2 root=$1/root
+tree=$1 link_map=$2 version=$3 package=$4 root=$1/root
 architecture=$(dpkg --print-architecture)
 # Every date in the package is this one, so that two builds are equal.
 : "${SOURCE_DATE_EPOCH:=$(git log -1 --format=%ct 2>/dev/null || stat -c %Y Makefile)}"
@@ -17,6 +17,8 @@ else
 fi
 
 strip --remove-section=.comment "$root/usr/bin/hboned"
+python3 packaging/sbom/make_sbom.py "$root/usr/bin/hboned" "$link_map" "$version" \
+    >"$root/usr/share/hboned/sbom.cdx.json"
 gzip -9n "$root/usr/share/man/man8/hboned.8"
 install -m 644 packaging/debian/copyright "$root/usr/share/doc/hboned"
 install -d "$root/etc/hboned" "$root/DEBIAN" "$tree/debian"
@@ -31,4 +33,4 @@ sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/" \
     -e "s/@LIBRARIES@/${libraries#*=}/" packaging/debian/control >"$root/DEBIAN/control"
 printf 'Maintainer: %s\n' "$(printf %s "$maintainer" | tr -s '[:cntrl:]' ' ')" >>"$root/DEBIAN/control"
 find "$root" -exec touch --date="@$SOURCE_DATE_EPOCH" {} +
-dpkg-deb --root-owner-group --build "$root" "$3"
+dpkg-deb --root-owner-group --build "$root" "$package"

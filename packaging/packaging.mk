@@ -30,4 +30,4 @@ DEB_TREE := $(BUILD)/deb
 deb:
 	$(RM) -r $(DEB_TREE)
 	+@$(MAKE) -s install PREFIX=/usr DESTDIR=$(DEB_TREE)/root
-	packaging/make-deb.sh $(DEB_TREE) $(VERSION)-$(REVISION) $(DEB)
+	packaging/make-deb.sh $(DEB_TREE) $(BUILD)/hboned.map $(VERSION)-$(REVISION) $(DEB)
