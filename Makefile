@@ -51,9 +51,10 @@ LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS
 LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
 	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lmnl -lz -lm
 
-SCHEMAS := $(wildcard daemon/*/*.proto daemon/*/*/*.proto)
+# `wildcard` sorts by the locale, and the order of the objects decides the program's bytes.
+SCHEMAS := $(sort $(wildcard daemon/*/*.proto daemon/*/*/*.proto))
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
-SOURCES := $(wildcard daemon/*/*.c daemon/*/*/*.c)
+SOURCES := $(sort $(wildcard daemon/*/*.c daemon/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 
 .PHONY: all clean

@@ -36,3 +36,5 @@ for package in $packages; do
     dpkg-query --status "$package" >"$root/var/lib/dpkg/status.d/$package"
     install -D -m 644 -t "$root/usr/share/doc/$package" "/usr/share/doc/$package/copyright"
 done
+
+find "$root" -type d -exec chmod g-s {} + # a setgid build folder hands the bit down

@@ -32,5 +32,6 @@ libraries=$(cd "$tree" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/hboned)
 sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/" \
     -e "s/@LIBRARIES@/${libraries#*=}/" packaging/debian/control >"$root/DEBIAN/control"
 printf 'Maintainer: %s\n' "$(printf %s "$maintainer" | tr -s '[:cntrl:]' ' ')" >>"$root/DEBIAN/control"
+find "$root" -type d -exec chmod g-s {} + # a setgid build folder hands the bit down
 find "$root" -exec touch --date="@$SOURCE_DATE_EPOCH" {} +
 dpkg-deb --root-owner-group --build "$root" "$package"

@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 
@@ -10,6 +11,10 @@ def run(*command, **options):
     result = subprocess.run([str(word) for word in command], text=True, **streams, **options)
     assert result.returncode == 0, f"{command}: {result.stdout}"
     return result.stdout
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def assert_carries_traffic(program):

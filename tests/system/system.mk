@@ -1,4 +1,4 @@
-# Tests of what is shipped. All but test-package are too slow for CI; see docs/testing.md.
+# Tests of what is shipped. CI runs test-package and test-reproducible; see docs/testing.md.
 SYSTEM := $(BUILD)/system
 SYSTEM_PYTEST = $(PYTHON) -m pytest -q $(PYTEST_ARGS)
 DEBIAN = mmdebstrap --quiet --aptopt='Acquire::Languages "none"' $(1) $(or $(2),bookworm) $@.new && \
@@ -7,7 +7,7 @@ comma_list = $(subst $(eval) ,$(comma),$(strip $(1)))
 
 .PHONY: test-package test-reproducible test-debian test-image test-hosts
 test-package: deb
-	PACKAGE=$(DEB) $(SYSTEM_PYTEST) tests/system/test_package.py
+	PACKAGE=$(DEB) $(SYSTEM_PYTEST) tests/system/test_package.py tests/system/test_sbom.py
 
 test-reproducible:
 	$(SYSTEM_PYTEST) tests/system/test_reproducible.py
@@ -24,12 +24,21 @@ $(SYSTEM)/fresh-%:
 		--include=$(call comma_list,systemd-sysv dbus git make sudo),$*)
 
 # The base is made here, so that no registry is needed. buildah keeps its layers beside it.
+# The image is built twice, the second time from a copy with other dates and modes.
 BUILDAH = BUILDAH_ISOLATION=chroot buildah --root $(abspath $(SYSTEM))/images
+BUILD_IMAGE = $(BUILDAH) build --timestamp 0 --build-arg BASE=localhost/base \
+	$(if $(BORINGSSL),--build-context boringssl=$(BORINGSSL)) \
+	$(if $(BORINGSSL_VERSION),--build-arg BORINGSSL_VERSION='$(BORINGSSL_VERSION)')
 test-image: $(SYSTEM)/base.imported
-	$(BUILDAH) build --layers --timestamp 0 --build-arg BASE=localhost/base --tag hboned \
-		$(if $(BORINGSSL),--build-context boringssl=$(BORINGSSL)) .
+	$(BUILD_IMAGE) --no-cache --tag hboned .
+	$(RM) -r $(SYSTEM)/copy && umask 077 && mkdir $(SYSTEM)/copy && \
+		tar --create --exclude=./build --exclude=./.git . | \
+		tar --extract --touch --no-same-permissions --directory=$(SYSTEM)/copy
+	$(BUILD_IMAGE) --no-cache --tag again $(SYSTEM)/copy
+	$(RM) $(SYSTEM)/again.tar && $(BUILDAH) push --quiet again oci-archive:$(SYSTEM)/again.tar
 	$(RM) $(SYSTEM)/image.tar && $(BUILDAH) push --quiet hboned oci-archive:$(SYSTEM)/image.tar
-	IMAGE=$(SYSTEM)/image.tar $(SYSTEM_PYTEST) tests/system/test_image.py
+	IMAGE=$(SYSTEM)/image.tar IMAGE_AGAIN=$(SYSTEM)/again.tar \
+		$(SYSTEM_PYTEST) tests/system/test_image.py
 
 $(SYSTEM)/base.imported: | $(SYSTEM)/base
 	container=$$($(BUILDAH) from scratch) && $(BUILDAH) add --quiet $$container $| / && \

@@ -6,7 +6,8 @@ import tarfile
 from types import SimpleNamespace
 
 import pytest
-from commands import run
+import sbom
+from commands import run, sha256
 
 PROGRAM = "/usr/local/bin/hboned"
 
@@ -46,3 +47,29 @@ def test_it_lists_what_it_runs_with(image):
     assert printed.split()[1] == image.config["Labels"]["org.opencontainers.image.version"]
     for package in ["libc6", "libnghttp2-14", "libgcc-s1"]:
         assert "\nVersion: " in (image.root / "var/lib/dpkg/status.d" / package).read_text()
+
+
+def test_its_sbom_accounts_for_every_file_that_is_not_a_document(image):
+    bill = sbom.read(image.root)
+    assert sbom.digest_of(bill["metadata"]["component"]) == sha256(image.root / PROGRAM[1:])
+    assert sbom.files(bill, "external") == {}
+    notes = ("/usr/share/doc/", "/var/lib/dpkg/", "/etc/os-release", f"/{sbom.PATH}", PROGRAM)
+    present = {f"/{path.relative_to(image.root)}": sha256(path) for path in image.files}
+    wanted = {name: digest for name, digest in present.items() if not name.startswith(notes)}
+    assert sbom.files(bill, "shipped") == wanted
+
+
+def test_its_sbom_agrees_with_what_scanners_find(image):
+    bill = sbom.read(image.root)
+    versions = {part["name"]: part.get("version") for part in bill["components"]}
+    for status in (image.root / "var/lib/dpkg/status.d").iterdir():
+        assert f"\nVersion: {versions[status.name]}\n" in status.read_text()
+    sbom.assert_names_the_tls_library(bill, run("chroot", image.root, PROGRAM, "--version"))
+
+
+def test_a_second_build_has_the_same_digest():
+    def digest(variable):
+        with tarfile.open(os.environ[variable]) as archive:
+            return json.load(archive.extractfile("index.json"))["manifests"][0]["digest"]
+
+    assert digest("IMAGE") == digest("IMAGE_AGAIN")

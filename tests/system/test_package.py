@@ -32,7 +32,9 @@ def test_the_packaged_program_carries_traffic(usr):
 
 def test_the_package_depends_on_its_libraries_and_tools():
     depends = run("dpkg-deb", "--field", os.environ["PACKAGE"], "Depends")
-    assert {"android-libboringssl", "libnghttp2-14", "nftables"} <= set(re.split("[ ,]", depends))
+    names = set(re.split("[ ,]", depends))
+    assert {"libnghttp2-14", "nftables"} <= names
+    assert ("android-libboringssl" in names) == ("BORINGSSL" not in os.environ)
 
 
 def test_the_maintainer_is_the_builder_or_else_the_last_author(tmp_path):
