@@ -13,6 +13,9 @@ from linked_files import output_of
 
 Component = dict[str, Any]
 
+# dpkg does not know the files that a package's scripts write.
+WRITTEN_BY = {Path("/etc/ssl/certs/ca-certificates.crt"): "ca-certificates"}
+
 
 def package_url(kind: str, name: str, version: str | None, **qualifiers: str) -> str:
     def escape(text: str) -> str:
@@ -78,7 +81,7 @@ def _tls_library(prefix: Path, program: Path) -> Component:
 
 
 def of_file(path: Path, program: Path) -> Component:
-    if package := _owner(path):
+    if package := WRITTEN_BY.get(path) or _owner(path):
         return _debian_package(package)
     if path.name.startswith(("libssl.", "libcrypto.")):
         return _tls_library(path.parent.parent, program)
