@@ -14,8 +14,8 @@ CLANG_PACKAGES := clang libclang-rt-dev libcmocka-dev
 SYSTEM_TEST_PACKAGES := $(TESTBED_PACKAGES) mmdebstrap
 
 # What the emulated arm64 machine runs on. It is unpacked, never installed.
-GUEST_PACKAGES := $(TESTBED_PACKAGES) linux-image-cloud-arm64 bash conntrack coreutils dash kmod \
-	mount netbase protobuf-compiler util-linux
+GUEST_PACKAGES := $(TESTBED_PACKAGES) linux-image-cloud-arm64 bash bind9-dnsutils conntrack \
+	coreutils curl dash iptables kmod mount netbase protobuf-compiler util-linux
 
 # What each goal needs beside BUILD_PACKAGES.
 NEEDS_install := $(RUN_PACKAGES)

@@ -22,7 +22,8 @@ GUEST := $(SYSTEM)/arm64-guest
 GUEST_PACKAGES = $(shell $(MAKE) -s -f deps.mk guest-packages)
 GUEST_PROGRAMS = $(addprefix $(BUILD)/arm64/,hboned hboned-probed faults.so) $(GUEST_UNIT_TESTS)
 GUEST_UNIT_TESTS = $(patsubst %.c,$(BUILD)/arm64/%,$(wildcard tests/unit/*confine*_test.c))
-ARM64_TESTS ?= tests/system/arm64/test_filter.py tests/e2e/test_confinement.py
+ARM64_TESTS ?= tests/system/arm64/test_filter.py tests/e2e/test_confinement.py tests/e2e/test_vm.py \
+	tests/e2e/test_host.py::test_hosts_talk_through_a_tunnel_and_the_server_sees_the_client
 test-arm64-kernel: $(GUEST)/root.cpio | $(ARM64)
 	+$(ARM64_MAKE) $(GUEST_PROGRAMS)
 	tests/system/arm64/boot.sh $(GUEST) '$(GUEST_PROGRAMS)' \
