@@ -51,9 +51,10 @@ LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS
 LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
 	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lmnl -lz -lm
 
-SCHEMAS := $(wildcard daemon/*/*.proto daemon/*/*/*.proto)
+# `wildcard` sorts by the locale, and the order of the objects decides the program's bytes.
+SCHEMAS := $(sort $(wildcard daemon/*/*.proto daemon/*/*/*.proto))
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
-SOURCES := $(wildcard daemon/*/*.c daemon/*/*/*.c)
+SOURCES := $(sort $(wildcard daemon/*/*.c daemon/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 
 .PHONY: all clean
@@ -61,8 +62,9 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
 .DELETE_ON_ERROR:
 all: $(BUILD)/hboned
 
-$(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a
-	$(LINK) -o $@ $^ $(LIBRARIES)
+# The map tells the SBOM what was linked statically.
+$(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a Makefile
+	$(LINK) -Wl,-Map=$@.map -o $@ $(filter-out Makefile,$^) $(LIBRARIES)
 
 $(BUILD)/libhboned.a: $(OBJECTS)
 	$(RM) $@ && $(AR) qcsD $@ $^
