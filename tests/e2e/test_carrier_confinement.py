@@ -1,6 +1,5 @@
 """What code that has taken the carrier over can do. See probe/intruder.c."""
 
-import ctypes
 import hashlib
 import http.client
 import os
@@ -18,15 +17,13 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from testbed import apps, endpoints, hbone, upgrades
 from testbed.command import hboned
-from testbed.daemon import BINARY, CARRIER_DIED
+from testbed.daemon import BINARY, CARRIER_DIED, LANDLOCK
 from testbed.istio import TOKEN
 from testbed.pki import der, spiffe
 from testbed.waiting import wait_until
 
 INTRUDED = BINARY.with_name("hboned-intruded")
 PORT = 15999
-LANDLOCK_CREATE_RULESET = 444
-LANDLOCK = max(ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, 0, 0, 1), 0)
 SOCKETS, SIGNATURE, CERTIFICATE, RESOURCE, RESOLVER_FILE = 0, 5, 6, 7, 8
 ECDSA_P256, RSA_PSS = 0x0403, 0x0804
 

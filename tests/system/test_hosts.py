@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from machine import PATIENCE_S, Machine
 from testbed import apps
-from testbed.daemon import REPOSITORY
+from testbed.daemon import LANDLOCK, REPOSITORY
 from testbed.grid import Grid
 from testbed.istio import Istio
 from testbed.joining import JoiningMachine
@@ -107,6 +107,19 @@ def test_the_daemon_has_one_capability_and_the_tools_reach_it(hosts):
     assert "0" not in found["Uid"].split()
     assert "shop/db" in hosts.db.run("hboned status")
     assert "shop/db" in hosts.db.run("hboned doctor")
+
+
+def test_the_carrier_has_none_and_its_death_is_no_restart_of_the_unit(hosts):
+    db = hosts.db
+
+    def carrier():
+        return json.loads(db.run("hboned status --json"))["process"]["carrier"]
+
+    first, main = carrier(), db.show("MainPID")
+    assert (first["capabilities"], first["landlockVersion"]) == (0, LANDLOCK)
+    db.run(f"kill -KILL {first['pid']}")
+    assert hosts.app.run(QUERY) == "1"
+    assert (carrier()["deaths"], db.show("MainPID")) == (1, main)
     assert "shop/only-app" in hosts.app.run("hboned explain --from shop/app --to 10.0.2.2:5432")
 
 

@@ -1,6 +1,7 @@
 """One hboned daemon, which is a keeper and its carrier, with its log."""
 
 import contextlib
+import ctypes
 import itertools
 import json
 import os
@@ -20,6 +21,8 @@ REFUSED_CALL = re.compile(rb"system call refused.*")
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS")
 INHERITED += ("HBONED_SYSTEM_CALL_FILTER",)
 WORKERS = int(os.environ.get("TEST_WORKERS", 1))
+_LANDLOCK_CREATE_RULESET = 444
+LANDLOCK = max(ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, 0, 0, 1), 0)  # its version here
 _numbers = itertools.count(1)
 
 
