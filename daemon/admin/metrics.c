@@ -39,6 +39,7 @@ static const struct counter_family counter_families[] = {
     {"hboned_pool_dials_total", METRIC_COUNTER, "Tunnels dialled.", .counter = COUNTER_POOL_DIALS},
     {"hboned_handover_available", METRIC_GAUGE, "1 if a successor could take the live connections.",
      .counter = COUNTER_HANDOVER_AVAILABLE},
+    {"hboned_worker_moves_total", METRIC_COUNTER, "Tunnels and plain connections that moved from a busy worker to another.", .counter = COUNTER_WORKER_MOVES},
     {"hboned_retries_total", METRIC_COUNTER, "Further attempts to set up a connection.",
      .counter = COUNTER_RETRIES},
     {"hboned_buffer_budget_resets_total", METRIC_COUNTER,

@@ -23,6 +23,7 @@
 #include "proxy/proxy.h"
 #include "settings/settings.h"
 #include "source/sources.h"
+#include "handover/rebalance.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -119,6 +120,7 @@ static bool set_up(struct message *order, struct error *error)
         return error_set(error, "cannot reach the keeper: %s", strerror(errno));
     pass_demands_on();
     proxy_start();
+    rebalance_start();
     return admin_start(&setup.ports, &order->descriptors, error) &&
            watchdog_start(settings.stall_timeout_ms, error) &&
            (!settings.system_call_filter || call_filter_start(FILTER_CARRIER, error));

@@ -4,6 +4,7 @@
 #include "base/name.h"
 #include "log/check.h"
 #include "telemetry/counters.h"
+#include "telemetry/traffic.h"
 
 static bool may_enter(const struct flow *flow, enum flow_state next)
 {
@@ -181,6 +182,20 @@ void flow_hold(struct flow *flow)
         return;
     relay_pause(&flow->relay);
     set_group(flow, NULL);
+}
+
+void flow_leave_worker(struct flow *flow)
+{
+    assert(flow->state == FLOW_HELD);
+    worker_release_io(&flow->relay.local.watcher);
+    worker_release_io(&flow->relay.remote.watcher);
+    flow_set_load(flow, NULL);
+    traffic_leave_worker(flow->relay.series_bytes);
+}
+
+void flow_join_worker(struct flow *flow)
+{
+    flow->relay.series_bytes = traffic_join_worker(&flow->facts, flow->relay.series_bytes);
 }
 
 void flow_resume(struct flow *flow, struct flow_group *group)

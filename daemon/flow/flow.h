@@ -86,5 +86,8 @@ void flow_close(struct flow *flow, enum reason reason, const char *cause);
 /* For an established flow. One of the other two follows. */
 void flow_hold(struct flow *flow);
 void flow_resume(struct flow *flow, struct flow_group *group);
+/* Between those two, for one that changes workers: on the one, and then on the other. */
+void flow_leave_worker(struct flow *flow);
+void flow_join_worker(struct flow *flow);
 /* Like flow_close, without a word: the flow lives on in another process. */
 void flow_forget(struct flow *flow);

@@ -6,6 +6,7 @@ enum {
     /* A plain sender on another machine may vanish with what we have not taken. This is the most
      * that the kernel's send buffer holds for a proxy that does not keep it short. */
     READ_AHEAD_MOST_BYTES = 4 * MIB,
+    WORK_OF_A_CALL = 12, /* a read or a write, with what it wakes, costs as much as this many KiB */
 };
 
 struct leg *relay_other_leg(struct relay *relay, const struct leg *leg)
@@ -19,6 +20,7 @@ static void count(struct relay *relay, bool from_pod, size_t length)
 {
     *(from_pod ? &relay->bytes.sent : &relay->bytes.received) += length;
     *(from_pod ? &relay->series_bytes->sent : &relay->series_bytes->received) += length;
+    relay->work += WORK_OF_A_CALL + (uint32_t)(length / KIB);
 }
 
 bool relay_is_narrow(const struct relay *relay)

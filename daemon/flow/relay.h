@@ -58,6 +58,7 @@ struct relay {
     uint8_t reason; /* while flushing: the enum reason to end with, */
     char *cause;    /* and its cause */
 
+    uint32_t work;      /* since it was last weighed: a unit for each KiB, and more for each call */
     uint32_t charged;   /* to the account of its stalls */
     struct stall stall; /* its list must be set before the relay runs */
 

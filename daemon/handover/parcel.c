@@ -90,6 +90,14 @@ static SavedParcel *save(struct parcel *parcel, struct arena *arena, bool takes_
     return saved;
 }
 
+static void hold(struct parcel *parcel)
+{
+    for (size_t i = 0; i < parcel->tunnel_count; i++)
+        tunnel_hold(parcel->tunnels[i]);
+    for (size_t i = 0; i < parcel->flow_count; i++)
+        flow_hold(parcel->flows[i]);
+}
+
 /* Saves the parcel's contents and holds them, all in one turn, so that nothing changes between. */
 static enum parcel_progress pack(struct parcel *parcel, const struct parcel_choice *choice,
                                  struct parcel **out)
@@ -107,16 +115,20 @@ static enum parcel_progress pack(struct parcel *parcel, const struct parcel_choi
         parcel_free(parcel);
         return PARCELS_MOVING;
     }
-    for (size_t i = 0; i < parcel->tunnel_count; i++)
-        tunnel_hold(parcel->tunnels[i]);
-    for (size_t i = 0; i < parcel->flow_count; i++)
-        flow_hold(parcel->flows[i]);
+    hold(parcel);
     *out = parcel;
     return PARCELS_MOVING;
 }
 
-/* NULL when out of memory. An answered stream belongs to an inner tunnel or to a flow's relay. */
-static struct parcel *gather(struct site *site, struct tunnel *outer)
+/* An answered stream belongs to an inner tunnel or to a flow's relay. */
+struct flow *parcel_flow_in(const struct stream *stream)
+{
+    const struct tunnel *inner = stream_inner_tunnel(stream);
+    const struct stream *carried = inner ? h2_next_stream(tunnel_h2(inner), NULL) : stream;
+    return carried ? CONTAINER_OF(stream_owner(carried, NULL), struct flow, relay) : NULL;
+}
+
+struct parcel *parcel_of_tunnel(struct site *site, struct tunnel *outer)
 {
     size_t stream_count = h2_view(tunnel_h2(outer)).stream_count;
     struct parcel *parcel = parcel_new(site, 1 + stream_count, stream_count);
@@ -125,15 +137,22 @@ static struct parcel *gather(struct site *site, struct tunnel *outer)
     parcel->tunnels[parcel->tunnel_count++] = outer;
     for (const struct stream *stream = NULL; (stream = h2_next_stream(tunnel_h2(outer), stream));) {
         struct tunnel *inner = stream_inner_tunnel(stream);
-        const struct stream *carried = inner ? h2_next_stream(tunnel_h2(inner), NULL) : stream;
+        struct flow *flow = parcel_flow_in(stream);
         if (inner)
             parcel->tunnels[parcel->tunnel_count++] = inner;
-        if (!carried)
+        if (!flow)
             continue;
         parcel->tunnel_numbers[parcel->flow_count] = inner ? (uint32_t)parcel->tunnel_count : 1;
-        parcel->flows[parcel->flow_count++] =
-            CONTAINER_OF(stream_owner(carried, NULL), struct flow, relay);
+        parcel->flows[parcel->flow_count++] = flow;
     }
+    return parcel;
+}
+
+struct parcel *parcel_of_flow(struct site *site, struct flow *flow)
+{
+    struct parcel *parcel = parcel_new(site, 0, 1);
+    if (parcel)
+        parcel->flows[parcel->flow_count++] = flow;
     return parcel;
 }
 
@@ -147,7 +166,7 @@ static enum parcel_progress pack_tunnel(struct site *site, const struct parcel_c
         if (choice->impatient && tunnel_mobility(tunnel) == MOBILITY_LATER)
             tunnel_clear_for_saving(tunnel);
         enum mobility mobility = tunnel_mobility(tunnel);
-        struct parcel *parcel = mobility == MOBILITY_READY ? gather(site, tunnel) : NULL;
+        struct parcel *parcel = mobility == MOBILITY_READY ? parcel_of_tunnel(site, tunnel) : NULL;
         if (parcel)
             return pack(parcel, choice, out);
         if (mobility != MOBILITY_NEVER)
@@ -267,7 +286,7 @@ static void adopt_socket(struct share *share, int fd)
         socket_renew_keepalive(fd);
 }
 
-/* Gives what came from another process our settings, and its outer tunnel an owner. */
+/* Gives what came from another process our settings. */
 static void adopt(struct parcel *parcel)
 {
     struct site *site = parcel->site;
@@ -280,15 +299,18 @@ static void adopt(struct parcel *parcel)
         h2_announce_successor(tunnel_h2(parcel->tunnels[i]));
         tunnel_log(parcel->tunnels[i], "tunnel inherited");
     }
-    if (parcel->tunnel_count == 0)
-        return;
+    if (parcel->tunnel_count > 0)
+        adopt_socket(share, tunnel_view(parcel->tunnels[0]).fd);
+}
+
+static void give_owner(struct parcel *parcel)
+{
     struct tunnel *outer = parcel->tunnels[0];
     struct tunnel_view view = tunnel_view(outer);
-    adopt_socket(share, view.fd);
     parcel->key.next_hop = view.peer;
     if (view.is_server)
-        inbound_tunnel_serve(site, outer);
-    else if (!pool_adopt(&site->pool, &parcel->key, outer))
+        inbound_tunnel_serve(parcel->site, outer);
+    else if (!parcel->key.source_identity || !pool_adopt(&parcel->site->pool, &parcel->key, outer))
         h2_retire(tunnel_h2(outer));
 }
 
@@ -302,17 +324,49 @@ void parcel_resume(void *argument)
         flow_resume(parcel->flows[i], &site->flows);
     if (parcel->is_inherited)
         adopt(parcel);
+    if ((parcel->is_inherited || parcel->has_left_worker) && parcel->tunnel_count > 0)
+        give_owner(parcel);
 
-    /* Held, they heard of no change. This process's policies, roots and revocation lists decide
+    /* Held, they heard of no change. The budget, the policies, the roots and the lists here decide
      * before any byte passes. */
     struct error ignored;
     site_find_workload(site, mesh_lock(), &ignored);
     mesh_unlock();
     for (size_t i = 0; i < parcel->tunnel_count; i++) {
+        tunnel_follow_budget(parcel->tunnels[i]);
         tunnel_check_revocation(parcel->tunnels[i]);
         trust_review_tunnel(site, parcel->tunnels[i]);
     }
     for (size_t i = 0; i < parcel->flow_count; i++)
         inbound_recheck_flow(site, parcel->flows[i]);
     parcel_free(parcel);
+}
+
+void parcel_leave_worker(struct parcel *parcel)
+{
+    const struct pool_key *key = parcel->tunnel_count ? pool_key_of(parcel->tunnels[0]) : NULL;
+    if (key)
+        parcel->key = (struct pool_key){name_ref(key->source_identity),
+                                        name_ref(key->destination_identity), key->next_hop};
+    hold(parcel);
+    for (size_t i = 0; i < parcel->tunnel_count; i++)
+        tunnel_leave_worker(parcel->tunnels[i]);
+    for (size_t i = 0; i < parcel->flow_count; i++)
+        flow_leave_worker(parcel->flows[i]);
+    /* Only the control thread removes a pod, so the site outlasts the move. */
+    parcel->site->parcels--;
+    parcel->has_left_worker = true;
+}
+
+bool parcel_join_worker(struct parcel *parcel)
+{
+    struct site *site = site_get(parcel->site->pod);
+    if (!site)
+        return false;
+    parcel->site = site;
+    site->parcels++;
+    for (size_t i = 0; i < parcel->flow_count; i++)
+        flow_join_worker(parcel->flows[i]);
+    parcel_resume(parcel);
+    return true;
 }

@@ -46,6 +46,8 @@ static struct worker control;
 static struct worker *workers;
 static unsigned worker_count;
 static _Thread_local struct worker *self;
+static atomic_uint awaited_load;
+static struct task *_Atomic on_awaited_load;
 
 static void on_doorbell(UNUSED struct ev_loop *loop, UNUSED ev_async *watcher, UNUSED int events)
 {
@@ -81,6 +83,17 @@ static void on_rewatch(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUS
     /* Waking is enough. */
 }
 
+static void publish_load(unsigned load, int64_t now_us)
+{
+    atomic_store(&self->load, load);
+    atomic_store(&self->load_measured_us, now_us);
+    struct task *task = self != &control && on_awaited_load && load >= awaited_load
+                            ? atomic_exchange(&on_awaited_load, NULL)
+                            : NULL;
+    if (task)
+        worker_post(&control, task);
+}
+
 /* These two run around each epoll_wait, and so measure the load and mark turns for the watchdog. */
 static void on_sleep(struct ev_loop *loop)
 {
@@ -93,8 +106,7 @@ static void on_sleep(struct ev_loop *loop)
     int64_t period_us = now_us - self->period_start_us;
     if (period_us < LOAD_PERIOD_US)
         return;
-    atomic_store(&self->load, (unsigned)(100 * self->period_awake_us / period_us));
-    atomic_store(&self->load_measured_us, now_us);
+    publish_load((unsigned)(100 * self->period_awake_us / period_us), now_us);
     self->period_start_us = now_us;
     self->period_awake_us = 0;
 }
@@ -288,6 +300,26 @@ void worker_unregister(int fd)
 {
     if (fd >= 0)
         epoll_ctl(self->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+}
+
+void worker_release_io(ev_io *watcher)
+{
+    assert(!ev_is_active(watcher) && !ev_is_pending(watcher));
+    worker_unregister(watcher->fd);
+    /* Or the other loop might believe what it knew of an earlier descriptor with this number. */
+    ev_io_set(watcher, watcher->fd, 0);
+}
+
+void workers_await_load(unsigned load, struct task *task)
+{
+    awaited_load = load;
+    on_awaited_load = task;
+}
+
+int64_t worker_used_us(const struct worker *worker)
+{
+    clockid_t clock;
+    return pthread_getcpuclockid(worker->thread, &clock) == 0 ? clock_read_us(clock) : 0;
 }
 
 unsigned worker_load(const struct worker *worker)

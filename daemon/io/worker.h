@@ -54,6 +54,13 @@ static inline int worker_watched(const ev_io *watcher)
  * descriptor is gone by then. Takes -1. */
 void worker_unregister(int fd);
 
+/* For a stopped watcher that will next be started on another thread's loop. */
+void worker_release_io(ev_io *watcher);
+
+/* From the control thread: posts it `task`, once, when some worker's load next reaches `load`. */
+void workers_await_load(unsigned load, struct task *task);
+/* The processor time that `worker` has had. From any thread. */
+int64_t worker_used_us(const struct worker *worker);
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);
 /* Numbers the turn of its loop that `worker` is in; 0 while it sleeps. From any thread. */

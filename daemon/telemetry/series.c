@@ -123,6 +123,15 @@ union counts *series_acquire(enum series_kind kind, const struct labels *labels,
     return &tally->counts;
 }
 
+union counts *series_acquire_like(const union counts *other, const struct subjects *subjects)
+{
+    const struct series *series = CONTAINER_OF(other, struct tally, counts)->series;
+    if (series)
+        return series_acquire(series->key.kind, &series->key.labels, subjects, series->payer);
+    overflow.users++;
+    return &overflow.counts;
+}
+
 void series_release(union counts *counts)
 {
     CONTAINER_OF(counts, struct tally, counts)->users--;

@@ -55,6 +55,9 @@ struct subjects {
  * made too many claims. */
 union counts *series_acquire(enum series_kind kind, const struct labels *labels,
                              const struct subjects *subjects, struct payer payer);
+/* The calling worker's tally of the series that `other` is another worker's tally of. That may have
+ * been released, as long as the control thread has not collected since. */
+union counts *series_acquire_like(const union counts *other, const struct subjects *subjects);
 void series_release(union counts *counts);
 
 /* Moves the calling worker's tallies into the totals. Only while the control thread waits. */

@@ -120,6 +120,19 @@ void traffic_on_event(const struct flow_event *event)
     }
 }
 
+void traffic_leave_worker(struct byte_counts *series_bytes)
+{
+    series_release(CONTAINER_OF(series_bytes, union counts, traffic.bytes));
+}
+
+struct byte_counts *traffic_join_worker(const struct flow_facts *facts,
+                                        const struct byte_counts *series_bytes)
+{
+    struct subjects subjects = {facts->source_workload, facts->destination_workload, facts->service};
+    return &series_acquire_like(CONTAINER_OF(series_bytes, union counts, traffic.bytes), &subjects)
+                ->traffic.bytes;
+}
+
 static void write_sample(struct page *page, const struct series_row *row, enum response_flag flag,
                          uint64_t number)
 {

@@ -64,6 +64,7 @@ struct tunnel {
     struct remainder partial_record;
     struct queue unsent; /* ciphertext */
     int64_t sent_ms;     /* when `unsent` began to fill, or last shrank */
+    int64_t bulk_ms;     /* when it last read or wrote much in one turn */
     uint32_t charged;    /* to the group's account */
     enum output_state output;
     bool is_blocked; /* nothing is sealed until `unsent` has gone */

@@ -7,13 +7,29 @@
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
 
+enum {
+    LANE_STREAMS = 8, /* fewer are not worth a tunnel of their own */
+    BULK_LASTS_MS = 200,
+    SPARE_PATIENCE_MS = 10,
+    SPARE_FAILURE_MEMORY_MS = 10000,
+    /* From here on new flows are shared among the workers, and fewer tunnels batch better. */
+    NO_SPARES_FROM_LOAD = 70,
+};
+
 struct pool_entry {
     const struct pool *pool;
     struct pool_key key;
     struct tunnel *tunnel;
     bool is_withdrawn;
+    enum {
+        DIAL_NEEDED,
+        DIAL_SPARE,      /* those who wait for it have another tunnel to go to */
+        DIAL_SLOW_SPARE, /* they have gone to it */
+    } dial;
+    int64_t no_spares_until_ms;
+    size_t waiting_count;
     TAILQ_HEAD(, pool_request) waiting;
-    ev_timer idle;
+    ev_timer idle; /* before a spare is open, its callers' patience */
     size_t alternative_count;
     const char *alternatives[]; /* names that the handshake accepts, beside the key's */
 };
@@ -64,9 +80,22 @@ static void on_idle(void *owner, UNUSED struct tunnel *tunnel)
     worker_start_timer(&((struct pool_entry *)owner)->idle, settings.pool_idle_timeout_ms);
 }
 
+static void send_back(struct pool_entry *spare)
+{
+    spare->dial = DIAL_SLOW_SPARE;
+    /* By count, since one whose other tunnel has gone comes to wait here again. */
+    for (size_t left = spare->waiting_count; left > 0 && !TAILQ_EMPTY(&spare->waiting); left--)
+        answer_first(spare, NULL, REASON_NONE, NULL);
+}
+
 static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)
 {
-    struct tunnel *tunnel = CONTAINER_OF(timer, struct pool_entry, idle)->tunnel;
+    struct pool_entry *entry = CONTAINER_OF(timer, struct pool_entry, idle);
+    struct tunnel *tunnel = entry->tunnel;
+    if (entry->dial == DIAL_SPARE && tunnel->state != TUNNEL_OPEN) {
+        send_back(entry);
+        return;
+    }
     if (h2_view(tunnel->h2).stream_count > 0 || tunnel_view(tunnel).is_retired)
         return;
     tunnel_log(tunnel, "tunnel evicted");
@@ -78,6 +107,8 @@ static void on_idle_timeout(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED
 static void on_room(void *owner, struct tunnel *tunnel)
 {
     struct pool_entry *entry = owner;
+    if (entry->dial == DIAL_SPARE)
+        ev_timer_stop(worker_loop(), &entry->idle);
     while (!TAILQ_EMPTY(&entry->waiting) && tunnel_has_room(tunnel)) {
         if (tls_peer_is(tunnel->tls, TAILQ_FIRST(&entry->waiting)->expected))
             answer_first(entry, tunnel, REASON_NONE, NULL);
@@ -103,7 +134,12 @@ static void on_closed(void *owner, UNUSED struct tunnel *tunnel, enum reason rea
                       const char *cause)
 {
     struct pool_entry *entry = owner;
-    if (entry->is_withdrawn)
+    if (entry->dial != DIAL_NEEDED && !h2_view(entry->tunnel->h2).is_settled) {
+        struct pool_entry *other = NULL;
+        for (size_t at = 0; (other = next_entry(entry->pool, &entry->key, &at));)
+            other->no_spares_until_ms = worker_now_ms() + SPARE_FAILURE_MEMORY_MS;
+    }
+    if (entry->is_withdrawn || entry->dial == DIAL_SPARE)
         reason = REASON_NONE;
     else if (reason == REASON_NONE)
         reason = REASON_REFUSED_STREAM;
@@ -140,22 +176,6 @@ static struct pool_entry *add_entry(struct pool *pool, const struct pool_key *ke
     return entry;
 }
 
-struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
-                             const struct expected_peer *expected)
-{
-    struct tunnel *oldest = NULL; /* so that the newest fall idle */
-    const struct pool_entry *entry = NULL;
-    for (size_t at = 0; (entry = next_entry(pool, key, &at));)
-        if ((!oldest || entry->tunnel->id < oldest->id) && tunnel_has_room(entry->tunnel) &&
-            tls_peer_is(entry->tunnel->tls, expected))
-            oldest = entry->tunnel;
-    if (oldest) {
-        counters[COUNTER_POOL_HITS]++;
-        tunnel_log(oldest, "tunnel reused");
-    }
-    return oldest;
-}
-
 static bool has_alternatives_of(const struct pool_entry *entry,
                                 const struct expected_peer *expected)
 {
@@ -165,23 +185,90 @@ static bool has_alternatives_of(const struct pool_entry *entry,
     return same;
 }
 
-static struct pool_entry *find_dial(struct pool *pool, const struct pool_key *key,
-                                    const struct expected_peer *expected)
+/* A key's tunnels, as one caller sees them. */
+struct lanes {
+    struct pool_entry *open; /* the best with room, or NULL */
+    struct pool_entry *dial; /* the one under way that the fewest wait for, or NULL */
+    size_t count;
+    bool may_add;
+};
+
+static bool carries_bulk(const struct tunnel *tunnel)
 {
+    return tunnel->bulk_ms != 0 && worker_now_ms() - tunnel->bulk_ms < BULK_LASTS_MS;
+}
+
+/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the newest
+ * fall idle. */
+static size_t crowd_of(const struct tunnel *tunnel, bool spreads)
+{
+    size_t streams = h2_view(tunnel->h2).stream_count;
+    return (carries_bulk(tunnel) ? settings.pool_max_streams : 0) +
+           (spreads && streams >= LANE_STREAMS ? streams : 0);
+}
+
+static bool is_better(const struct tunnel *one, const struct tunnel *other, bool spreads)
+{
+    size_t crowd = crowd_of(one, spreads);
+    size_t others = crowd_of(other, spreads);
+    return crowd < others || (crowd == others && one->id < other->id);
+}
+
+static bool is_spreading(void)
+{
+    return workers_count() > 1 && worker_load(worker_self()) < NO_SPARES_FROM_LOAD;
+}
+
+static struct lanes survey(struct pool *pool, const struct pool_key *key,
+                           const struct expected_peer *expected, bool spreads)
+{
+    struct lanes lanes = {.may_add = true};
     struct pool_entry *entry = NULL;
-    for (size_t at = 0; (entry = next_entry(pool, key, &at));)
-        if (!h2_view(entry->tunnel->h2).is_settled && !tunnel_view(entry->tunnel).is_retired &&
-            has_alternatives_of(entry, expected))
-            break;
-    return entry;
+    for (size_t at = 0; (entry = next_entry(pool, key, &at));) {
+        struct tunnel *tunnel = entry->tunnel;
+        if (tunnel_view(tunnel).is_retired)
+            continue;
+        lanes.count++;
+        lanes.may_add &= worker_now_ms() >= entry->no_spares_until_ms;
+        if (tunnel_has_room(tunnel) && tls_peer_is(tunnel->tls, expected)) {
+            if (!lanes.open || is_better(tunnel, lanes.open->tunnel, spreads))
+                lanes.open = entry;
+        } else if (!h2_view(tunnel->h2).is_settled && has_alternatives_of(entry, expected) &&
+                   (!lanes.dial || entry->waiting_count < lanes.dial->waiting_count)) {
+            lanes.dial = entry;
+        }
+    }
+    lanes.may_add &= lanes.count < workers_count();
+    return lanes;
+}
+
+struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
+                         const struct expected_peer *expected, bool *wants_spare)
+{
+    bool spreads = is_spreading();
+    struct lanes lanes = survey(pool, key, expected, spreads);
+    size_t crowd = lanes.open ? crowd_of(lanes.open->tunnel, spreads) : 0;
+    *wants_spare = crowd > 0 && (lanes.dial ? lanes.dial->dial == DIAL_SPARE &&
+                                                  lanes.dial->waiting_count < crowd
+                                            : lanes.may_add);
+    return lanes.open ? lanes.open->tunnel : NULL;
+}
+
+void pool_note_reuse(struct tunnel *tunnel)
+{
+    counters[COUNTER_POOL_HITS]++;
+    tunnel_log(tunnel, "tunnel reused");
 }
 
 enum reason pool_wait(struct pool *pool, const struct pool_key *key,
                       const struct expected_peer *expected, const struct credential *credential,
                       struct pool_request *request, struct error *error)
 {
-    struct pool_entry *entry = find_dial(pool, key, expected);
-    if (!entry) {
+    bool spreads = is_spreading();
+    struct lanes lanes = survey(pool, key, expected, spreads);
+    struct pool_entry *entry = lanes.dial;
+    /* A burst that finds no tunnel at all is spread too. */
+    if (!entry || (spreads && !lanes.open && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
             enum reason reason = errno == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED;
@@ -199,7 +286,14 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
             return REASON_OVERLOADED;
         }
         counters[COUNTER_POOL_DIALS]++;
+        if (lanes.open) {
+            entry->dial = DIAL_SPARE;
+            worker_start_timer(&entry->idle, SPARE_PATIENCE_MS);
+        }
     }
+    if (entry->dial == DIAL_SLOW_SPARE)
+        entry->dial = DIAL_NEEDED; /* this caller has found no other */
+    entry->waiting_count++;
     request->entry = entry;
     request->expected = expected;
     TAILQ_INSERT_TAIL(&entry->waiting, request, listed);
@@ -212,8 +306,9 @@ void pool_cancel(struct pool_request *request)
     if (!entry)
         return;
     TAILQ_REMOVE(&entry->waiting, request, listed);
+    entry->waiting_count--;
     request->entry = NULL;
-    if (TAILQ_EMPTY(&entry->waiting) && entry->tunnel->state == TUNNEL_DIALING)
+    if (entry->waiting_count == 0 && entry->dial == DIAL_NEEDED && entry->tunnel->state == TUNNEL_DIALING)
         tunnel_fail(entry->tunnel, REASON_STOPPED, "no longer needed");
 }
 
@@ -221,6 +316,15 @@ void pool_withdraw(struct tunnel *tunnel)
 {
     if (tunnel->handler == &handler)
         ((struct pool_entry *)tunnel->owner)->is_withdrawn = true;
+}
+
+void pool_release(struct tunnel *tunnel)
+{
+    if (tunnel->handler != &handler)
+        return;
+    assert(!pool_is_awaited(tunnel));
+    remove_entry(tunnel->owner);
+    tunnel_set_owner(tunnel, NULL, NULL);
 }
 
 bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel)

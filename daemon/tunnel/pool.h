@@ -3,7 +3,10 @@
  * - Two source identities never share a tunnel, nor do two destination identities or addresses.
  * - A tunnel is given out only if its verified peer is one that the caller expects.
  * - Callers that find no room share one handshake; they never wait for a stream to end.
- * - A tunnel without streams is evicted after a time. */
+ * - A tunnel without streams is evicted after a time.
+ * - A tunnel is the least that can move to another worker. So once one has a few streams, or carries
+ *   bulk, a key gets more of them, up to one for each worker. A caller waits only a moment for such
+ *   a spare, and never fails for it. */
 #pragma once
 
 #include "tunnel/tunnel.h"
@@ -32,9 +35,12 @@ struct pool_request {
     TAILQ_ENTRY(pool_request) listed;
 };
 
-/* A tunnel with room for a stream, or NULL. */
-struct tunnel *pool_checkout(struct pool *pool, const struct pool_key *key,
-                             const struct expected_peer *expected);
+/* A tunnel with room for a stream, or NULL. With `*wants_spare`, the caller had better try pool_wait,
+ * and take this one if that fails. */
+struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
+                         const struct expected_peer *expected, bool *wants_spare);
+/* Counts it as taken. */
+void pool_note_reuse(struct tunnel *tunnel);
 /* Joins or starts a dial. `request` and `expected` stay the caller's, and must last while it waits.
  * On failure, `done` will not run. */
 enum reason pool_wait(struct pool *pool, const struct pool_key *key,
@@ -48,7 +54,9 @@ void pool_cancel(struct pool_request *request);
  * for it will ask again. Harmless if it is in no pool. */
 void pool_withdraw(struct tunnel *tunnel);
 
-/* Puts a tunnel from a predecessor into the pool. False when out of memory. */
+/* Takes a tunnel that nobody waits for out of its pool, if it is in one. */
+void pool_release(struct tunnel *tunnel);
+/* Puts a tunnel from a predecessor, or another worker, into the pool. False when out of memory. */
 bool pool_adopt(struct pool *pool, const struct pool_key *key, struct tunnel *tunnel);
 /* The key that a tunnel is pooled under, or NULL. */
 const struct pool_key *pool_key_of(const struct tunnel *tunnel);

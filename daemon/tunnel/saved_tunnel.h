@@ -38,6 +38,8 @@ struct tunnel *tunnel_restore(const SavedTunnel *saved, struct descriptors *desc
  * two is called. */
 void tunnel_hold(struct tunnel *tunnel);
 void tunnel_resume(struct tunnel *tunnel, struct tunnel_group *group);
+/* For a held tunnel that another worker will resume. */
+void tunnel_leave_worker(struct tunnel *tunnel);
 /* Lets go without a word to the peer or to the streams' owners, who must still close them. An outer
  * tunnel goes before those inside it. */
 void tunnel_forget(struct tunnel *tunnel);

@@ -3,6 +3,7 @@
 #include "settings/settings.h"
 #include "telemetry/counters.h"
 #include "tunnel/internal.h"
+#include "tunnel/pool.h"
 
 #include <nghttp2/nghttp2.h>
 
@@ -440,6 +441,14 @@ void tunnel_hold(struct tunnel *tunnel)
     set_group(tunnel, NULL);
     ev_timer_stop(worker_loop(), &tunnel->deadline);
     wire_watch(tunnel);
+}
+
+void tunnel_leave_worker(struct tunnel *tunnel)
+{
+    assert(!tunnel->group && !tunnel->is_flush_deferred);
+    ev_timer_stop(worker_loop(), &tunnel->next_turn);
+    worker_release_io(&tunnel->socket);
+    pool_release(tunnel);
 }
 
 void tunnel_resume(struct tunnel *tunnel, struct tunnel_group *group)

@@ -7,6 +7,7 @@
 enum {
     SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD,
     SHORT_TURN_BYTES = 16 * 1024,
+    BULK_TURN_BYTES = 120 * 1024, /* more than a burst of small messages makes */
 };
 
 struct work_areas {
@@ -46,6 +47,8 @@ static void receive(struct tunnel *tunnel, struct work_areas *areas, size_t leng
     size_t consumed = 0;
     size_t produced = 0;
     tunnel->heard_ms = worker_now_ms();
+    if (length >= BULK_TURN_BYTES)
+        tunnel->bulk_ms = worker_now_ms();
     enum tls_status status =
         tls_open(tunnel->tls, areas->sealed, length, &consumed, areas->plain, &produced);
     if (status == TLS_OK &&
@@ -95,6 +98,8 @@ static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
         h2_take_output(tunnel->h2, areas->plain, is_short ? SHORT_TURN_BYTES : TUNNEL_TURN_BYTES);
     if (length == 0)
         return 0;
+    if (length >= BULK_TURN_BYTES)
+        tunnel->bulk_ms = worker_now_ms();
     size_t sealed = tls_seal(tunnel->tls, areas->plain, length, areas->sealed);
     if (sealed == 0)
         tunnel_on_lost(tunnel, REASON_TLS, "cannot encrypt");

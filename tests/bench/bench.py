@@ -1,4 +1,4 @@
-"""Compares hboned with a direct connection and with other proxies, in alternating rounds."""
+"""Compares hboned with a direct connection and with other proxies, in paired, alternating rounds."""
 
 import argparse
 import collections
@@ -14,11 +14,12 @@ from pathlib import Path
 from applications import APPLICATIONS
 from columns import COLUMNS, ECHO_PORT
 from measures import LOADS, running, settle
+from ratios import ratio_cell, times_better
 from testbed.grid import Grid
 
 MEASURES = LOADS | APPLICATIONS  # in running order
 SUBJECT = "hboned"
-RIVALS = ("direct", "haproxy", "ztunnel")  # the JSON has the ratio to every column
+RIVALS = ("relays", "haproxy", "ztunnel", "other")  # the JSON has the ratio to every column
 
 
 def parse_options():
@@ -27,8 +28,8 @@ def parse_options():
     add("--load", type=lambda path: Path(path).resolve(), required=True, help="the load generator")
     add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
-    add("--rounds", type=int, default=5)
-    add("--seconds", type=float, default=2, help="of each load")
+    add("--rounds", type=int, default=12, help="an interval needs 6")
+    add("--seconds", type=float, default=1.5, help="of each load")
     add("--workers", type=int, default=2, help="threads of each proxy")
     add("--idle-flows", type=int, default=5000)
     add("--env", type=json.loads, default={}, help="more variables for the mesh proxies, as JSON")
@@ -36,66 +37,66 @@ def parse_options():
     return parser.parse_args()
 
 
-def run_column(name, options):
-    """Yields one sample of each figure, from fresh namespaces and processes."""
+@contextlib.contextmanager
+def column(name, options):
+    """Its route, in fresh namespaces and through fresh processes."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         route = COLUMNS[name](grid, options)
         with running(route.server, options.load, "serve", "0.0.0.0", ECHO_PORT):
-            for key, measure in MEASURES.items():
-                if key in options.measures:
-                    settle(route)
-                    for figure, value in measure(route, options):
-                        yield key, figure, value
+            yield route
+
+
+def run_round(order, options):
+    """All columns stand ready, and take each measure in turn, so that rivals run seconds apart."""
+    with contextlib.ExitStack() as stack:
+        routes = {name: stack.enter_context(column(name, options)) for name in order}
+        for key in filter(options.measures.__contains__, MEASURES):
+            for name, route in routes.items():
+                settle(route)
+                yield from ((key, figure, name, value) for figure, value in MEASURES[key](route, options))
+                settle(route)
 
 
 def collect(options):
     """Returns each figure with its samples by column, in the order of the measures."""
     samples = {key: collections.defaultdict(dict) for key in MEASURES}
     for number in range(options.rounds):
-        first = number % len(options.columns)
-        for column in options.columns[first:] + options.columns[:first]:
-            print(f"round {number + 1} of {options.rounds}: {column}", file=sys.stderr)
-            for key, figure, value in run_column(column, options):
-                samples[key][figure].setdefault(column, []).append(value)
+        print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
+        order = options.columns[:: -1 if number % 2 else 1]
+        for key, figure, name, value in run_round(order, options):
+            samples[key][figure].setdefault(name, []).append(value)
     return [item for figures in samples.values() for item in figures.items()]
 
 
 def summarise(figure, by_column):
     columns = {
-        column: {"median": statistics.median(values), "samples": values}
-        for column, values in by_column.items()
+        name: {"median": statistics.median(values), "samples": values}
+        for name, values in by_column.items()
     }
-    ours = columns.get(SUBJECT, {}).get("median", 0)
-    for column, result in columns.items():
-        theirs = result["median"]
-        if theirs > 0:
-            result["spread"] = (max(result["samples"]) - min(result["samples"])) / 2 / theirs
-            if ours > 0 and column != SUBJECT:
-                result["ratio"] = ours / theirs if figure.more_is_better else theirs / ours
+    for name in by_column.keys() - {SUBJECT} if SUBJECT in by_column else ():
+        ratio = times_better(by_column[SUBJECT], by_column[name], figure.more_is_better)
+        columns[name]["ratio"] = ratio
     return {**figure._asdict(), "columns": columns}
 
 
 def median_cell(result):
     if not result:
         return "-"
-    median = result["median"]
-    digits = f"{median:,.0f}" if median >= 100 else f"{median:.3g}"
-    return f"{digits} ±{result['spread']:.0%}" if result.get("spread") else digits
+    return f"{result['median']:,.0f}" if result["median"] >= 100 else f"{result['median']:.3g}"
 
 
 def print_table(figures, columns):
-    rivals = [column for column in columns if column in RIVALS and SUBJECT in columns]
-    rows = [["", "", *columns, *(f"vs {column}" for column in rivals)]]
+    rivals = [name for name in columns if name in RIVALS and SUBJECT in columns]
+    rows = [["", "", *columns, *(f"vs {name}" for name in rivals)]]
     for figure in figures:
         results = collections.defaultdict(dict, figure["columns"])
-        medians = [median_cell(results[column]) for column in columns]
-        ratios = [results[column].get("ratio") for column in rivals]
-        ratios = [f"{ratio:.2f}x" if ratio else "-" for ratio in ratios]
+        medians = [median_cell(results[name]) for name in columns]
+        ratios = [ratio_cell(results[name].get("ratio")) for name in rivals]
         rows.append([figure["name"], figure["unit"], *medians, *ratios])
     widths = [max(map(len, cells)) for cells in zip(*rows)]
     for name, *cells in rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
-    print(f"\nMedians ± half the range. Above 1x, {SUBJECT} is the better of the two.")
+    print(f"\nMedians, with 95% intervals. Above 1, {SUBJECT} is the better of the two.")
 
 
 def main():

@@ -122,10 +122,30 @@ def latency(route, options):
     yield Figure("1 KiB echo, p99", "µs", False), report["p99_us"]
 
 
+def paced(route, options):
+    report = run_load(route, options, "paced", ECHO_PORT, 1)
+    yield Figure("2,000 echoes a second, p50", "µs", False), report["p50_us"]
+    yield Figure("2,000 echoes a second, p99", "µs", False), report["p99_us"]
+
+
+def running_bulk(route, options):
+    return running(route.client, options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 60)
+
+
 def latency_beside_bulk(route, options):
-    with running(route.client, options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 60):
-        report = run_load(route, options, "echo", ECHO_PORT, 1)
-    yield Figure("echo p99 beside bulk", "µs", False), report["p99_us"]
+    """The bulk flow is there first, so a proxy can tell and keep the two apart."""
+    with running_bulk(route, options):
+        time.sleep(0.1)
+        report = run_load(route, options, "paced", ECHO_PORT, 1)
+    yield Figure("the same beside bulk, p99", "µs", False), report["p99_us"]
+
+
+def latency_under_bulk(route, options):
+    """The bulk flow comes second, and so joins the small one's tunnel."""
+    words = (options.load, "paced", route.ip, ECHO_PORT, 1, options.seconds)
+    with running(route.client, *words) as load, running_bulk(route, options):
+        report = json.loads(load.stdout.readline())
+    yield Figure("the same in one tunnel with bulk, p99", "µs", False), report["p99_us"]
 
 
 def rate(mode, flows, name, each):
@@ -164,5 +184,7 @@ LOADS = {
     "latency": latency,
     "echoes": rate("echo", 64, "echoes, 64 flows", "echo"),
     "connections": rate("connect", 16, "new connections, 16 at a time", "connection"),
-    "mixed": latency_beside_bulk,
+    "paced": paced,
+    "beside": latency_beside_bulk,
+    "under": latency_under_bulk,
 }

@@ -1,6 +1,7 @@
 """The control plane at scale: a large push, a large service, many policies and many pods."""
 
 import argparse
+import collections
 import contextlib
 import dataclasses
 import os
@@ -8,6 +9,7 @@ import re
 import resource
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -88,7 +90,7 @@ def cluster(options, **env):
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         client, server = add_pods(grid, captured=True)
         istio = Istio(grid)
-        istio.env.update(RUST_LOG="warn,access=off", ZTUNNEL_WORKER_THREADS=2, **env)
+        istio.env.update({"RUST_LOG": "warn,access=off", "ZTUNNEL_WORKER_THREADS": 2, **env})
         for node in grid.nodes:  # one at a time, so that the first stream is the client's
             istio.start(node, binary=options.binary)
         route = Route(client, server, server.ip, [daemon.pid for daemon in grid.daemons])
@@ -224,6 +226,56 @@ def worker_spread(options):
             show(f"share of the busier of 2 workers, {role}", 100 * max(times) / sum(times), "%")
 
 
+def night_pool(options):
+    """64 flows that were opened while the node was idle, and are then all busy."""
+
+    def worker_seconds(pid):
+        threads = (path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir())
+        workers = sorted(path for path in threads if "worker" in (path / "comm").read_text())
+        return [int((path / "schedstat").read_text().split()[0]) / 1e9 for path in workers]
+
+    with cluster(options) as (_, route):
+        with running(route.client, options.load, "night", route.ip, ECHO_PORT, 64, 2.5):
+            time.sleep(1)
+            before = [worker_seconds(pid) for pid in route.pids]
+            time.sleep(1)
+            after = [worker_seconds(pid) for pid in route.pids]
+        for role, starts, ends in zip(["client", "server"], before, after):
+            times = [end - start for start, end in zip(starts, ends)]
+            label = f"flows opened idle: the busier of 2 workers in second 2, {role}"
+            show(label, 100 * max(times) / sum(times), "%", 60)
+
+
+def system_calls(options):
+    """Of every thread of each proxy, with one connection or one message under way at a time."""
+    with cluster(options, RUST_LOG="info") as (_, route):
+        for mode, unit in ("connect", "connection"), ("echo", "echo"):
+            with contextlib.ExitStack() as stack:
+                tracers = [stack.enter_context(counting_calls(pid)) for pid in route.pids]
+                load = SimpleNamespace(load=options.load, seconds=3)
+                count = run_load(route, load, mode, ECHO_PORT, 1)["count"]
+            for role, calls in zip(["client", "server"], tracers):
+                show(f"system calls for each {unit}, {role}", calls.total() / count, "")
+                often = (f"{name} {n / count:.1f}" for name, n in calls.most_common() if n > count / 20)
+                print("   ", ", ".join(often))
+
+
+@contextlib.contextmanager
+def counting_calls(pid):
+    """A Counter, which is filled at the end."""
+    calls = collections.Counter()
+    words = ["strace", "-f", "-c", "-U", "calls,name", *(f"-p{member}" for member in family(pid))]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            for _ in family(pid):
+                assert "attached" in tracer.stderr.readline()
+            yield calls
+        finally:
+            tracer.terminate()
+        rows = re.findall(r"^ *(\d+) (\w+)$", tracer.stderr.read(), re.M)
+    calls.update({name: int(count) for count, name in rows if name != "total"})
+
+
 def enrolment(options):
     """A snapshot of 250 new pods. istio-cni waits 5 s for each ack."""
     with cluster(options) as (istio, route):
@@ -282,7 +334,7 @@ def restart(options):
 
 MEASURES = {
     measure.__name__: measure
-    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, enrolment, restart]
+    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, night_pool, system_calls, enrolment, restart]
 }
 
 

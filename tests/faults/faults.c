@@ -43,6 +43,7 @@ static struct {
     _Atomic int64_t close_delay_us;
     ptrdiff_t gcov_start; /* if not 0, where gcov's code begins, which checks no allocation */
     _Atomic int64_t wall_clock_offset_s;
+    _Atomic int64_t read_cost_us; /* of processor time, so that a slow test can make a worker busy */
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)
@@ -122,7 +123,6 @@ CALL(int, getsockopt, (int fd, int level, int option, void *value, socklen_t *si
      option, value, size)
 CALL(int, setsockopt, (int fd, int level, int option, const void *value, socklen_t size), fd, level,
      option, value, size)
-CALL(ssize_t, recv, (int fd, void *bytes, size_t size, int flags), fd, bytes, size, flags)
 CALL(ssize_t, readv, (int fd, const struct iovec *vectors, int count), fd, vectors, count)
 CALL(ssize_t, send, (int fd, const void *bytes, size_t size, int flags), fd, bytes, size, flags)
 CALL(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags), fd, message, flags)
@@ -136,6 +136,24 @@ CALL(ssize_t, sendto,
      fd, bytes, size, flags, name, name_size)
 CALL(int, shutdown, (int fd, int how), fd, how)
 CALL(int, setns, (int fd, int type), fd, type)
+
+static int64_t thread_time_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+ssize_t recv(int fd, void *bytes, size_t size, int flags)
+{
+    static __typeof__(recv) *_Atomic next;
+    if (!next)
+        next = dlsym(RTLD_NEXT, "recv");
+    for (int64_t start_us = plan && plan->read_cost_us ? thread_time_us() : 0;
+         start_us && thread_time_us() - start_us < plan->read_cost_us;)
+        continue;
+    return fails("recv", __builtin_return_address(0), false) ? -1 : next(fd, bytes, size, flags);
+}
 
 /* Only adding a descriptor takes the kernel's memory. */
 int epoll_ctl(int poller, int operation, int fd, struct epoll_event *event)

@@ -153,6 +153,12 @@ static void proceed(struct attempt *attempt, struct tunnel *tunnel)
     send_connect(attempt, tunnel);
 }
 
+static void reuse(struct attempt *attempt, struct tunnel *tunnel)
+{
+    pool_note_reuse(tunnel);
+    proceed(attempt, tunnel);
+}
+
 static void on_pool_answer(struct pool_request *request, struct tunnel *tunnel, enum reason reason,
                            const char *cause)
 {
@@ -176,9 +182,10 @@ static void find_tunnel(struct attempt *attempt)
     struct site *site = attempt->site;
     const struct expected_peer *expected = &attempt->route->peer;
     struct pool_key key = {site->workload->labels.identity, expected->identity, attempt->next_hop};
-    struct tunnel *tunnel = pool_checkout(&site->pool, &key, expected);
-    if (tunnel) {
-        proceed(attempt, tunnel);
+    bool wants_spare = false;
+    struct tunnel *tunnel = pool_find(&site->pool, &key, expected, &wants_spare);
+    if (tunnel && !wants_spare) {
+        reuse(attempt, tunnel);
         return;
     }
     const struct credential *credential = NULL;
@@ -190,12 +197,14 @@ static void find_tunnel(struct attempt *attempt)
     if (state == CERT_AVAILABLE) {
         reason = pool_wait(&site->pool, &key, expected, credential, &attempt->request, &error);
         credential_unref(credential);
-    } else if (state == CERT_PENDING &&
+    } else if (state == CERT_PENDING && !tunnel &&
                waiter_wait(&attempt->certificate_wait,
                            flow->facts.start_ms + SITE_CERTIFICATE_PATIENCE_MS)) {
         reason = REASON_NONE;
     }
-    if (reason != REASON_NONE)
+    if (reason != REASON_NONE && tunnel)
+        reuse(attempt, tunnel);
+    else if (reason != REASON_NONE)
         fail(attempt, reason, error.text);
 }
 

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 enum {
-    MESSAGE_BYTES = 1024,
     STALL_MS = 20000,
+    NIGHT_PAUSE_US = 5000,
     SAMPLES_MAX = 1 << 22,
 };
 
@@ -58,6 +58,8 @@ static struct flow *open_warm_flows(const struct load *load)
         send_message(&flows[i]);
         while (!receive_message(&flows[i]))
             continue;
+        if (load->pause_us > 0)
+            usleep(load->pause_us);
     }
     return flows;
 }
@@ -101,6 +103,13 @@ static int compare_samples(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+void report_delays(float *samples_us, size_t kept, size_t count, double seconds)
+{
+    qsort(samples_us, kept, sizeof *samples_us, compare_samples);
+    printf("{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f, \"max_us\": %.1f}\n",
+           count, seconds, samples_us[kept / 2], samples_us[kept * 99 / 100], samples_us[kept - 1]);
+}
+
 /* Keeps one message under way on each flow. With `redials`, each goes on a new connection. */
 static void run_round_trips(const struct load *load, bool redials)
 {
@@ -137,12 +146,7 @@ static void run_round_trips(const struct load *load, bool redials)
         }
     }
 
-    double seconds = now() - start;
-    size_t kept = done < SAMPLES_MAX ? done : SAMPLES_MAX;
-    qsort(samples_us, kept, sizeof *samples_us, compare_samples);
-    printf(
-        "{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f, \"max_us\": %.1f}\n",
-        done, seconds, samples_us[kept / 2], samples_us[kept * 99 / 100], samples_us[kept - 1]);
+    report_delays(samples_us, done < SAMPLES_MAX ? done : SAMPLES_MAX, done, now() - start);
     free(samples_us);
     free(flows);
 }
@@ -150,6 +154,13 @@ static void run_round_trips(const struct load *load, bool redials)
 void run_echo(const struct load *load)
 {
     run_round_trips(load, false);
+}
+
+void run_night(const struct load *load)
+{
+    struct load slow = *load;
+    slow.pause_us = NIGHT_PAUSE_US;
+    run_round_trips(&slow, false);
 }
 
 void run_connect(const struct load *load)

@@ -59,7 +59,7 @@ int main(int argc, char **argv)
         void (*run)(const struct load *);
     } modes[] = {
         {"serve", run_server}, {"bulk", run_bulk},   {"echo", run_echo},   {"connect", run_connect},
-        {"hold", run_hold},    {"relay", run_relay}, {"abort", run_abort},
+        {"hold", run_hold},    {"relay", run_relay}, {"abort", run_abort}, {"night", run_night}, {"paced", run_paced},
     };
     struct load load = {.address.sin_family = AF_INET, .flows = 1};
 
@@ -78,5 +78,5 @@ int main(int argc, char **argv)
             }
         }
     }
-    errx(2, "usage: serve|relay|bulk|echo|connect|hold|abort IPV4 PORT [FLOWS [SECONDS]]");
+    errx(2, "usage: serve|relay|bulk|echo|night|paced|connect|hold|abort IPV4 PORT [FLOWS [SECONDS]]");
 }

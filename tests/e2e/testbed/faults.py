@@ -31,6 +31,7 @@ class Plan(ctypes.Structure):
         ("close_delay_us", ctypes.c_int64),
         ("gcov_start", ctypes.c_int64),
         ("wall_clock_offset_s", ctypes.c_int64),
+        ("read_cost_us", ctypes.c_int64),
     ]
 
     @contextlib.contextmanager
