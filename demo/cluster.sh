@@ -75,48 +75,44 @@ END
     done
 }
 
-workload() {
-    cat <<END
-{"uid": "$1", "name": "$1", "namespace": "shop", "serviceAccount": "$1",
-     "trustDomain": "cluster.local", "workloadIps": ["${pod_ip[$1]}"], "protocol": "HBONE",
-     "services": {}, "authorizationPolicies": [${2-}]}
-END
-}
-
-local_workload() {
-    cat <<END
-{"name": "$1", "namespace": "shop", "serviceAccount": "$1",
-     "networkNamespace": "/run/netns/$prefix-$1", "certificate": "$1.pem", "key": "$1.key"}
-END
-}
-
-# node_config NODE LOCAL_WORKLOADS
+# node_config NODE POD...: a folder, with the mesh that both nodes share and this node's own part.
 node_config() {
-    cat <<END
-{
-  "settings": {"logLevel": "info,tunnel=debug", "handoverSocket": "$work/$1.sock"},
-  "trustRoots": ["root.pem"],
-  "workloads": [
-    $(workload cart),
-    $(workload ads),
-    $(workload db '"shop/only-cart"')
-  ],
-  "policies": [
-    {"name": "only-cart", "namespace": "shop", "scope": "WorkloadSelector", "action": "Allow",
-     "dryRun": false, "rules": [[[{"principals": [{"Exact": "cluster.local/ns/shop/sa/cart"}]}]]]}
-  ],
-  "localWorkloads": [
-    $2
-  ]
-}
-END
+    mkdir "$work/$1"
+    {
+        echo "workloads:"
+        for pod in "${!pod_ip[@]}"; do
+            echo "  - {name: $pod, namespace: shop, serviceAccount: $pod, workloadIps: [${pod_ip[$pod]}]}"
+        done
+    } >"$work/$1/mesh.yaml"
+    {
+        echo "settings: {logLevel: 'info,tunnel=debug', handoverSocket: ../$1.sock}"
+        echo "trustRoots: [../root.pem]"
+        echo "localWorkloads:"
+        for pod in "${@:2}"; do
+            echo "  - {name: $pod, namespace: shop, serviceAccount: $pod, networkNamespace: /run/netns/$prefix-$pod,"
+            echo "     certificate: ../$pod.pem, key: ../$pod.key}"
+        done
+    } >"$work/$1/node.yaml"
 }
 
 # start_daemon HBONED NODE
 start_daemon() {
     # Variables would override the file's settings.
-    start "$2" "$2.log" env -i "$1" --config "$work/$2.json"
+    start "$2" "$2.log" env -i "$1" --config "$work/$2"
     daemon_pid[$2]=$!
+}
+
+# has_more_matches PATTERN FILE COUNT
+has_more_matches() {
+    (($(grep -c "$1" "$2") > $3))
+}
+
+# reload_daemon NODE
+reload_daemon() {
+    local before
+    before=$(grep -c 'configuration reloaded' "$work/$1.log" || true)
+    kill -HUP "${daemon_pid[$1]}"
+    await "the reload on $1" has_more_matches 'configuration reloaded' "$work/$1.log" "$before"
 }
 
 # upgrade_daemon HBONED NODE: starts a successor, stops the old daemon, and waits for it to exit.
@@ -135,8 +131,8 @@ start_mesh() {
         certs/make-certs.sh workload "$work" "spiffe://cluster.local/ns/shop/sa/$pod" "$pod" >/dev/null
         "$1" capture install --netns "/run/netns/$prefix-$pod" >/dev/null
     done
-    node_config n1 "$(local_workload cart), $(local_workload ads)" >"$work/n1.json"
-    node_config n2 "$(local_workload db)" >"$work/n2.json"
+    node_config n1 cart ads
+    node_config n2 db
     for node in n1 n2; do
         start_daemon "$1" "$node"
         await "hboned on $node" grep -w ready "$work/$node.log"

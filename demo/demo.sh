@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs unmodified curl and Redis through two hboned processes, and checks what the mesh promises.
+# On the way it takes the mesh from open to default-deny.
 # With KEEP=1 everything then stays up until Ctrl-C.
 set -euo pipefail
 hboned=$(realpath "${HBONED:-$(dirname "$0")/../build/hboned}")
@@ -13,13 +14,14 @@ secret=card=4111-1111-1111-1111
 connections=100
 download_bytes=$((1 << 30))
 failures=0
+watcher=
 
 # check CLAIM EVIDENCE COMMAND...: the claim holds if the command succeeds.
 check() {
     local verdict=ok
     "${@:3}" || { verdict=FAILED failures=$((failures + 1)); }
     printf '%-6s %s\n' "$verdict" "$1"
-    fold -s -w 100 <<<"$2" | sed 's/^/         /'
+    fold -s -w 110 <<<"$2" | sed 's/^/         /'
 }
 
 fetch() {
@@ -100,18 +102,68 @@ show_source_address() {
         test "${seen%:*}" = " addr=${pod_ip[cart]}"
 }
 
-show_denial() {
-    local answer line
-    answer=$(redis ads ping 2>&1 || true)
-    await "the denial in n2's log" grep 'sa/ads.*error=' "$work/n2.log"
-    line=$(grep -m 1 'sa/ads.*error=' "$work/n2.log" | cut -f 2- | tr '\t' ' ')
-    check "A policy lets only cart reach db, so ads is denied" "redis-cli: $answer"$'\n'"n2: $line" \
-        test "$answer" != PONG -a "${line/policy rejection/}" != "$line"
+# watch_db FILE OPTION...: starts `hboned watch` on db's node.
+watch_db() {
+    start n2 "$1" "$hboned" watch "${@:2}"
+    watcher=$!
+    await "the watch" grep watching "$work/$1"
 }
 
-# has_more_lines FILE COUNT
-has_more_lines() {
-    (($(wc -l <"$1") > $2))
+# Its lines, without the notice that it has begun.
+watched() {
+    grep -v '^hboned: ' "$work/$1"
+}
+
+show_watch() {
+    local drawn
+    await "the watch to catch up" has_more_matches '"close"' "$work/flows.json" $((connections + 1))
+    kill "$watcher"
+    wait "$watcher" || true
+    drawn=$("$hboned" graph "$work/flows.json")
+    check "See: hboned watch --json has recorded all that, and hboned graph draws it" "$drawn" \
+        test "$(grep -c 'shop/cart *shop/db .*mTLS' <<<"$drawn")" = 2
+}
+
+# suggest OPTION...: gives db's node the policies for what was seen.
+suggest() {
+    "$hboned" policy suggest --workloads "$work/n2/mesh.yaml" "$@" "$work/flows.json" >"$work/n2/policy.yaml"
+}
+
+show_suggestion() {
+    local verdict
+    suggest --dry-run
+    check "Suggest: hboned policy suggest --dry-run writes the least policies for those flows" \
+        "$(grep -v '^#' "$work/n2/policy.yaml")" grep -q 'ports: ."6379", "8080"' "$work/n2/policy.yaml"
+
+    echo 'tests: [{to: "db:6379", only: [cart]}]' >"$work/tests.yaml"
+    verdict=$("$hboned" policy test --enforce --logs "$work/flows.json" "$work/tests.yaml" "$work/n2" && echo "exit 0")
+    check "Test: cart would reach Redis and nobody else would, and no past flow would be cut" "$verdict" \
+        test "${verdict##*$'\n'}" = "exit 0"
+}
+
+show_dry_run() {
+    local answer
+    reload_daemon n2
+    watch_db dry-run --dry-run --count 1 --for 20s
+    answer=$(redis cart ping && redis ads ping)
+    wait "$watcher"
+    check "Audit: in a dry run, the intruder ads still gets in, but only it is marked" "$(watched dry-run)" \
+        test "${answer//$'\n'/,},$(grep -c 'shop/ads.*would be denied by shop/allow-db' "$work/dry-run")" = PONG,PONG,1
+}
+
+show_denial() {
+    local answer own why
+    suggest
+    mv "$work/tests.yaml" "$work/n2" # from now on, it guards each reload
+    reload_daemon n2
+    watch_db denied --denied --count 1 --for 20s
+    own=$(redis cart ping)
+    answer=$(redis ads ping 2>&1 || true)
+    wait "$watcher"
+    why=$(inside n2 "$hboned" explain --from ads --to db:6379 2>/dev/null | grep -m 1 'the ALLOW policy' || true)
+    check "Enforce: cart goes on as before, and ads is refused" \
+        "cart: $own"$'\n'"ads: $answer"$'\n'"$(watched denied)"$'\n'"explain:${why# }" \
+        test "$own,$(grep -c 'shop/ads.*DENIED' "$work/denied")" = PONG,1 -a "$answer" != PONG
 }
 
 # Redis numbers its connections, so a client that had to reconnect would be told a new number.
@@ -119,11 +171,11 @@ show_upgrade() {
     local before=${daemon_pid[*]} replies=$work/ids exits=0 client ids
     start cart ids redis-cli -h "$db" -r -1 -i 0.01 client id
     client=$!
-    await "Redis's first reply" has_more_lines "$replies" 0
+    await "Redis's first reply" has_more_matches . "$replies" 0
     for node in n1 n2; do
         upgrade_daemon "$hboned" "$node" && exits=$((exits + 1))
     done
-    await "replies after the upgrade" has_more_lines "$replies" $(($(wc -l <"$replies") + 10))
+    await "replies after the upgrade" has_more_matches . "$replies" $(($(wc -l <"$replies") + 10))
     kill "$client"
     wait "$client" || true
     ids=$(sort -u "$replies")
@@ -147,9 +199,9 @@ Everything stays up until you press Ctrl-C. In another terminal, try:
   sudo ip netns exec $prefix-cart redis-cli -h $db incr visits
   sudo ip netns exec $prefix-ads curl --noproxy '*' http://$db:8080/order
   sudo ip netns exec $prefix-n1 tcpdump -A -i wire
-  sudo tail -f $work/n2.log
-After editing the policy in $work/n2.json:
-  sudo kill -HUP $(ip netns pids "$prefix-n2")
+  sudo ip netns exec $prefix-n2 $hboned watch
+After editing the policy in $work/n2/policy.yaml:
+  sudo kill -HUP ${daemon_pid[n2]}
 END
     wait
 }
@@ -169,8 +221,12 @@ END
 show_plaintext
 start_mesh "$hboned"
 echo "       Started hboned on both nodes. The applications keep running, unchanged."
+watch_db flows.json --json
 show_tunnel
 show_source_address
+show_watch
+show_suggestion
+show_dry_run
 show_denial
 show_upgrade
 show_throughput

@@ -7,17 +7,29 @@ _hboned() {
     _init_completion || return
 
     case $prev in
-    --config | check) _filedir json; return ;;
-    --netns) _filedir; return ;;
+    --config | check) _filedir '@(json|yaml|yml)'; return ;;
+    --netns | --logs | --workloads) _filedir; return ;;
+    --format) mapfile -t COMPREPLY < <(compgen -W 'text dot mermaid' -- "$cur"); return ;;
     --virtual-interface) _available_interfaces; return ;;
     esac
 
     case $cword:${words[1]} in
-    1:*) offers='capture check doctor explain join proxy status --config --replace --help --version' ;;
+    1:*) offers='capture check doctor explain graph join policy proxy status watch --config --replace --help --version' ;;
     2:proxy) offers=ztunnel ;;
     *:status) offers='--pod --limit --json --pid' ;;
     2:join) _filedir -d; return ;;
     *:join) offers='--address --name --istiod --output' ;;
+    *:check) offers=--host ;;
+    *:watch) offers='--from --to --pod --namespace --port --denied --dry-run --plaintext --json --for --count --pid' ;;
+    2:policy) offers='suggest test' ;;
+    *:graph | *:policy)
+        [[ $cur == -* ]] || { _filedir; return; }
+        case ${words[1]}:${words[2]} in
+        graph:*) offers='--format --namespace --plaintext' ;;
+        *:test) offers='--logs --enforce --label' ;;
+        *) offers='--workloads --label --namespace --dry-run --no-default-deny' ;;
+        esac
+        ;;
     *:doctor) offers='--config --json --pid' ;;
     *:explain) offers='--from --to --config --json --pid' ;;
     *:capture)

@@ -94,9 +94,11 @@ def fullest(schema, key=None):
     }
     if key in ("principals", "notPrincipals"):
         return [{"Exact": "cluster.local/ns/text/sa/text"}]
+    if "else" in schema:
+        return fullest(schema["else"], key)
     if "$ref" in schema:
         name = schema["$ref"].split("/")[-1]
-        plain = {"cidr": "10.7.0.0/16", "ports": {"80": 8080}}
+        plain = {"cidr": "10.7.0.0/16", "ports": {"80": 8080}, "labels": {"a": "b"}}
         return plain.get(name) or fullest(SCHEMA["$defs"][name], key)
     if "enum" in schema:
         return texts.get(key, schema["enum"][-1])

@@ -7,6 +7,7 @@ import pytest
 from testbed import apps
 from testbed.command import complaint, explain, hboned
 from testbed.hosts import DATABASE, EXEMPT, SSH, UNLISTED, add_chain
+from testbed.tools import authorization, rule
 
 
 @pytest.fixture
@@ -184,3 +185,42 @@ def test_a_host_s_capture_counts(grid, hosts):
         answer = explain(db, app.name, db.ip, port)
         assert answer["verdict"] == "unknown"
         assert answer["reason"].startswith("if the source is a host, allowed: ")
+
+
+def test_a_target_may_be_any_name_and_a_source_any_address(grid, ambient, offline):
+    node, server = ambient.node, ambient.server
+    twin = node.add_peer("db-1", workloadName="store")
+    server.record["workloadName"] = "store"
+    web = grid.add_service("web", [server])
+    grid.add_service("db", [server, twin], vips=[])
+
+    def hops(target, source="client"):
+        return {each["nextHop"].split(":")[0] for each in offline(target, 80, source)["candidates"]}
+
+    for name in ["web", "web.default", "web.default.svc", "default/web", f"{web['hostname']}."]:
+        assert f"{name} has the address {web.ip}" in offline(name, 80)["steps"]
+    assert hops("server") == hops("default/server") == {server.ip}
+    assert hops("db") == hops("store") == {server.ip, twin.ip}
+    assert hops("db-1.db") == {twin.ip}
+    assert hops("web", "203.0.113.9") == hops("server", "203.0.113.9") == {server.ip}
+
+    grid.add_policy("one", "Deny", [[[{"destinationIps": [twin.ip]}]]])
+    assert offline("db", 8080)["verdict"] == "unknown"
+
+
+def test_each_allow_that_does_not_match_is_named_with_its_field(grid, ambient, offline):
+    grid.policies += [
+        authorization("by-port", [rule(1, namespaces=["a"]), rule(9090, namespaces=["default"])]),
+        authorization("by-caller", [rule(8080, notPrincipals=["*"], ipBlocks=["10.9.0.0/16"])]),
+        authorization("nobody", []),
+        authorization("elsewhere", [], "client"),
+        authorization("trial", [], dry_run=True),
+    ]
+    assert offline("server", 8080)["reason"].split("; ")[1:] == [
+        "default/by-caller: rules[0] fails on notPrincipals and sourceIps",
+        "default/by-port: rules[1] fails on destinationPorts",
+        "default/nobody has no rule",
+    ]
+    answer = offline("server", 8080, "203.0.113.9")
+    assert answer["verdict"] == "denied"
+    assert "default/by-caller: rules[0] fails on sourceIps;" in answer["reason"]

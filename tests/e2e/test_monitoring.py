@@ -56,10 +56,16 @@ def test_a_real_prometheus_has_data_for_every_query(grid, ambient, istio):
     service = grid.add_service("web", [ambient.server])
     resolv_conf = grid.folder / "resolv.conf"
     resolv_conf.write_text("nameserver 127.0.0.1\n")
-    istio.start(ISTIO_META_DNS_CAPTURE="true", HBONED_RESOLV_CONF=resolv_conf)
+    grid.add_policy("trial", "Allow", [], dryRun=True)
+    istio.start(
+        ISTIO_META_DNS_CAPTURE="true",
+        HBONED_RESOLV_CONF=resolv_conf,
+        HBONED_OUTBOUND_DRY_RUN="true",
+    )
     query = start_prometheus(ambient.node)
     apps.assert_echoes(ambient.client.connect(service.ip, 80))
-    apps.assert_turned_away(ambient.client, ambient.server.ip, 1)
+    for ip in (ambient.server.ip, ambient.node.ip):
+        apps.assert_turned_away(ambient.client, ip, 1)
     ambient.client.run("dig", "-p", 15053, "@127.0.0.1", service["hostname"])
 
     wait_until(lambda: query("rate(istio_dns_requests_total[1m])"), "two scrapes", timeout=90)

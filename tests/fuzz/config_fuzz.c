@@ -1,4 +1,5 @@
-/* The JSON file: settings, local workloads and the mesh. No file that it names is opened. */
+/* The file, as JSON or YAML: settings, hosts, objects of Istio, tests and the mesh. No file that it
+ * names is opened. */
 #include "mesh_check.h"
 #include "source/file/config_file.h"
 

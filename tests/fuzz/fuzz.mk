@@ -4,7 +4,7 @@ REPLAYS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/%_replay)
 FUZZ_PARTS := $(BUILD)/tests/unit/libsupport.a $(BUILD)/libhboned.a
 FUZZ_SECONDS ?= 60
 
-$(BUILD)/seeds: tests/fuzz/seeds.py $(wildcard config/examples/* tests/samples/*.json)
+$(BUILD)/seeds: tests/fuzz/seeds.py $(wildcard config/examples/* tests/samples/*.json tests/samples/*.yaml)
 	$(RM) -r $@ && PYTHONPATH=tests/e2e $(PYTHON) $< $@
 
 $(BUILD)/tests/fuzz/%_fuzz: $(BUILD)/tests/fuzz/%_fuzz.o $(FUZZ_PARTS)

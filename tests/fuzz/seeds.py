@@ -15,7 +15,8 @@ from pathlib import Path
 import dns.message
 import dns.rrset
 import hpack
-from testbed import pki, protobuf, spiffe_wire, xds_records
+import yaml
+from testbed import flow_logs, pki, policy_table, protobuf, spiffe_wire, xds_records
 from testbed.differential.certificates import certificate_pem
 
 EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
@@ -169,6 +170,34 @@ def spiffe_answers():
     yield pki.pem(root.certificate)
 
 
+def fleets():
+    yield (EXAMPLES / "fleet.yaml").read_bytes()
+    hosts = {
+        "db": {
+            "address": ["10.0.0.1", "fd00::1"],
+            "labels": {"tier": "data"},
+            "inboundPorts": [80],
+        },
+        "cart": {"address": "10.0.0.2", "state": "plain"},
+        "ads": {"address": "10.0.0.3", "state": "locked"},
+    }
+    tests = [{"to": "db:80", "deny": ["ads", "10.0.0.9"]}, {"to": "ads:80", "only": []}]
+    own = {"settings": {"hostName": "db"}, "namespace": "shop", "hosts": hosts, "tests": tests}
+    for case in list(policy_table.TABLE["cases"])[3::3]:
+        yield yaml.safe_dump_all([own, *policy_table.objects(case)])
+
+
+def flow_lines():
+    flows = [
+        flow_logs.flow("cart", "db", 5432, error=flow_logs.DENIED, event="deny"),
+        flow_logs.flow("cart", "gate", 80, direction="outbound", dst__addr="[fd00::9]:15008"),
+        flow_logs.plaintext("10.9.0.1", "db", 80, dst__service="db.shop", dry_run_policy="\u00e9"),
+    ]
+    yield flow_logs.log(*flows)
+    yield flow_logs.log(*flows, form=flow_logs.as_json)
+    yield json.dumps({"a": [{"b": "]"}], "MESSAGE": flow_logs.as_plain(flows[0])})
+
+
 def seeds():
     settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
     return {
@@ -176,8 +205,10 @@ def seeds():
         "config": [
             *(path.read_bytes() for path in sorted(EXAMPLES.glob("*.json"))),
             json.dumps(mesh() | {"settings": settings, "meshRanges": ["10.0.0.0/8"]}),
+            *fleets(),
         ],
         "dns": dns_exchanges(),
+        "flows": flow_lines(),
         "framer": conversations(),
         "headers": [
             BAGGAGE,

@@ -1,6 +1,5 @@
 """The PostgreSQL guide as it is written, and then the units, on two machines with real systemd."""
 
-import json
 import os
 import re
 import subprocess
@@ -8,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from machine import PATIENCE_S, Machine
 from testbed import apps
 from testbed.daemon import REPOSITORY
@@ -18,7 +18,7 @@ from testbed.manual import examples
 from testbed.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(900)
-CONFIG = "/etc/hboned/hboned.json"
+CONFIG = "/etc/hboned/hboned.yaml"
 DATABASE = "postgresql://shop:secret@10.0.2.2/shop?sslmode=disable"
 QUERY = f"psql '{DATABASE}' -Atc 'SELECT 1'"
 NET_ADMIN = "0000000000001000"
@@ -84,9 +84,9 @@ def confinement(machine):
 
 
 def edit_config(machine, change):
-    config = json.loads(machine.run(f"cat {CONFIG}"))
+    config, *objects = yaml.safe_load_all(machine.run(f"cat {CONFIG}"))
     change(config)
-    machine.run(f"cat >{CONFIG}", input=json.dumps(config))
+    machine.run(f"cat >{CONFIG}", input=yaml.safe_dump_all([config, *objects]))
 
 
 def test_the_guide_does_what_it_says(hosts):
@@ -107,7 +107,8 @@ def test_the_daemon_has_one_capability_and_the_tools_reach_it(hosts):
     assert "0" not in found["Uid"].split()
     assert "shop/db" in hosts.db.run("hboned status")
     assert "shop/db" in hosts.db.run("hboned doctor")
-    assert "shop/only-app" in hosts.app.run("hboned explain --from shop/app --to 10.0.2.2:5432")
+    assert "policy shop/db matches" in hosts.app.run("hboned explain --from app --to db:5432")
+    assert "watching" in hosts.db.run("hboned watch --for 1s 2>&1")
 
 
 def test_a_reload_and_a_package_upgrade_keep_a_connection_and_the_sandbox(hosts):
@@ -143,7 +144,7 @@ def test_a_reload_that_fails_changes_nothing(hosts):
 def test_a_reload_renews_the_rules(hosts):
     hosts.outsider.serve(8080)
     apps.assert_echoes(hosts.app.node.connect(hosts.outsider.ip, 8080)).close()
-    edit_config(hosts.app, lambda config: config["meshRanges"].append(hosts.outsider.ip))
+    edit_config(hosts.app, lambda config: config.update(meshRanges=[hosts.outsider.ip]))
     hosts.app.run("systemctl reload hboned")
     apps.assert_turned_away(hosts.app.node, hosts.outsider.ip, 8080)
     wait_until(lambda: "is no known workload" in hosts.app.journal(), "the refusal's log line")
@@ -157,7 +158,7 @@ def test_the_rules_come_back_after_the_firewall_flushes_them(hosts, verb):
 
 def test_with_a_broken_file_and_no_daemon_the_rules_come_back(hosts):
     app = hosts.app
-    app.run(f"systemctl stop hboned-capture; cp {CONFIG} good.json; sed -i '$s/}}$/,}}/' {CONFIG}")
+    app.run(f"systemctl stop hboned-capture; cp {CONFIG} good.yaml; echo '[' >>{CONFIG}")
     assert not app.succeeds("nft list table inet hboned")
     assert not app.succeeds("systemctl start hboned")
     assert "The last good rules are back" in app.journal()
@@ -165,7 +166,7 @@ def test_with_a_broken_file_and_no_daemon_the_rules_come_back(hosts):
     app.run("nft flush ruleset")
     wait_until(lambda: "were lost, and are back" in app.journal(), "the guard")
     apps.assert_turned_away(app.node, hosts.db.node.ip, 5432)
-    app.run(f"cat good.json >{CONFIG}; systemctl start hboned; {QUERY}")
+    app.run(f"cat good.yaml >{CONFIG}; systemctl start hboned; {QUERY}")
 
 
 def test_a_frozen_daemon_is_replaced(hosts):
@@ -182,9 +183,10 @@ def test_the_drop_in_lets_it_serve_a_namespace(hosts):
     names = {"name": "cart", "namespace": "shop", "serviceAccount": "app"}
 
     def add_cart(config):
-        config["workloads"].append(names | {"workloadIps": ["10.1.0.9"], "protocol": "HBONE"})
+        config["workloads"] = [names | {"workloadIps": ["10.1.0.9"]}]
+        config["tests"][0]["only"].append("cart")
         files = {"certificate": "app.pem", "key": "app.key"}
-        config["localWorkloads"].append(names | files | {"networkNamespace": "/run/netns/cart"})
+        config["localWorkloads"] = [names | files | {"networkNamespace": "/run/netns/cart"}]
 
     edit_config(app, add_cart)
     assert not app.succeeds("systemctl reload hboned")

@@ -17,35 +17,47 @@ struct witnesses {
     struct buffer ips;
 };
 
-/* An entry may be a part of an identity at any place in it, so each way to complete it is tried. */
 static void add_identity(struct witnesses *found, const char *before, const char *text,
-                         const char *after)
+                         const char *after, bool any_shape)
 {
     const char *identity =
         arena_printf(found->arena, IDENTITY_SCHEME "%s%s%s", before, text, after);
-    if (identity_parse(identity, strlen(identity), &(struct identity_parts){0}))
+    struct identity_parts parts;
+    if (identity_parse(identity, strlen(identity), &parts) && (parts.namespace || any_shape))
         buffer_append(&found->identities, (const void *)&identity, sizeof identity);
 }
 
 static void add_account(struct witnesses *found, const char *namespace, const char *account)
 {
-    add_identity(found, found->domain, arena_printf(found->arena, "/ns/%s/sa/", namespace),
-                 account);
+    add_identity(found, found->domain, arena_printf(found->arena, "/ns/%s/sa/", namespace), account,
+                 false);
 }
 
+/* A prefix may end at any place in an identity, and a suffix begin there. So each way to complete
+ * it is tried, and another shape than Istio's only if none fits. */
 static void add_principals(struct witnesses *found, const struct policy_term *entry)
 {
-    static const char *const ends[] = {ANY_NAME, ANY_NAME "/sa/" ANY_NAME, "sa/" ANY_NAME,
-                                       "ns/" ANY_NAME "/sa/" ANY_NAME,
-                                       "/ns/" ANY_NAME "/sa/" ANY_NAME};
-    static const char *const starts[] = {"/ns/" ANY_NAME "/sa/" ANY_NAME, "/ns/" ANY_NAME,
-                                         "/ns/" ANY_NAME "/", "", "/"};
+    const char *model =
+        arena_printf(found->arena, "%s/ns/" ANY_NAME "/sa/" ANY_NAME, found->domain);
+    bool is_prefix = entry->kind == TERM_PREFIX;
+    size_t before = found->identities.length;
     if (entry->kind == TERM_EXACT)
-        add_identity(found, "", entry->text, "");
-    for (size_t i = 0; entry->kind == TERM_PREFIX && i < ARRAY_LENGTH(ends); i++)
-        add_identity(found, "", entry->text, ends[i]);
-    for (size_t i = 0; entry->kind == TERM_SUFFIX && i < ARRAY_LENGTH(starts); i++)
-        add_identity(found, found->domain, starts[i], entry->text);
+        add_identity(found, "", entry->text, "", true);
+    if (!is_prefix && entry->kind != TERM_SUFFIX)
+        return;
+    for (size_t cut = 0; cut <= strlen(model); cut++) {
+        bool is_joint = cut == 0 || !model[cut] || model[cut] == '/' || model[cut - 1] == '/';
+        if (is_joint && is_prefix)
+            add_identity(found, "", entry->text, model + cut, false);
+        else if (is_joint)
+            add_identity(found, arena_printf(found->arena, "%.*s", (int)cut, model), entry->text,
+                         "", false);
+    }
+    if (!is_prefix && settings_federate())
+        add_identity(found, ANY_NAME, entry->text, "", false);
+    if (found->identities.length == before)
+        add_identity(found, is_prefix ? "" : found->domain, is_prefix ? entry->text : "/" ANY_NAME,
+                     is_prefix ? ANY_NAME "/" ANY_NAME : entry->text, true);
 }
 
 /* Its first address may be a listed caller's, and then its last one is not. */
