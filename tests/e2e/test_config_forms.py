@@ -78,6 +78,7 @@ def test_yaml_loads_as_people_save_it(tmp_path, name, content):
             14,
             'tests[0].only[1]: "wbe" is no workload',
         ),
+        ("---\n", "", 3, "hosts: it is no part of the AuthorizationPolicy; put a line with ---"),
         ("tests:", "test:", 11, 'unknown key "test"; did you mean "tests"?'),
         ("serviceAccounts:", "serviceAccount:", 26, 'source: unknown key "serviceAccount"'),
         (

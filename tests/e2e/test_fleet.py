@@ -1,7 +1,9 @@
 """One YAML file for many hosts: each finds itself, they enrol with no outage, and one is locked out."""
 
+import json
 import re
 import shutil
+import signal
 
 import pytest
 from testbed import apps
@@ -10,6 +12,7 @@ from testbed.daemon import BINARY, REPOSITORY
 from testbed.hosts import ONLY_NET_ADMIN, wire_traffic
 from testbed.pki import spiffe
 from testbed.tools import Watch, authorization, offline, rule, save
+from testbed.waiting import wait_until
 
 PORT, OTHER_PORT, SSH = 5432, 8080, 22
 SECRET = b"the card is 4111"
@@ -46,8 +49,8 @@ class Fleet:
         for name in names:
             self.launch(name).wait_ready()
 
-    def launch(self, name, path=None):
-        env = {"HBONED_HOST_NAME": name, "HBONED_HANDOVER": "false"}
+    def launch(self, name, path=None, hands_over=False):
+        env = {"HBONED_HOST_NAME": name, "HBONED_HANDOVER": str(hands_over).lower()}
         env["STATE_DIRECTORY"] = self.grid.folder
         arguments = ("--config", path or self.path)
         return self.nodes[name].launch(arguments=arguments, env=env, wrapper=ONLY_NET_ADMIN)
@@ -204,6 +207,44 @@ def test_one_edit_locks_a_host_out_whatever_it_does_itself(fleet, others):
     fleet.start("app")
     apps.assert_turned_away(app, db.ip, PORT)
     assert db.daemon.wait_for("connection complete", {"src.identity": spiffe("web", "shop")}, 4)
+
+
+def test_a_successor_closes_the_connections_with_a_host_that_is_now_locked(fleet):
+    """As `systemctl reload` does it."""
+    fleet.grid.settings["handoverSocket"] = "db.sock"
+    fleet.start("app", "web")
+    old = fleet.launch("db", hands_over=True).wait_ready()
+    kept = apps.assert_echoes(fleet.db.connect(fleet.app.ip, PORT))
+    cut = [
+        apps.assert_echoes(a.connect(b.ip, PORT))
+        for a, b in [(fleet.db, fleet.web), (fleet.web, fleet.db)]
+    ]
+    fleet.hosts["web"]["state"] = "locked"
+    fleet.write()
+    fleet.launch("db", hands_over=True).wait_ready()
+    old.stop()
+    for connection in cut:
+        apps.assert_ended(connection)
+    apps.assert_echoes(kept)
+
+
+def test_a_connection_that_is_on_its_way_to_a_locked_host_is_closed_too(fleet):
+    fleet.start("db", "web")
+    fleet.web.daemon.signal(signal.SIGSTOP)
+    connection = fleet.db.connect(fleet.web.ip, PORT)
+    wait_until(lambda: ":15008" in fleet.db.run("ss", "-tn").stdout, "the tunnel to be dialled")
+    fleet.hosts["web"]["state"] = "locked"
+    fleet.write()
+    fleet.db.daemon.reload()
+    fleet.web.daemon.signal(signal.SIGCONT)
+    apps.assert_ended(connection)
+
+
+def test_doctor_has_nothing_against_a_host_that_enrols(fleet):
+    fleet.hosts["db"]["state"] = "enrolling"
+    fleet.start("db")
+    rows = json.loads(hboned(fleet.db, "doctor", "--json", env={"HBONED_HOST_NAME": "db"}).stdout)
+    assert {row["result"] for row in rows if row["check"] in ("capture", "file")} == {"ok"}, rows
 
 
 def test_a_shared_identity_is_not_locked_out_and_check_says_so(fleet):

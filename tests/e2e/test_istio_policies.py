@@ -115,6 +115,15 @@ def test_check_says_what_is_not_enforced_as_written(tmp_path, document, note):
     assert verdict == "f.yaml: ok"
 
 
+def test_check_says_when_a_disabled_port_stays_strict(tmp_path):
+    ports = {
+        "selector": {"matchLabels": {"app": "default"}},
+        "portLevelMtls": {80: {"mode": "DISABLE"}},
+    }
+    result = check(tmp_path, peer_authentication("STRICT"), peer_authentication("UNSET", **ports))
+    assert "a port that is DISABLE stays STRICT" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("document", "message"),
     [

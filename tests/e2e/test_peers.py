@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from testbed import apps
 from testbed.peers import CLIENT_PORT, Envoy, peer_binary
+from testbed.tools import Watch, grants, offline
 from testbed.waiting import PATIENCE_S
 
 MEBIBYTE = random.Random(1).randbytes(1 << 20)
@@ -122,6 +123,20 @@ def test_envoy_as_a_waypoint(grid, around_envoy):
     assert envoy.tunnel_count("sport") == 4
     assert apps.exchange(client.connect(service.ip, 80), MEBIBYTE) == MEBIBYTE
     assert set(app.peers) == {envoy.pod.ip}
+
+
+def test_the_callers_of_a_waypoint_are_not_taken_for_it(grid, around_envoy):
+    client, envoy, server, _ = around_envoy
+    service = grid.add_service("web", [server], waypoint={"destination": f"/{envoy.pod.ip}"})
+    grid.start()
+    envoy.as_waypoint(client, f"{service.ip}:80", server, 8080)
+    apps.assert_echoes(client.connect(service.ip, 80))
+    watches = [Watch(node, "--json", "--count", 1) for node in {client.node, server.node}]
+    flows = "\n".join(line for watch in watches for line in watch.finish())
+    assert grants(offline(grid.folder, "policy", "suggest", text=flows).stdout) == {
+        ("default", "service web", client.identity.removeprefix("spiffe://"), 80),
+        ("default", "app=server", envoy.pod.identity.removeprefix("spiffe://"), 8080),
+    }
 
 
 def test_envoy_as_a_gateway_to_another_network(grid, around_envoy):

@@ -139,6 +139,19 @@ def test_a_test_that_makes_no_sense_is_refused(run, tests, message):
     assert message in complaint(run(tests, on_db(CART)))
 
 
+def test_the_work_of_tests_and_their_failures_are_bounded(run):
+    hosts = {
+        f"h{n}": {"address": f"10.0.{n // 250}.{n % 250}", "serviceAccount": "db"}
+        for n in range(300)
+    }
+    wide = on_db(*[rule(5432, serviceAccounts=[f"a{n}"]) for n in range(500)])
+    assert "more than the limit of 20000000 steps" in complaint(
+        run([{"to": "db:1", "only": []}], {"hosts": hosts}, wide)
+    )
+    result = run(101 * [{"to": "db:1", "allow": ["cart"]}], on_db(CART))
+    assert len(failures(result)) == 100 and "Failures: 100, or more." in result.stdout
+
+
 def test_past_flows_that_a_change_would_cut_are_listed(tmp_path, run):
     hop = {"direction": "outbound", "dst__addr": "10.3.0.9:15008"}
     flows = [flow("cart", "db", 5432), flow("cart", "web", 80), flow("cart", "gate", 80, **hop)]

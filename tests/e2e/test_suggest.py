@@ -11,7 +11,7 @@ import pytest
 import yaml
 from testbed import apps
 from testbed.command import complaint
-from testbed.daemon import BINARY
+from testbed.daemon import BINARY, REPOSITORY
 from testbed.flow_logs import DENIED, as_json, as_plain, flow, identity, log, plaintext, principal
 from testbed.tools import Watch, grants, offline, save
 
@@ -97,6 +97,20 @@ def test_every_form_of_log_gives_the_same(suggest, form):
     assert grants(clean) == GRANTS
     noise = '-- Boot 1f --\n\n2026-01-01T00:00:00Z\tinfo\tapp\tready\n{"scope":"xds"}\n'
     assert suggest(noise + log(*flows, form=FORMS[form]).rstrip("\n")).stdout == clean
+
+
+def test_ztunnel_s_own_lines_are_read(suggest):
+    output = suggest("", REPOSITORY / "tests/samples/ztunnel-access.txt").stdout
+    assert grants(output) == {
+        ("store", f"app={target}", principal(source, "store"), port)
+        for source, target, port in [
+            ("front", "cart", 8080),
+            ("front", "db", 8080),
+            ("cart", "db", 9000),
+        ]
+    }
+    assert listed(output, "no identity") == ["plain/outsider -> store/db:9000, connections: 1"]
+    assert [line.split()[0] for line in listed(output, "denied when")] == 2 * ["store/ads"]
 
 
 def test_order_replicas_and_files_make_no_difference(tmp_path, suggest):

@@ -95,7 +95,8 @@ static bool run_tests(struct trial *trial)
     for (size_t i = 0; good && i < json_array_size(failures); i++)
         print_line("FAIL %s", json_string_value(json_array_get(failures, i)));
     if (good && count > 0)
-        printf("Tests: %zu. Failures: %zu.\n", count, json_array_size(failures));
+        printf("Tests: %zu. Failures: %zu%s.\n", count, json_array_size(failures),
+               json_array_size(failures) == EXPECTATIONS_MOST_FAILURES ? ", or more" : "");
     trial->failures += json_array_size(failures);
     json_decref(failures);
     return good;

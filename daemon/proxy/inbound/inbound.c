@@ -4,6 +4,7 @@
 #include "io/dial.h"
 #include "proxy/baggage.h"
 #include "proxy/inbound/proxy_protocol.h"
+#include "proxy/outbound/outbound.h"
 #include "proxy/waiter.h"
 #include "settings/settings.h"
 
@@ -311,9 +312,12 @@ void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *strea
 
 void inbound_recheck_flow(struct site *site, struct flow *flow)
 {
+    if (!flow->facts.inbound) {
+        outbound_recheck_flow(site, flow);
+        return;
+    }
     struct error error;
-    if (!flow->facts.inbound || flow->state < FLOW_ADMITTED || flow->state == FLOW_CLOSED ||
-        !site->workload)
+    if (flow->state < FLOW_ADMITTED || flow->state == FLOW_CLOSED || !site->workload)
         return;
     bool denied = authorize(mesh_lock(), site, flow, &error).result == AUTHZ_DENY;
     mesh_unlock();

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "proxy/inbound/inbound.h"
-#include "proxy/outbound/outbound.h"
 
 /* They take turns, so that a small pod does not wait for a large one. */
 static _Thread_local TAILQ_HEAD(, site) queue;
@@ -24,10 +23,7 @@ static bool take_change(struct site *site)
 
 static void judge(void *site, struct flow *flow)
 {
-    if (flow->facts.inbound)
-        inbound_recheck_flow(site, flow);
-    else
-        outbound_recheck_flow(site, flow);
+    inbound_recheck_flow(site, flow);
 }
 
 /* A sweep always reaches its end before the next begins, or frequent pushes could keep the oldest

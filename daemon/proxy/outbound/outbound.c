@@ -34,6 +34,7 @@ struct outbound {
     const struct route *latest;                 /* to be started */
     enum reason first_reason;
     char *first_cause;
+    bool missed_recheck; /* the policies changed while it was on its way */
 };
 
 static struct outbound *outbound_of(const struct attempt *attempt)
@@ -161,7 +162,10 @@ static void on_connected(struct attempt *attempt, const char *baggage)
     }
     if (outbound_of(attempt)->plan.count > 1)
         route_memory_note_success(attempt->route);
+    const struct outbound *outbound = outbound_of(attempt); /* it lasts until the turn ends */
     flow_establish(flow);
+    if (outbound->missed_recheck)
+        outbound_recheck_flow(outbound->site, flow);
 }
 
 /* Another endpoint would say the same to a denial, and cannot mend what is wrong here. */
@@ -360,7 +364,10 @@ void outbound_recheck_flow(const struct site *site, struct flow *flow)
 {
     const struct flow_facts *facts = &flow->facts;
     const struct workload *source = site->workload;
-    if (facts->inbound || flow->state != FLOW_ESTABLISHED || !source)
+    assert(!facts->inbound);
+    if (flow->setup && flow->setup->release == release)
+        ((struct outbound *)flow->setup)->missed_recheck = true;
+    if (flow->state != FLOW_ESTABLISHED || !source)
         return;
     struct error cause;
     const struct ip *ip = &facts->actual.ip;

@@ -42,7 +42,8 @@ bool access_target_open(struct access_model *model, const struct workload *workl
         model,
         {.alias_domains = settings.extra_trust_domains, .federates = settings_federate()},
         {&out->options, workload, .enforces_dry_runs = model->enforces_dry_runs},
-        port,
+        .steps = 1,
+        .port = port,
         .judges_plaintext = true};
     size_t count = 0;
     while (count < records->count && records->records[count]->kind == RECORD_POLICY)
@@ -52,8 +53,12 @@ bool access_target_open(struct access_model *model, const struct workload *workl
         return json_read_fail(*model->root, "out of memory");
     for (size_t i = 0; i < count; i++) {
         const struct policy *policy = (const struct policy *)records->records[i];
-        if (authz_applies(policy, workload))
-            out->trial.policies[out->trial.count++] = policy;
+        if (!authz_applies(policy, workload))
+            continue;
+        out->trial.policies[out->trial.count++] = policy;
+        out->steps++;
+        POLICY_CHILDREN (rule, policy->terms)
+            out->steps++;
     }
     return find_capture(out);
 }
@@ -123,9 +128,9 @@ enum access access_judge(const struct access_target *target, const struct access
 {
     struct access_model *model = target->model;
     const struct workload *workload = target->trial.destination;
-    if ((model->steps += target->trial.count + 1) > ACCESS_MOST_STEPS)
+    if ((model->steps += target->steps) > ACCESS_MOST_STEPS)
         json_read_fail(json_read_member(model->root, "tests"),
-                       "together they ask more than the limit of %d questions of policies",
+                       "together they take more than the limit of %d steps; test fewer replicas",
                        ACCESS_MOST_STEPS);
     if (target->is_exempt || (!caller->identity && !target->judges_plaintext))
         return answer(ACCESS_ALLOWED, "the host does not capture the port, so no policy is asked",

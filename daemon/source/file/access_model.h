@@ -7,7 +7,8 @@
 #include "source/file/fleet.h"
 
 enum {
-    ACCESS_MOST_STEPS = 50000000 /* policies asked, so that a reload cannot stall the daemon */
+    ACCESS_MOST_STEPS =
+        20000000 /* records and rules looked at, so that a reload cannot stall the daemon */
 };
 
 struct access_model {
@@ -23,6 +24,7 @@ struct access_target {
     struct access_model *model;
     struct mesh_options options;
     struct authz_trial trial;
+    size_t steps; /* that one question may take */
     uint16_t port;
     bool is_exempt;        /* it is a host's, and nothing is tunnelled to it */
     bool judges_plaintext; /* not on a port that a host leaves uncaptured */

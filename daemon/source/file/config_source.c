@@ -262,7 +262,8 @@ static bool commit(struct staging *staging, struct error *error)
         reserve_certificate_keys(&next, false, error);
         return false;
     }
-    /* Nothing can fail from here on. */
+    /* Nothing can fail from here on. At the start, the file's settings have become the daemon's. */
+    egress_apply(staging == &first ? &settings : &next.settings);
     for (size_t i = 0; i < next.workload_count; i++)
         if (staging->pods[i].pod)
             pod_store_remove(
@@ -279,8 +280,6 @@ static bool commit(struct staging *staging, struct error *error)
     staging->watch = serving_watch;
     serving = next;
     serving_watch = watch;
-    /* At the start, the file's settings have become the daemon's. */
-    egress_apply(staging == &first ? &settings : &serving.settings);
     return true;
 }
 

@@ -112,8 +112,14 @@ static void add_object(struct config_tree *tree, struct json_node object)
     const char *kind = json_read_text(json_read_required(&object, "kind"), "");
     struct json_node items = json_read_member(&object, "items");
     size_t length = strlen(kind);
+    for (size_t i = 0; i < ARRAY_LENGTH(mergings); i++)
+        if (json_object_get(object.value, keys[i]) && json_object_get(object.value, "spec") &&
+            strcmp(keys[i], "namespace") != 0)
+            json_read_fail(json_read_member(&object, keys[i]),
+                           "it is no part of the %.60s; put a line with --- between the two", kind);
     /* As `kubectl get -o yaml` prints several. */
-    if (length >= strlen("List") && strcmp(kind + length - strlen("List"), "List") == 0)
+    if (items.value && length >= strlen("List") &&
+        strcmp(kind + length - strlen("List"), "List") == 0)
         JSON_READ_ELEMENTS (item, &items)
             add_object(tree, item);
     else if (json_array_append(tree->objects, object.value) != 0)

@@ -118,7 +118,8 @@ static void find_targets(const struct runner *runner, struct json_node node, str
 static void expect(struct runner *runner, struct json_node node, const char *title,
                    const struct access_caller *caller, enum access wanted)
 {
-    if (runner->has_failed || access_judge(&runner->target, caller, NULL) == wanted)
+    if (runner->has_failed || json_array_size(runner->failures) == EXPECTATIONS_MOST_FAILURES ||
+        access_judge(&runner->target, caller, NULL) == wanted)
         return;
     runner->has_failed = true;
     struct error why;

@@ -4,7 +4,8 @@
 #include "source/file/access_model.h"
 
 enum {
-    EXPECTATIONS_MOST = 4096
+    EXPECTATIONS_MOST = 4096,
+    EXPECTATIONS_MOST_FAILURES = 100, /* finding the line of each takes a walk through the files */
 };
 
 /* Appends a text to the list `failures` for each caller, in each test, that fares otherwise than it

@@ -95,7 +95,6 @@ static void list_exceptions(struct peer_authentication *own, bool is_strict, jso
     if (!own->is_translated)
         istio_object_add_policy(&own->object, name.text, "WorkloadSelector", true, false,
                                 rules_with_exceptions(own, is_strict));
-    own->is_translated = true;
     json_append(keys, json_sprintf("%s/%s", own->object.namespace, name.text));
 }
 
@@ -137,8 +136,15 @@ void peer_authentications_apply(struct peer_authentications *all, const char *na
         decider = levels[level]->mode == MTLS_UNSET ? decider : levels[level];
     }
     bool is_strict = decider && decider->mode == MTLS_STRICT;
-    if (levels[WORKLOAD] && has_exceptions(levels[WORKLOAD], is_strict))
-        list_exceptions(levels[WORKLOAD], is_strict, keys);
-    else if (is_strict)
+    struct peer_authentication *own = levels[WORKLOAD];
+    if (own && has_exceptions(own, is_strict)) {
+        list_exceptions(own, is_strict, keys);
+    } else if (is_strict) {
         list_strict(all, decider, keys);
+        if (own && !own->is_translated && has_port_with(own, MTLS_DISABLE))
+            json_read_note(own->object.spec, "as under Istio, a port that is DISABLE stays STRICT "
+                                             "where that is inherited; make it PERMISSIVE");
+    }
+    if (own)
+        own->is_translated = true;
 }

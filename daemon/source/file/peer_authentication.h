@@ -15,7 +15,7 @@ struct peer_authentication {
     struct istio_object object;
     enum mtls_mode mode;
     const char *created; /* "" if it does not say */
-    bool is_translated;  /* its policy with port-level modes is in the tree */
+    bool is_translated;  /* for the first workload that it selects; the others fare the same */
     bool is_used;
 };
 
