@@ -28,6 +28,8 @@ static const char *describe_fault(const json_error_t *fault, const char *text, s
 {
     if (json_error_code(fault) == json_error_invalid_utf8 || memchr(text, '\0', length))
         return "not UTF-8 text; save the file as UTF-8";
+    if (length == 0 || json_error_code(fault) == json_error_null_character)
+        return length == 0 ? "it is empty" : "text cannot hold a NUL";
     if (json_error_code(fault) != json_error_invalid_syntax &&
         json_error_code(fault) != json_error_end_of_input_expected)
         return fault->text;

@@ -41,6 +41,16 @@ static char character_at(const struct reader *reader, yaml_mark_t mark)
     return '\0';
 }
 
+/* Text that was pasted from a web page has them, and they look like any other. */
+static bool has_unbreakable_space(const struct reader *reader, size_t first_line, size_t last_line)
+{
+    for (size_t i = 0, line = 0; i + 1 < reader->length && line <= last_line;
+         line += reader->text[i++] == '\n')
+        if (line >= first_line && memcmp(reader->text + i, "\xc2\xa0", 2) == 0)
+            return true;
+    return false;
+}
+
 static bool next_event(struct reader *reader, yaml_event_t *event)
 {
     yaml_parser_t *parser = &reader->parser;
@@ -51,7 +61,12 @@ static bool next_event(struct reader *reader, yaml_event_t *event)
     if (!parser->problem)
         return fail(reader, parser->problem_mark, "out of memory");
     struct error cause;
-    if (character_at(reader, parser->problem_mark) == '\t')
+    size_t line = parser->problem_mark.line;
+    if (has_unbreakable_space(reader, line - (line > 0), line))
+        error_set(&cause, "this line or the one before has a no-break space; make it a plain one");
+    else if (character_at(reader, parser->problem_mark) == '`')
+        error_set(&cause, "a backtick, as of Markdown's fences, begins nothing in YAML");
+    else if (character_at(reader, parser->problem_mark) == '\t')
         error_set(&cause, "YAML is indented with spaces, and this is a tab");
     else if (parser->context && strstr(parser->context, "alias"))
         error_set(&cause, "text that begins with * needs quotes");

@@ -79,6 +79,9 @@ def test_yaml_loads_as_people_save_it(tmp_path, name, content):
             'tests[0].only[1]: "wbe" is no workload',
         ),
         ("---\n", "", 3, "hosts: it is no part of the AuthorizationPolicy; put a line with ---"),
+        ("  db: 10.0.2.2", "  db:\u00a010.0.2.2", 11, "has a no-break space"),
+        ("# The shop", "```yaml", 1, "Markdown"),
+        ("namespace: shop", "namespace: my shop", 2, 'namespace: "my shop" is not a name'),
         ("tests:", "test:", 11, 'unknown key "test"; did you mean "tests"?'),
         ("serviceAccounts:", "serviceAccount:", 26, 'source: unknown key "serviceAccount"'),
         (

@@ -1,4 +1,4 @@
-"""One YAML file for many hosts: each finds itself, they enrol with no outage, and one is locked out."""
+"""One YAML file for many hosts: finding oneself, enrolling with no outage, locking out."""
 
 import json
 import re

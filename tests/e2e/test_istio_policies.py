@@ -1,4 +1,4 @@
-"""Istio's own objects in a file: their translation, held against a real istiod's, and its effect."""
+"""Istio's objects in a file: their translation, held against a real istiod's, and its effect."""
 
 import json
 

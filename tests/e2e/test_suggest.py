@@ -298,13 +298,16 @@ def test_broken_lines_are_named_and_grant_nothing(suggest):
         as_plain(flow("a", "db", 1, src__identity="spiffe://cluster.local/*")),
         as_plain(denied | {"error": "x" * 70_000}),
         as_plain(denied).replace(" error", "\0error"),
+        as_plain(denied).replace("connection complete", "connection\u00a0complete"),
+        as_json(denied | {"message": None}),
+        as_json(denied) + as_json(denied),
         json.dumps({"scope": "access", "event": "lost", "count": 7}),
     ]
     result = suggest(log(*FLOWS) + "\n".join(lines))
     assert grants(result.stdout) == GRANTS
     assert "standard input: line 4 is left out: it is cut short" in result.stderr
     assert "line 8 is left out: it is longer than 64 KiB" in result.stderr
-    assert "INCOMPLETE: events lost by a watch: 7; lines that could not be read: 6" in result.stdout
+    assert "INCOMPLETE: events lost by a watch: 7; lines that could not be read: 9" in result.stdout
 
 
 @pytest.mark.parametrize(

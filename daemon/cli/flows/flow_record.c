@@ -79,8 +79,10 @@ enum line_kind flow_record_parse(char *line, struct flow_record *out, const char
         out->moment = MOMENT_AUDIT;
     else if (*event || is_complete || is(message, "connection failed"))
         out->moment = MOMENT_END;
-    else
+    else if (is(message, "connection opened") || !*values[KEY_SRC_ADDRESS])
         return LINE_OTHER;
+    else
+        return broken(cause, "its message is not one of the access log's");
 
     /* An error comes last, so a line that has lost its end might pass for a success. */
     out->inbound = is(values[KEY_DIRECTION], "inbound");

@@ -130,7 +130,7 @@ static bool read_object(char *at, struct log_fields *out)
         if (!is_nested && *key)
             keep(out, key, strlen(key), value);
     }
-    return true;
+    return !*skip_blanks(at); /* or else another entry would go unseen */
 }
 
 /* Ends the word before `at`, and returns its start. */
@@ -175,10 +175,13 @@ static enum line_kind parse(char *line, bool may_be_wrapped, struct log_fields *
     for (char *scope = line;
          (scope = memmem(scope, (size_t)(head_end - scope), "access", strlen("access"))); scope++) {
         char *message = skip_blanks(scope + strlen("access"));
-        if (scope > line && isblank((unsigned char)scope[-1]) &&
-            isblank((unsigned char)message[-1]) &&
+        if (scope == line || !isblank((unsigned char)scope[-1]))
+            continue;
+        if (isblank((unsigned char)message[-1]) &&
             strncmp(message, "connection ", strlen("connection ")) == 0)
             return read_plain(line, scope, message, out);
+        if (memmem(message, (size_t)(head_end - message), "src.addr", strlen("src.addr")))
+            return LINE_BROKEN;
     }
 
     char *brace = memrchr(line, '{', (size_t)(head_end - line));

@@ -27,15 +27,13 @@ enum omission {
 };
 
 static const char *const headings[OMISSION_COUNT] = {
-    [OMITTED_ANONYMOUS] = "NOT ALLOWED: callers with no identity. Bring them into the mesh, or "
-                          "allow them by ipBlocks",
+    [OMITTED_ANONYMOUS] = "NOT ALLOWED: callers with no identity. Enrol them, or add ipBlocks",
     [OMITTED_DENIED] = "NOT ALLOWED: denied when last seen",
     [OMITTED_FAILED] = "NOT ALLOWED: failed before any byte passed",
     [OMITTED_PORT] =
         "NOT ALLOWED: the log has the service's port, and a policy needs the workload's",
     [OMITTED_LABELS] = "NOT ALLOWED: no selector can be made for the destination; give --workloads",
-    [OMITTED_RELAYED] =
-        "NO POLICY: through a gateway, or through a waypoint to something other than a Service",
+    [OMITTED_RELAYED] = "NO POLICY: through a gateway, or through a waypoint to no Service",
     [OMITTED_ROOT] = "NO POLICY: one in the root namespace would reach into every namespace",
     [NOTED_ONCE_DENIED] = "ALLOWED, although denied earlier",
 };

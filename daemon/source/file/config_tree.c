@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "mesh/identity.h"
 
 #include <dirent.h>
 #include <sys/stat.h>
@@ -10,7 +11,7 @@
 enum merging {
     MERGE_LIST,
     MERGE_MAP,
-    MERGE_ONE,
+    MERGE_NAMESPACE, /* one name, on which all agree */
 };
 
 #define CONFIG_KEYS(KEY)                                                                           \
@@ -25,8 +26,8 @@ enum merging {
     KEY("hosts", MERGE_MAP)                                                                        \
     KEY("hostDefaults", MERGE_MAP)                                                                 \
     KEY("tests", MERGE_LIST)                                                                       \
-    KEY("namespace", MERGE_ONE)                                                                    \
-    KEY("rootNamespace", MERGE_ONE)
+    KEY("namespace", MERGE_NAMESPACE)                                                              \
+    KEY("rootNamespace", MERGE_NAMESPACE)
 #define KEY_NAME(name, merging) name,
 #define KEY_MERGING(name, merging) merging,
 
@@ -152,6 +153,16 @@ static void merge_value(json_t *into, struct json_node node)
         json_read_fail(node, "out of memory");
 }
 
+static void check_namespace(struct json_node node)
+{
+    struct error identity;
+    const char *name = json_read_text(node, "");
+    error_set(&identity, IDENTITY_SCHEME "a/ns/%s/sa/a", name);
+    struct identity_parts parts;
+    if (!identity_parse(identity.text, strlen(identity.text), &parts) || !parts.namespace)
+        json_read_fail(node, "\"%.100s\" is not a name of letters, digits, '.', '-' and '_'", name);
+}
+
 static void merge_part(struct config_tree *tree, struct json_node part)
 {
     json_read_keys(part, keys, ARRAY_LENGTH(keys));
@@ -161,7 +172,8 @@ static void merge_part(struct config_tree *tree, struct json_node part)
             continue;
         if (mergings[i] == MERGE_LIST) {
             merge_list(tree, node);
-        } else if (mergings[i] == MERGE_ONE) {
+        } else if (mergings[i] == MERGE_NAMESPACE) {
+            check_namespace(node);
             merge_value(tree->root, node);
         } else {
             json_t *merged = collection_of(tree, keys[i], false, node.value);
