@@ -8,7 +8,7 @@ RUN_PACKAGES := iproute2 nftables openssl
 TESTBED_PACKAGES := $(RUN_PACKAGES) python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
 	python3-yaml python3-jsonschema python3-dnspython python3-prometheus-client
-TEST_PACKAGES := $(TESTBED_PACKAGES) libcmocka-dev bind9-dnsutils conntrack curl iptables libfaketime \
+TEST_PACKAGES := $(TESTBED_PACKAGES) libcmocka-dev bind9-dnsutils conntrack curl iptables \
 	musl-tools prometheus python3-pip
 CLANG_PACKAGES := clang libclang-rt-dev libcmocka-dev
 SYSTEM_TEST_PACKAGES := $(TESTBED_PACKAGES) mmdebstrap
@@ -38,7 +38,7 @@ NEEDS_format := clang-format python3-venv
 NEEDS_lint := $(NEEDS_format) $(CLANG_PACKAGES) clang-tidy shellcheck
 NEEDS_test-package := $(TESTBED_PACKAGES) bash-completion git man-db systemd
 NEEDS_released := git
-NEEDS_test-reproducible := $(TESTBED_PACKAGES) git libfaketime locales
+NEEDS_test-reproducible := $(TESTBED_PACKAGES) git locales
 NEEDS_test-debian := $(SYSTEM_TEST_PACKAGES) git systemd-container
 NEEDS_test-image := $(SYSTEM_TEST_PACKAGES) buildah
 NEEDS_test-hosts := $(SYSTEM_TEST_PACKAGES) systemd-container tcpdump

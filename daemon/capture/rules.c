@@ -6,7 +6,9 @@
 #include <net/if.h>
 
 extern const char capture_template[], capture_host_template[], capture_zones_template[];
+/* Global, since on arm64 the linker gives all local labels of a section the same GOT address. */
 __asm__(".pushsection .rodata\n"
+        ".globl capture_template, capture_host_template, capture_zones_template\n"
         "capture_template: .incbin \"config/capture.nft\"\n"
         ".byte 0\n"
         "capture_host_template: .incbin \"config/capture-host.nft\"\n"

@@ -166,7 +166,8 @@ static void their_harmless_forms_go_on(UNUSED void **state)
         {{SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC}, "0"},
         {{SYS_socket, AF_NETLINK, SOCK_RAW}, "EAFNOSUPPORT"},
         {{SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG}, "0"},
-        {{SYS_ioctl, -1, SIOCGIFNAME}, "EBADF"},
+        {{SYS_ioctl, -1, FIONREAD}, "EBADF"},
+        {{SYS_kill, INT32_MAX, SIGKILL}, "ESRCH"},
         {{SYS_wait4, -1, 0, WNOHANG}, "ECHILD"},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {

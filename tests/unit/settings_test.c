@@ -360,7 +360,7 @@ static void a_wrong_value_in_a_file_is_named(void **state UNUSED)
         {"{\"logLevel\": \"loud\"}", "logLevel: \"loud\" is not LEVEL"},
         {"{\"poolMaxStreams\": 0}", "poolMaxStreams: expected a whole number from 1"},
         {"{\"workers\": 1.5}", "workers: expected a count"},
-        {"{\"xdsAddress\": \"a:1\"}", "xdsAddress: has no effect with a file"},
+        {"{\"zdsSocket\": \"/a\"}", "zdsSocket: has no effect with a file"},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         assert_false(load_file(cases[i][0], VARIABLES("UNRELATED=1")));

@@ -253,7 +253,7 @@ static void bad_leaves_are_refused_with_their_cause(UNUSED void **state)
                    "not valid until");
     assert_refused(CERT(root, .uris = {SERVER}, .usage = "codeSigning"), NULL, REASON_TLS,
                    "key usage");
-    assert_refused(CERT(root, .uris = {SERVER}, .sha1 = true), NULL, REASON_TLS, "SHA-1");
+    assert_refused(CERT(root, .uris = {SERVER}, .sha1 = true), NULL, REASON_TLS, "with SHA-2");
     assert_refused(CERT(root, .uris = {SERVER}, .authority = "sub"), NULL, REASON_TLS, "a CA's");
     assert_refused(CERT(root, .uris = {FOREIGN}), NULL, REASON_WRONG_IDENTITY, FOREIGN);
     assert_refused(CERT(root, .uris = {"spiffe://td2/ns/shop/sa/server"}), NULL,
@@ -289,7 +289,7 @@ static void bad_alternative_names_are_refused(UNUSED void **state)
         {CERT(test_root(), .uris = {SERVER "\0.evil"}, .first_uri_length = sizeof SERVER + 5),
          "NUL"},
         {CERT(test_root(), .uris = {SERVER, CLIENT "\xc3\xa9"}), "outside ASCII"},
-        {CERT(test_root(), .uris = {SERVER "/more", "https://td/ns/a/sa/b"}), "no identity"},
+        {CERT(test_root(), .uris = {SERVER "/more/", "https://td/ns/a/sa/b"}), "no identity"},
         {CERT(test_root()), "no identity"},
         {CERT(test_root(), .uris = {SERVER, CLIENT}), "has 2 URIs"},
         {CERT(test_root(), .uris = {"urn:other", SERVER}), "has 2 URIs"},

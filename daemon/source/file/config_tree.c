@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "mesh/identity.h"
 
 #include <dirent.h>
 #include <sys/stat.h>
@@ -10,7 +11,7 @@
 enum merging {
     MERGE_LIST,
     MERGE_MAP,
-    MERGE_ONE,
+    MERGE_NAMESPACE, /* one name, on which all agree */
 };
 
 #define CONFIG_KEYS(KEY)                                                                           \
@@ -25,8 +26,8 @@ enum merging {
     KEY("hosts", MERGE_MAP)                                                                        \
     KEY("hostDefaults", MERGE_MAP)                                                                 \
     KEY("tests", MERGE_LIST)                                                                       \
-    KEY("namespace", MERGE_ONE)                                                                    \
-    KEY("rootNamespace", MERGE_ONE)
+    KEY("namespace", MERGE_NAMESPACE)                                                              \
+    KEY("rootNamespace", MERGE_NAMESPACE)
 #define KEY_NAME(name, merging) name,
 #define KEY_MERGING(name, merging) merging,
 
@@ -112,8 +113,14 @@ static void add_object(struct config_tree *tree, struct json_node object)
     const char *kind = json_read_text(json_read_required(&object, "kind"), "");
     struct json_node items = json_read_member(&object, "items");
     size_t length = strlen(kind);
+    for (size_t i = 0; i < ARRAY_LENGTH(mergings); i++)
+        if (json_object_get(object.value, keys[i]) && json_object_get(object.value, "spec") &&
+            strcmp(keys[i], "namespace") != 0)
+            json_read_fail(json_read_member(&object, keys[i]),
+                           "it is no part of the %.60s; put a line with --- between the two", kind);
     /* As `kubectl get -o yaml` prints several. */
-    if (length >= strlen("List") && strcmp(kind + length - strlen("List"), "List") == 0)
+    if (items.value && length >= strlen("List") &&
+        strcmp(kind + length - strlen("List"), "List") == 0)
         JSON_READ_ELEMENTS (item, &items)
             add_object(tree, item);
     else if (json_array_append(tree->objects, object.value) != 0)
@@ -146,6 +153,16 @@ static void merge_value(json_t *into, struct json_node node)
         json_read_fail(node, "out of memory");
 }
 
+static void check_namespace(struct json_node node)
+{
+    struct error identity;
+    const char *name = json_read_text(node, "");
+    error_set(&identity, IDENTITY_SCHEME "a/ns/%s/sa/a", name);
+    struct identity_parts parts;
+    if (!identity_parse(identity.text, strlen(identity.text), &parts) || !parts.namespace)
+        json_read_fail(node, "\"%.100s\" is not a name of letters, digits, '.', '-' and '_'", name);
+}
+
 static void merge_part(struct config_tree *tree, struct json_node part)
 {
     json_read_keys(part, keys, ARRAY_LENGTH(keys));
@@ -155,7 +172,8 @@ static void merge_part(struct config_tree *tree, struct json_node part)
             continue;
         if (mergings[i] == MERGE_LIST) {
             merge_list(tree, node);
-        } else if (mergings[i] == MERGE_ONE) {
+        } else if (mergings[i] == MERGE_NAMESPACE) {
+            check_namespace(node);
             merge_value(tree->root, node);
         } else {
             json_t *merged = collection_of(tree, keys[i], false, node.value);
