@@ -4,12 +4,12 @@
 #include "admin/config_dump.h"
 #include "admin/http_server.h"
 #include "admin/metrics.h"
+#include "admin/report.h"
 #include "admin/tools_socket.h"
+#include "io/request.h"
 #include "log/log.h"
 #include "settings/settings.h"
 #include "telemetry/series.h"
-#include "admin/report.h"
-#include "io/request.h"
 
 static void serve_readiness(UNUSED const struct http_request *request,
                             struct http_response *response)
@@ -54,7 +54,8 @@ static void tell_keeper_levels(void)
     uint8_t levels[LOG_TARGET_COUNT];
     for (size_t i = 0; i < LOG_TARGET_COUNT; i++)
         levels[i] = log_levels[i];
-    request_make(&(struct request_call){{.kind = REQUEST_LOG_LEVELS}, .tail = {levels, sizeof levels}});
+    request_make(
+        &(struct request_call){{.kind = REQUEST_LOG_LEVELS}, .tail = {levels, sizeof levels}});
 }
 
 static void serve_logging(const struct http_request *request, struct http_response *response)
@@ -124,7 +125,8 @@ static void serve_index(UNUSED const struct http_request *request, struct http_r
                       endpoint->path, endpoint->summary);
 }
 
-bool admin_start(const struct admin_ports *ports, struct descriptors *listeners, struct error *error)
+bool admin_start(const struct admin_ports *ports, struct descriptors *listeners,
+                 struct error *error)
 {
     static const struct endpoint *const endpoints[] = {[ADMIN_PORT_READINESS] = readiness_endpoints,
                                                        [ADMIN_PORT_STATS] = stats_endpoints,
@@ -134,8 +136,9 @@ bool admin_start(const struct admin_ports *ports, struct descriptors *listeners,
     for (size_t port = 0; port < ADMIN_PORT_COUNT; port++) {
         for (size_t i = 0; i < ARRAY_LENGTH(ports->numbers[port]); i++) {
             int fd = descriptors_take(listeners, ports->numbers[port][i]);
-            if (fd >= 0 && !(port == ADMIN_PORT_TOOLS ? tools_socket_start(fd)
-                                                      : http_server_start(fd, false, endpoints[port])))
+            if (fd >= 0 &&
+                !(port == ADMIN_PORT_TOOLS ? tools_socket_start(fd)
+                                           : http_server_start(fd, false, endpoints[port])))
                 return error_set(error, "out of memory");
         }
     }

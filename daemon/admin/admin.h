@@ -3,5 +3,7 @@
 
 #include "admin/ports.h"
 
-/* On a carrier's control thread. Takes the listeners that `ports` names, and serves them for good. */
-bool admin_start(const struct admin_ports *ports, struct descriptors *listeners, struct error *error);
+/* On a carrier's control thread. Takes the listeners that `ports` names, and serves them for good.
+ */
+bool admin_start(const struct admin_ports *ports, struct descriptors *listeners,
+                 struct error *error);

@@ -1,8 +1,8 @@
 #include "admin/caller.h"
 
 #include "io/far_socket.h"
-#include "settings/settings.h"
 #include "process/open_descriptors.h"
+#include "settings/settings.h"
 
 #include <unistd.h>
 

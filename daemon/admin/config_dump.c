@@ -2,10 +2,10 @@
 #include "admin/config_dump.h"
 
 #include "admin/mesh_dump.h"
+#include "admin/report.h"
 #include "admin/state_json.h"
 #include "settings/settings.h"
 #include "json/json_text.h"
-#include "admin/report.h"
 
 struct config_dump {
     struct http_source source;

@@ -2,10 +2,10 @@
 
 #include "io/acceptor.h"
 #include "io/descriptors.h"
+#include "io/request.h"
 #include "io/socket.h"
 #include "io/worker.h"
 #include "settings/settings.h"
-#include "io/request.h"
 
 #include <unistd.h>
 
@@ -76,7 +76,9 @@ static void connection_free(struct connection *connection)
 static void enter(struct connection *connection, enum connection_state state, int64_t deadline_ms)
 {
     connection->state = state;
-    worker_watch(&connection->socket, state == CONNECTION_WRITING ? EV_WRITE : state == CONNECTION_WAITING ? 0 : EV_READ);
+    worker_watch(&connection->socket, state == CONNECTION_WRITING   ? EV_WRITE
+                                      : state == CONNECTION_WAITING ? 0
+                                                                    : EV_READ);
     worker_start_timer(&connection->deadline, deadline_ms);
 }
 
@@ -194,7 +196,8 @@ static void connection_read(struct connection *connection)
         if (status == HTTP_STATUS_OK && request_tell(REQUEST_REPORT))
             enter(connection, CONNECTION_WAITING, RESPONSE_STALL_MS);
         else if (status != 0)
-            respond(connection, status == HTTP_STATUS_OK ? HTTP_STATUS_SERVICE_UNAVAILABLE : status);
+            respond(connection,
+                    status == HTTP_STATUS_OK ? HTTP_STATUS_SERVICE_UNAVAILABLE : status);
     }
 }
 

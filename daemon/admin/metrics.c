@@ -1,5 +1,6 @@
 #include "admin/metrics.h"
 
+#include "admin/report.h"
 #include "base/clock.h"
 #include "identity/cert_store.h"
 #include "log/log.h"
@@ -8,7 +9,6 @@
 #include "telemetry/counters.h"
 #include "telemetry/scrape.h"
 #include "telemetry/series.h"
-#include "admin/report.h"
 
 #include <sys/resource.h>
 
@@ -39,7 +39,9 @@ static const struct counter_family counter_families[] = {
     {"hboned_pool_dials_total", METRIC_COUNTER, "Tunnels dialled.", .counter = COUNTER_POOL_DIALS},
     {"hboned_handover_available", METRIC_GAUGE, "1 if a successor could take the live connections.",
      .counter = COUNTER_HANDOVER_AVAILABLE},
-    {"hboned_worker_moves_total", METRIC_COUNTER, "Tunnels and plain connections that moved from a busy worker to another.", .counter = COUNTER_WORKER_MOVES},
+    {"hboned_worker_moves_total", METRIC_COUNTER,
+     "Tunnels and plain connections that moved from a busy worker to another.",
+     .counter = COUNTER_WORKER_MOVES},
     {"hboned_retries_total", METRIC_COUNTER, "Further attempts to set up a connection.",
      .counter = COUNTER_RETRIES},
     {"hboned_buffer_budget_resets_total", METRIC_COUNTER,
@@ -148,14 +150,17 @@ static void write_processes(struct page *page)
                 "Memory taken from the reserve, because an allocation failed.",
                 own.reserve_used_bytes + keepers->reserve_used_bytes);
     page_single(page, "hboned_log_dropped_lines_total", METRIC_COUNTER,
-                "Log lines dropped because the output did not keep up.", own.dropped_log_lines + keepers->dropped_log_lines);
+                "Log lines dropped because the output did not keep up.",
+                own.dropped_log_lines + keepers->dropped_log_lines);
     page_single(page, "hboned_refused_system_calls_total", METRIC_COUNTER,
                 "System calls that failed because the filter does not list them.",
                 own.refused_calls + keepers->refused_calls);
     page_single(page, "hboned_failed_checks_total", METRIC_COUNTER,
-                "Faults that the daemon found in its own logic.", own.failed_checks + keepers->failed_checks);
+                "Faults that the daemon found in its own logic.",
+                own.failed_checks + keepers->failed_checks);
     page_single(page, "hboned_carrier_deaths_total", METRIC_COUNTER,
-                "Times that the process which carries the traffic has died.", report.carrier_deaths);
+                "Times that the process which carries the traffic has died.",
+                report.carrier_deaths);
 }
 
 static void write_daemon(struct page *page)

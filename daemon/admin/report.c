@@ -3,7 +3,6 @@
 #include "admin/http_server.h"
 #include "base/reserve.h"
 #include "identity/credential_audit.h"
-#include "json/json_text.h"
 #include "log/check.h"
 #include "log/log.h"
 #include "process/carrier.h"
@@ -14,6 +13,7 @@
 #include "process/refused_calls.h"
 #include "source/file/config_source.h"
 #include "source/file/warden_link.h"
+#include "json/json_text.h"
 
 struct report report;
 
@@ -90,7 +90,13 @@ static void list_key_faults(struct buffer *list, struct arena *arena)
 
 static bool write_report(struct codec *codec)
 {
-    enum { READINESS, SETTINGS, PENDING_PODS, KEY_FAULTS, PART_COUNT };
+    enum {
+        READINESS,
+        SETTINGS,
+        PENDING_PODS,
+        KEY_FAULTS,
+        PART_COUNT
+    };
     struct buffer parts[PART_COUNT] = {0};
     bool is_ready = describe_readiness(&parts[READINESS]);
     json_t *view = settings_to_json();

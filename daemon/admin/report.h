@@ -1,5 +1,5 @@
-/* What only the keeper knows, and the endpoints show. A carrier asks for it with each HTTP request, so
- * an answer also proves that the keeper's loop turns. For the control threads. */
+/* What only the keeper knows, and the endpoints show. A carrier asks for it with each HTTP request,
+ * so an answer also proves that the keeper's loop turns. For the control threads. */
 #pragma once
 
 #include "process/orders.h"

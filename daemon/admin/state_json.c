@@ -1,11 +1,11 @@
 #include "admin/state_json.h"
 
+#include "admin/report.h"
 #include "base/clock.h"
 #include "base/name.h"
 #include "identity/cert_store.h"
 #include "pod/pod_store.h"
 #include "proxy/proxy.h"
-#include "admin/report.h"
 #include "json/json_text.h"
 
 #include <openssl/base64.h>

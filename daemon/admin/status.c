@@ -1,11 +1,14 @@
 #include "admin/status.h"
 
 #include "admin/missing_policies.h"
+#include "admin/report.h"
 #include "base/clock.h"
 #include "base/name.h"
 #include "identity/credential_audit.h"
 #include "pod/pod_store.h"
 #include "process/confinement.h"
+#include "process/landlock.h"
+#include "process/open_descriptors.h"
 #include "proxy/proxy.h"
 #include "proxy/site.h"
 #include "settings/settings.h"
@@ -13,9 +16,6 @@
 #include "source/sources.h"
 #include "tls/tls_context.h"
 #include "json/json_text.h"
-#include "admin/report.h"
-#include "process/landlock.h"
-#include "process/open_descriptors.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
@@ -54,7 +54,7 @@ static void add_pod(struct listing *listing, const struct pod_spec *pod, const s
     for (size_t i = 0; record && i < record->ip_count; i++)
         json_append(&addresses, json_string(ip_text(&record->ips[i]).text));
     const char *state = !served ? "pending" : record ? "served" : "no record";
-    const char *place = !served || served->has_namespace    ? "namespace"
+    const char *place = !served || served->has_namespace              ? "namespace"
                         : served->is_self || sources.pods == PODS_OWN ? "own pod"
                                                                       : "host";
     json_append(&listing->rows,
@@ -175,7 +175,8 @@ static json_t *file_json(void)
     const struct config_file *file = config_source_file();
     if (!file)
         return json_null();
-    return json_pack("{so ss so}", "path", json_text(file->path), "digest", file->digest, "captureFault", json_optional_text(report.capture_fault));
+    return json_pack("{so ss so}", "path", json_text(file->path), "digest", file->digest,
+                     "captureFault", json_optional_text(report.capture_fault));
 }
 
 json_t *status_json(const char *pod, size_t limit)
@@ -190,10 +191,10 @@ json_t *status_json(const char *pod, size_t limit)
         json_append(&certificates, NULL);
     workers_call(list_tunnels, &tunnels);
     proxy_visit_flows(add_flow, &flows);
-    return json_pack(
-        "{ss sb ss so so s{ss sb ss} so so sI so sI so}", "version", HBONED_VERSION, "ready", report.is_ready,
-        "readiness", report.readiness, "file", file_json(), "process", process_json(),
-        "tls", "library", tls_library_name(), "fipsMode", tls_library_is_fips(), "compliancePolicy",
-        settings.compliance_policy, "pods", pods.rows, "certificates", certificates, "tunnelCount",
-        tunnels.count, "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
+    return json_pack("{ss sb ss so so s{ss sb ss} so so sI so sI so}", "version", HBONED_VERSION,
+                     "ready", report.is_ready, "readiness", report.readiness, "file", file_json(),
+                     "process", process_json(), "tls", "library", tls_library_name(), "fipsMode",
+                     tls_library_is_fips(), "compliancePolicy", settings.compliance_policy, "pods",
+                     pods.rows, "certificates", certificates, "tunnelCount", tunnels.count,
+                     "tunnels", tunnels.rows, "flowCount", flows.count, "flows", flows.rows);
 }

@@ -6,9 +6,9 @@
 #include "admin/watch.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "io/stock.h"
 #include "pod/pod_store.h"
 #include "json/json_text.h"
-#include "io/stock.h"
 
 #include <sys/un.h>
 #include <unistd.h>

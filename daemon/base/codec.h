@@ -1,6 +1,6 @@
-/* Copies values from the keeper to its carrier. Both run the same program, so the bytes have no tags
- * and no versions, and one function that lists the fields serves to write and to read them. The
- * reader trusts the writer: nothing that a carrier sends may be read with this. */
+/* Copies values from the keeper to its carrier. Both run the same program, so the bytes have no
+ * tags and no versions, and one function that lists the fields serves to write and to read them.
+ * The reader trusts the writer: nothing that a carrier sends may be read with this. */
 #pragma once
 
 #include "base/arena.h"

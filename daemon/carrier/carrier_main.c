@@ -5,6 +5,7 @@
 #include "base/reserve.h"
 #include "grpc/lookup.h"
 #include "handover/parcel_orders.h"
+#include "handover/rebalance.h"
 #include "identity/cert_store.h"
 #include "io/request.h"
 #include "log/log.h"
@@ -23,7 +24,6 @@
 #include "proxy/proxy.h"
 #include "settings/settings.h"
 #include "source/sources.h"
-#include "handover/rebalance.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -100,8 +100,8 @@ static void pass_demands_on(void)
         mesh_observe(&resources);
 }
 
-/* The order's descriptors are the request sockets, and then the listeners of the HTTP ports. Nothing
- * is read from any client until the loop runs, which is after the filter. */
+/* The order's descriptors are the request sockets, and then the listeners of the HTTP ports.
+ * Nothing is read from any client until the loop runs, which is after the filter. */
 static bool set_up(struct message *order, struct error *error)
 {
     struct setup setup = {0};
@@ -116,7 +116,8 @@ static bool set_up(struct message *order, struct error *error)
         !reserve_start(settings.memory_reserve_bytes, error) ||
         !workers_start(settings.workers, error))
         return false;
-    if (!requests_open(&order->descriptors, MIN(REQUEST_PATIENCE_MS, settings.stall_timeout_ms / 2)))
+    if (!requests_open(&order->descriptors,
+                       MIN(REQUEST_PATIENCE_MS, settings.stall_timeout_ms / 2)))
         return error_set(error, "cannot reach the keeper: %s", strerror(errno));
     pass_demands_on();
     proxy_start();
@@ -136,7 +137,8 @@ int carrier_main(void)
     bool is_bare = confinement_keep_only(0, &error);
     /* If the keeper has died already, its channel tells. */
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    enum channel_result result = channel_receive(CARRIER_CHANNEL_FD, &first, true, SET_UP_PATIENCE_MS);
+    enum channel_result result =
+        channel_receive(CARRIER_CHANNEL_FD, &first, true, SET_UP_PATIENCE_MS);
     if (result == CHANNEL_BROKEN) {
         fputs("hboned: only the daemon itself starts a carrier\n", stderr);
         return EXIT_FAILURE;

@@ -1,9 +1,9 @@
 #include "dns/ares_loop.h"
 
 #include "io/socket.h"
+#include "io/stock.h"
 #include "io/worker.h"
 #include "settings/settings.h"
-#include "io/stock.h"
 
 #include <unistd.h>
 
@@ -63,7 +63,9 @@ static void on_socket_state(UNUSED void *context, int fd, int readable, int writ
 
 static int open_socket(int family, int type, UNUSED int protocol, UNUSED void *context)
 {
-    return stock_take(&PLACE_UNCAPTURED, socket_kind_for(type == SOCK_STREAM ? SOCKET_TCP : SOCKET_UDP, family == AF_INET));
+    return stock_take(
+        &PLACE_UNCAPTURED,
+        socket_kind_for(type == SOCK_STREAM ? SOCKET_TCP : SOCKET_UDP, family == AF_INET));
 }
 
 static int close_socket(int fd, UNUSED void *context)
@@ -124,8 +126,8 @@ static int open_channel(const struct resolv_conf *conf)
     return status;
 }
 
-void ares_loop_search(const struct resolv_conf *conf, const char *hostname, int family, ares_addrinfo_callback on_found,
-                      void *context)
+void ares_loop_search(const struct resolv_conf *conf, const char *hostname, int family,
+                      ares_addrinfo_callback on_found, void *context)
 {
     int status = channel ? ARES_SUCCESS : open_channel(conf);
     if (status != ARES_SUCCESS) {

@@ -1,9 +1,9 @@
 #include "dns/host_search.h"
 
 #include "dns/ares_loop.h"
+#include "dns/resolver_files.h"
 #include "io/worker.h"
 #include "settings/settings.h"
-#include "dns/resolver_files.h"
 
 enum {
     MOST_TTL_S = 300
@@ -82,7 +82,8 @@ static bool next_candidate(struct host_search *search)
     while (!search->is_over && search->step <= search->conf.search.count) {
         size_t step = search->step++;
         bool is_bare = step == search->bare_step;
-        const char *domain = is_bare ? "" : search->conf.search.domains[step - (search->bare_step == 0)];
+        const char *domain =
+            is_bare ? "" : search->conf.search.domains[step - (search->bare_step == 0)];
         bool fits = snprintf(search->candidate, HOSTNAME_SIZE, "%s%s%s", search->hostname,
                              is_bare ? "" : ".", domain) < HOSTNAME_SIZE;
         bool is_known = strcmp(search->candidate, search->known_as) == 0;

@@ -38,7 +38,8 @@ static void take_line(struct resolv_conf *conf, char *line)
             take_domain(&conf->search, word);
         else if (strcmp(key, "nameserver") == 0)
             take_server(conf, word);
-        else if (strcmp(key, "options") == 0 && strncmp(word, dots_option, strlen(dots_option)) == 0)
+        else if (strcmp(key, "options") == 0 &&
+                 strncmp(word, dots_option, strlen(dots_option)) == 0)
             conf->search.least_dots = (unsigned)strtoul(word + strlen(dots_option), NULL, 10);
 }
 

@@ -33,8 +33,8 @@ bool resolver_file_read(enum resolver_file which, struct buffer *out)
     int fd = descriptors_take(&passed, 1);
     descriptors_close(&passed);
     char bytes[4 * KIB];
-    for (ssize_t length; fd >= 0 && out->length < FILE_MOST_BYTES &&
-                         (length = read(fd, bytes, sizeof bytes)) > 0;)
+    for (ssize_t length;
+         fd >= 0 && out->length < FILE_MOST_BYTES && (length = read(fd, bytes, sizeof bytes)) > 0;)
         buffer_append(out, bytes, (size_t)length);
     file_close(fd);
     return is_missing || (fd >= 0 && !out->failed);

@@ -66,8 +66,7 @@ static void on_period(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int e
 void stalls_init(struct stalls *stalls, const struct place *place,
                  bool (*look)(struct stall *stall))
 {
-    *stalls =
-        (struct stalls){.look = look, .sockets = {.place = place}};
+    *stalls = (struct stalls){.look = look, .sockets = {.place = place}};
     TAILQ_INIT(&stalls->waiting);
     ev_init(&stalls->timer, on_period);
 }

@@ -64,7 +64,8 @@ enum order_outcome arrival_open(struct message *order, struct message *answer)
     cargo_clear(&arrival.cargo);
     if (is_open)
         return ORDER_DONE;
-    answer->bytes = (ProtobufCBinaryData){strlen(arrival.refusal.text), (uint8_t *)arrival.refusal.text};
+    answer->bytes =
+        (ProtobufCBinaryData){strlen(arrival.refusal.text), (uint8_t *)arrival.refusal.text};
     return ORDER_REFUSED;
 }
 

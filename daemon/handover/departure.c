@@ -24,8 +24,9 @@ enum order_outcome departure_pack(struct message *order, struct message *answer)
     static unsigned turn;
     assert(!departure.parcel);
     const int64_t *numbers = order->numbers;
-    departure = (struct departure){.choice = {(unsigned)numbers[PACK_MARK], numbers[PACK_OWN_NAMESPACE],
-                                    numbers[PACK_TAKES_CARGO], numbers[PACK_IMPATIENT]}};
+    departure =
+        (struct departure){.choice = {(unsigned)numbers[PACK_MARK], numbers[PACK_OWN_NAMESPACE],
+                                      numbers[PACK_TAKES_CARGO], numbers[PACK_IMPATIENT]}};
     for (unsigned i = 0; !departure.parcel && i < workers_count(); i++) {
         departure.worker = worker_at(turn++ % workers_count());
         worker_call(departure.worker, pack, NULL);

@@ -2,10 +2,10 @@
  * successor's from the moment that its COMMIT has been sent, and ours in every other case. */
 #include "handover/internal.h"
 #include "handover/parcel.h"
-#include "log/log.h"
-#include "settings/settings.h"
 #include "handover/parcel_orders.h"
+#include "log/log.h"
 #include "process/carrier.h"
+#include "settings/settings.h"
 
 enum {
     /* A move gets this long even if the drain deadline is shorter. */
@@ -65,7 +65,8 @@ static void tell_outcome(bool is_committed)
 {
     /* First, or a flow that goes on here and then closes would find its socket still open. */
     message_free(&move.parcel);
-    carrier_order(&(struct message){ORDER_SETTLE_DEPARTURE, .numbers = {is_committed}}, NULL, false);
+    carrier_order(&(struct message){ORDER_SETTLE_DEPARTURE, .numbers = {is_committed}}, NULL,
+                  false);
 }
 
 static void settle_parcel(void)
@@ -92,10 +93,11 @@ static void finish_if_sent(void)
 
 static void pack_parcel(void)
 {
-    struct message order = {ORDER_PACK_PARCEL, .numbers = {[PACK_MARK] = move.choice.mark,
-                                                [PACK_OWN_NAMESPACE] = move.choice.own_namespace,
-                                                [PACK_TAKES_CARGO] = move.choice.takes_cargo,
-                                                [PACK_IMPATIENT] = move.choice.impatient}};
+    struct message order = {ORDER_PACK_PARCEL,
+                            .numbers = {[PACK_MARK] = move.choice.mark,
+                                        [PACK_OWN_NAMESPACE] = move.choice.own_namespace,
+                                        [PACK_TAKES_CARGO] = move.choice.takes_cargo,
+                                        [PACK_IMPATIENT] = move.choice.impatient}};
     enum order_outcome outcome = carrier_try(&order, &move.parcel, true);
     move.cargo_parts = 0;
     move.progress = outcome == ORDER_NO_ROOM ? PARCELS_MOVING : PARCELS_DONE;
@@ -183,7 +185,8 @@ bool move_on_message(const HandoverMessage *message)
         link_send(move.link, &MESSAGE_OF(COMMIT), NULL);
     } else if (move.state == MOVE_OFFERED && message->kind == HANDOVER_MESSAGE__KIND__REFUSE) {
         LOG_FIELDS(LOG_WARN, LOG_HANDOVER, "the successor refused some flows, which stay here",
-                   LOG_NUMBER("flows", move.parcel.numbers[PACKED_FLOWS]), LOG_TEXT("error", message->cause));
+                   LOG_NUMBER("flows", move.parcel.numbers[PACKED_FLOWS]),
+                   LOG_TEXT("error", message->cause));
         settle_parcel();
         enter(MOVE_PACKING);
     }

@@ -11,7 +11,7 @@ struct parcel {
     struct site *site;
     bool is_inherited;
     bool has_left_worker;
-    struct parcel *next; /* in a move between workers */
+    struct parcel *next;     /* in a move between workers */
     struct tunnel **tunnels; /* the outer one first */
     struct flow **flows;
     uint32_t *tunnel_numbers; /* of each flow, while sending */
@@ -34,12 +34,14 @@ struct parcel_choice {
 
 /* The flow that an answered stream carries, perhaps in an inner tunnel; or NULL. */
 struct flow *parcel_flow_in(const struct stream *stream);
-/* These two hold nothing yet, and are NULL when out of memory. The tunnel must be MOBILITY_READY. */
+/* These two hold nothing yet, and are NULL when out of memory. The tunnel must be MOBILITY_READY.
+ */
 struct parcel *parcel_of_tunnel(struct site *site, struct tunnel *outer);
 struct parcel *parcel_of_flow(struct site *site, struct flow *flow);
 /* Within one process nothing is saved, and the contents themselves move. The first runs on their
- * worker, with no task deferred. The second runs on any, and frees the parcel; or returns false when
- * out of memory, which on the first worker it never does. The control thread waits for both. */
+ * worker, with no task deferred. The second runs on any, and frees the parcel; or returns false
+ * when out of memory, which on the first worker it never does. The control thread waits for both.
+ */
 void parcel_leave_worker(struct parcel *parcel);
 bool parcel_join_worker(struct parcel *parcel);
 

@@ -3,9 +3,9 @@
 #include "handover/internal.h"
 #include "io/acceptor.h"
 #include "log/log.h"
+#include "mirror/mirror.h"
 #include "pod/pod_store.h"
 #include "process/service_manager.h"
-#include "mirror/mirror.h"
 #include "source/zds/zds.h"
 #include "telemetry/counters.h"
 

@@ -19,7 +19,7 @@ enum {
 static struct account {
     struct worker *worker;
     int64_t total_us;
-    int64_t used_us; /* between the last two looks */
+    int64_t used_us;     /* between the last two looks */
     uint64_t weighed_at; /* the look at which its relays' work was last set to 0 */
 } accounts[WORKERS_MOST];
 static uint64_t looks;
@@ -36,7 +36,8 @@ struct shedding {
     struct parcel *parcels;
 };
 
-/* Whether that much work evens the two out. Past three quarters of the gap, it would only come back.
+/* Whether that much work evens the two out. Past three quarters of the gap, it would only come
+ * back.
  */
 static bool is_worth_moving(struct shedding *shedding, uint64_t work)
 {
@@ -133,7 +134,8 @@ static void even_out(struct account *busy, const struct account *other)
 
 static int busiest_first(const void *one, const void *other)
 {
-    int64_t lead = ((const struct account *)one)->used_us - ((const struct account *)other)->used_us;
+    int64_t lead =
+        ((const struct account *)one)->used_us - ((const struct account *)other)->used_us;
     return (lead < 0) - (lead > 0);
 }
 

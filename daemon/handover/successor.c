@@ -3,12 +3,12 @@
 #include "base/file.h"
 #include "base/hash_index.h"
 #include "handover/internal.h"
-#include "process/carrier.h"
 #include "identity/revocation.h"
 #include "log/log.h"
-#include "pod/pod_store.h"
-#include "process/readiness.h"
 #include "mirror/mirror.h"
+#include "pod/pod_store.h"
+#include "process/carrier.h"
+#include "process/readiness.h"
 #include "settings/settings.h"
 #include "source/file/config_source.h"
 #include "source/zds/zds.h"
@@ -100,7 +100,8 @@ static bool pass_parcel_on(const struct letter *letter, struct error *error)
                             .descriptors = letter->descriptors};
     struct message answer = {0};
     enum order_outcome outcome = carrier_try(&order, &answer, true);
-    error_set(error, outcome == ORDER_LOST ? "there is no carrier" : "out of memory or descriptors");
+    error_set(error,
+              outcome == ORDER_LOST ? "there is no carrier" : "out of memory or descriptors");
     if (outcome == ORDER_REFUSED)
         carrier_refusal(&answer, error);
     message_free(&answer);
@@ -228,7 +229,8 @@ static void on_ready_poll(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED i
 static bool inherit_revocations(const HandoverHello *hello, struct error *error)
 {
     return settings.crl_path[0] == '\0' || revocation_generation() > 0 ||
-           cert_store_inherit_revocations(hello->revocation_files, hello->n_revocation_files, error);
+           cert_store_inherit_revocations(hello->revocation_files, hello->n_revocation_files,
+                                          error);
 }
 
 static bool on_greeting(const HandoverMessage *message)

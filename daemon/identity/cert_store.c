@@ -32,9 +32,9 @@ static struct entry *find_or_add(const char *key)
     return hash_index_intern(&entries, key, offsetof(struct entry, key));
 }
 
-#define EACH_OBSERVER(callback) \
-    for (const struct cert_observer *observer = SLIST_FIRST(&observers); observer; \
-         observer = SLIST_NEXT(observer, listed)) \
+#define EACH_OBSERVER(callback)                                                                    \
+    for (const struct cert_observer *observer = SLIST_FIRST(&observers); observer;                 \
+         observer = SLIST_NEXT(observer, listed))                                                  \
         if (observer->callback)
 
 static void announce(void)

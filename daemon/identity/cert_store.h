@@ -1,9 +1,9 @@
 /* The certificates of local pods, by key: an identity, or whatever a pod names instead. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "identity/credential.h"
-#include "base/arena.h"
 
 enum {
     /* How long a source may take over one fetch. A loaded istiod, or the CA behind it, can need
@@ -32,8 +32,8 @@ uint64_t cert_store_generation(void);
 struct cert_observer {
     /* On the control thread, after a certificate or the revocation lists change. */
     void (*on_change)(void);
-    /* Just before that, for the carrier's copy: what has changed. `text` is the new lists, or NULL if
-     * they were inherited. */
+    /* Just before that, for the carrier's copy: what has changed. `text` is the new lists, or NULL
+     * if they were inherited. */
     void (*on_entry)(const char *key);
     void (*on_bundles)(void);
     void (*on_revocations)(const struct pem_text *text);

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "identity/certificate.h"
 #include "identity/path.h"
-#include "identity/trust.h"
 #include "identity/signing.h"
+#include "identity/trust.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -129,7 +129,9 @@ static bool fill(struct credential *credential, const STACK_OF(X509) *chain,
     return fits || error_set(error, "out of memory");
 }
 
-static const struct credential *make(const STACK_OF(X509) *chain, EVP_PKEY *key, uint32_t key_number, struct trust *roots, const struct bundles *foreign, struct error *error)
+static const struct credential *make(const STACK_OF(X509) *chain, EVP_PKEY *key,
+                                     uint32_t key_number, struct trust *roots,
+                                     const struct bundles *foreign, struct error *error)
 {
     struct credential *credential = roots ? calloc(1, sizeof *credential) : NULL;
     if (!credential) {
@@ -148,12 +150,17 @@ static const struct credential *make(const STACK_OF(X509) *chain, EVP_PKEY *key,
     return NULL;
 }
 
-const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key, struct trust *roots, const struct bundles *foreign, struct error *error)
+const struct credential *credential_new_federated(const STACK_OF(X509) *chain, EVP_PKEY *key,
+                                                  struct trust *roots,
+                                                  const struct bundles *foreign,
+                                                  struct error *error)
 {
     return make(chain, key, 0, roots, foreign, error);
 }
 
-const struct credential *credential_new_keyless(const STACK_OF(X509) *chain, uint32_t key_number, struct trust *roots, const struct bundles *foreign, struct error *error)
+const struct credential *credential_new_keyless(const STACK_OF(X509) *chain, uint32_t key_number,
+                                                struct trust *roots, const struct bundles *foreign,
+                                                struct error *error)
 {
     return make(chain, NULL, key_number, roots, foreign, error);
 }

@@ -84,7 +84,8 @@ static bool is_of_tls12_client(CBS message)
     return type == SSL3_MT_CLIENT_KEY_EXCHANGE;
 }
 
-/* What a TLS 1.2 server signs is nearly all free bytes, and a small certificate request fits them. */
+/* What a TLS 1.2 server signs is nearly all free bytes, and a small certificate request fits them.
+ */
 static bool is_a_signed_object(CBS message)
 {
     CBS fields;

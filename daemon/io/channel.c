@@ -52,8 +52,8 @@ static bool send_packet(struct transfer *transfer, struct iovec parts[2], const 
 bool channel_send(int fd, const struct message *message, int64_t patience_ms)
 {
     struct transfer transfer = {fd, patience_ms * 1000};
-    struct head head = {message->kind, (uint32_t)descriptors_count(&message->descriptors),
-                        message->bytes.len, {0}};
+    struct head head = {
+        message->kind, (uint32_t)descriptors_count(&message->descriptors), message->bytes.len, {0}};
     memcpy(head.numbers, message->numbers, sizeof head.numbers);
     bool sent = send_packet(&transfer, (struct iovec[2]){{&head, sizeof head}}, NULL, 0);
     for (size_t at = 0, number = 0; sent && (at < head.length || number < head.descriptor_count);) {
@@ -61,8 +61,9 @@ bool channel_send(int fd, const struct message *message, int64_t patience_ms)
         size_t count = MIN(head.descriptor_count - number, DESCRIPTORS_PER_PACKET);
         /* With no byte, a packet would read as a hang-up. */
         struct iovec parts[] = {{"", 1}, {length ? message->bytes.data + at : NULL, length}};
-        sent = send_packet(&transfer, parts,
-                           count ? (const int *)message->descriptors.fds.data + number : NULL, count);
+        sent =
+            send_packet(&transfer, parts,
+                        count ? (const int *)message->descriptors.fds.data + number : NULL, count);
         at += length;
         number += count;
     }

@@ -1,6 +1,6 @@
-/* Messages with descriptors between the keeper and its carrier, over a Unix packet socket. Each call
- * blocks until its message has passed whole. A message is a packet with its head, and then as many
- * as its bytes and descriptors fill. The receiver trusts nothing in them. */
+/* Messages with descriptors between the keeper and its carrier, over a Unix packet socket. Each
+ * call blocks until its message has passed whole. A message is a packet with its head, and then as
+ * many as its bytes and descriptors fill. The receiver trusts nothing in them. */
 #pragma once
 
 #include "base/arena.h"

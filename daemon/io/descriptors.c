@@ -1,9 +1,9 @@
 #include "io/descriptors.h"
 #include "base/file.h"
 
-#include <unistd.h>
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum {
     TABLE_MOST_GROWN = 65536
@@ -84,7 +84,6 @@ void descriptors_grow_table(int any_fd)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    int highest =
-        fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, TABLE_MOST_GROWN) - 1);
+    int highest = fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, TABLE_MOST_GROWN) - 1);
     file_close(highest);
 }

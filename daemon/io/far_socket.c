@@ -56,7 +56,8 @@ static void put_ip(uint32_t words[4], const struct ip *ip)
     memcpy(words, bytes, length);
 }
 
-bool far_socket_find(int netlink_fd, const struct address *own, const struct address *other, bool with_traits, struct far_socket *out)
+bool far_socket_find(int netlink_fd, const struct address *own, const struct address *other,
+                     bool with_traits, struct far_socket *out)
 {
     struct inet_diag_req_v2 query = {
         .sdiag_family = ip_is_v4(&own->ip) ? AF_INET : AF_INET6,

@@ -1,5 +1,6 @@
-/* A socket for diagnostics in a pod's namespace, for one worker. It is taken for a question and kept
- * a moment for the next, so that a busy pod does not pay for it each time and an idle one has none.
+/* A socket for diagnostics in a pod's namespace, for one worker. It is taken for a question and
+ * kept a moment for the next, so that a busy pod does not pay for it each time and an idle one has
+ * none.
  */
 #pragma once
 

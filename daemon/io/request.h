@@ -20,7 +20,7 @@ enum request_kind {
     REQUEST_RESOURCE,      /* as mesh_demand of the tail. The result is its bool */
     REQUEST_RESOLVER_FILE, /* a descriptor of enum resolver_file `choice` */
     /* These only tell something. */
-    REQUEST_RESOLVED,   /* lookup `number` gave the `count` IPs of the tail; if 0, it is the cause */
+    REQUEST_RESOLVED, /* lookup `number` gave the `count` IPs of the tail; if 0, it is the cause */
     REQUEST_LOG_LEVELS, /* the tail has one for each target */
     REQUEST_REPORT,     /* an HTTP client waits for ORDER_REPORT */
     REQUEST_STOP,

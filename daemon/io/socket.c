@@ -1,16 +1,16 @@
 #include "io/socket.h"
 
-#include "settings/settings.h"
 #include "io/request.h"
+#include "settings/settings.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/netlink.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-#include <linux/netlink.h>
 
 enum {
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
@@ -71,8 +71,8 @@ bool socket_prepare_namespaces(struct error *error)
     return true;
 }
 
-/* setns allocates, so the way back can fail. The thread then stays in that pod's namespace, where it
- * must make no socket for anyone else. */
+/* setns allocates, so the way back can fail. The thread then stays in that pod's namespace, where
+ * it must make no socket for anyone else. */
 static _Thread_local bool is_astray;
 
 static bool enter(const struct place *place)

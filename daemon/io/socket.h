@@ -26,8 +26,8 @@ bool socket_prepare_namespaces(struct error *error);
 /* After that. A daemon that serves only its host has no need to. */
 bool socket_may_enter_namespaces(struct error *error);
 
-/* The keeper's, as are socket_make and socket_listen; a carrier has io/stock.h. It always returns to
- * the daemon's namespace. -1 with errno on failure, as for all that return a descriptor. */
+/* The keeper's, as are socket_make and socket_listen; a carrier has io/stock.h. It always returns
+ * to the daemon's namespace. -1 with errno on failure, as for all that return a descriptor. */
 int socket_open_protocol(const struct place *place, int family, int type, int protocol);
 /* With the family's usual protocol. */
 int socket_open(const struct place *place, int family, int type);

@@ -17,7 +17,7 @@ static bool bind_foreign_source(int fd, const struct address *source)
     union socket_address name;
     socklen_t length = address_to_socket(source, &name);
     /* Leaving the port to connect() lets one client address use a port for several targets. */
-    return            (source->port ? socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
+    return (source->port ? socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)
                          : socket_set_option(fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1)) &&
            bind(fd, &name.any, length) == 0;
 }
@@ -31,7 +31,8 @@ void socket_prefer_source(int fd, const struct ip *source)
         (void)!bind(fd, &name.any, length);
 }
 
-static int open_for(const struct place *place, enum socket_kind kind, const struct address *target, unsigned flags)
+static int open_for(const struct place *place, enum socket_kind kind, const struct address *target,
+                    unsigned flags)
 {
     int fd = stock_take(place, socket_kind_for(kind, ip_is_v4(&target->ip)));
     if (fd < 0 || socket_set_stream_options(fd, flags))

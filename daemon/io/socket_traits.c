@@ -1,7 +1,7 @@
 #include "io/socket_traits.h"
 
-#include "settings/settings.h"
 #include "io/request.h"
+#include "settings/settings.h"
 
 #include <linux/ip.h>
 #include <netinet/ip6.h>
@@ -41,10 +41,12 @@ bool socket_traits_apply_privileged(const struct socket_traits *traits, uint32_t
 {
     uint32_t chosen_bits = traits->mark & ~(uint32_t)PROXY_MARK_BITS;
     bool applied = set_if_chosen(fd, SOL_SOCKET, SO_PRIORITY, (int)traits->priority);
-    applied &= set_if_chosen(fd, SOL_SOCKET, SO_MARK, (int)(chosen_bits ? chosen_bits | own_mark : 0));
+    applied &=
+        set_if_chosen(fd, SOL_SOCKET, SO_MARK, (int)(chosen_bits ? chosen_bits | own_mark : 0));
     if (traits->congestion[0])
-        applied &= setsockopt(fd, SOL_TCP, TCP_CONGESTION, traits->congestion,
-                              (socklen_t)strnlen(traits->congestion, sizeof traits->congestion)) == 0;
+        applied &=
+            setsockopt(fd, SOL_TCP, TCP_CONGESTION, traits->congestion,
+                       (socklen_t)strnlen(traits->congestion, sizeof traits->congestion)) == 0;
     return applied;
 }
 

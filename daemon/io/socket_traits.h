@@ -23,8 +23,8 @@ struct socket_traits {
 void socket_traits_read_syn(int fd, struct socket_traits *traits);
 
 /* `fd` belongs to `place`, and `traits` are the last that far_socket_traits gave this thread: for
- * those that take a capability, the keeper believes only what it has seen itself. An option that the
- * kernel refuses is passed over. */
+ * those that take a capability, the keeper believes only what it has seen itself. An option that
+ * the kernel refuses is passed over. */
 void socket_traits_apply(const struct socket_traits *traits, const struct place *place, int fd,
                          bool v4);
 /* The keeper's part of that. False if the kernel refuses any. */

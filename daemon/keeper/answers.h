@@ -1,5 +1,5 @@
-/* Answers a carrier's requests (io/request.h). Whoever sends them may have taken the carrier over, so
- * each is checked against the keeper's own tables, and nothing in it is an address, a path or an
+/* Answers a carrier's requests (io/request.h). Whoever sends them may have taken the carrier over,
+ * so each is checked against the keeper's own tables, and nothing in it is an address, a path or an
  * option. Runs on the threads of keeper/requests.c. */
 #pragma once
 
@@ -29,6 +29,6 @@ struct answerer {
 /* `passed_fd` may be -1, and stays the caller's. */
 void answer_request(struct answerer *answerer, const uint8_t *packet, size_t length, int passed_fd,
                     struct answer *out);
-/* Closes the sockets that have been kept long enough, and so hold a namespace. Returns how long until
- * the next is due, or -1. */
+/* Closes the sockets that have been kept long enough, and so hold a namespace. Returns how long
+ * until the next is due, or -1. */
 int answerer_tidy(struct answerer *answerer, int64_t now_ms);

@@ -148,14 +148,15 @@ static bool start_carrier(struct error *error)
            carrier_start(set_carrier_up, drain, error);
 }
 
-/* The order matters. The launcher forks before any secret is read, and the warden of the rules while
- * there is one thread and every privilege. The hand-over comes before any pod, whose listeners it may
- * have to borrow. */
+/* The order matters. The launcher forks before any secret is read, and the warden of the rules
+ * while there is one thread and every privilege. The hand-over comes before any pod, whose
+ * listeners it may have to borrow. */
 static bool start(const char *config_path, struct error *error)
 {
     if (!launcher_start(error) || (config_path && !warden_start(config_path, error)) ||
-        !sources_load(config_path, error) || !confinement_drop_privileges(sources.has_file, error) ||
-        !check_capabilities(error) || !log_start(settings.log_filter, settings.log_json, error) ||
+        !sources_load(config_path, error) ||
+        !confinement_drop_privileges(sources.has_file, error) || !check_capabilities(error) ||
+        !log_start(settings.log_filter, settings.log_json, error) ||
         !reserve_start(settings.memory_reserve_bytes, error) || !workers_start(0, error))
         return false;
     buffer_budget_bytes = budget_choose();

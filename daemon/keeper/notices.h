@@ -1,4 +1,5 @@
-/* The requests that are for the keeper's control thread: a report, a stop, and the end of a drain. */
+/* The requests that are for the keeper's control thread: a report, a stop, and the end of a drain.
+ */
 #pragma once
 
 #include "io/request.h"

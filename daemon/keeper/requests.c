@@ -86,7 +86,8 @@ bool request_threads_start(unsigned count, struct error *error)
         return error_set(error, "out of memory");
     for (; thread_count < count; thread_count++) {
         struct request_thread *thread = &threads[thread_count];
-        *thread = (struct request_thread){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, -1, -1};
+        *thread =
+            (struct request_thread){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, -1, -1};
         char name[16];
         snprintf(name, sizeof name, "requests-%u", (uint16_t)thread_count);
         if (!thread_start(name, run, thread, NULL, error))

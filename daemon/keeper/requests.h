@@ -6,6 +6,7 @@
 #include "io/descriptors.h"
 
 bool request_threads_start(unsigned count, struct error *error);
-/* Turns them to a new carrier, and adds its ends of their sockets to `out`, for the caller to close.
+/* Turns them to a new carrier, and adds its ends of their sockets to `out`, for the caller to
+ * close.
  */
 bool request_threads_connect(struct descriptors *out, struct error *error);

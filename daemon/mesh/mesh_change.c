@@ -164,7 +164,8 @@ static bool find_replaced(struct mesh *mesh, const struct record_list *added,
 
 /* A policy may go before the workloads stop listing it, so its wait begins again. Which ones go
  * does not matter: the time of one that stays is never read. */
-static void restart_waits(const struct mesh *mesh, const struct record_list *removed, int64_t now_ms)
+static void restart_waits(const struct mesh *mesh, const struct record_list *removed,
+                          int64_t now_ms)
 {
     size_t first = 0;
     while (first < removed->count && removed->records[first]->kind != RECORD_POLICY)

@@ -50,10 +50,18 @@ static void copy_workload(struct codec *codec, const struct workload_copy *copy)
 {
     const struct workload_draft *draft = &copy->draft;
     const struct workload_labels *labels = &draft->labels;
-    const char *const *texts[] = {
-        &labels->name,    &labels->namespace, &labels->identity, &labels->workload_name,
-        &labels->canonical_name, &labels->canonical_revision, &labels->cluster, &labels->region,
-        &labels->zone,    &draft->network,    &draft->node,      &draft->subzone};
+    const char *const *texts[] = {&labels->name,
+                                  &labels->namespace,
+                                  &labels->identity,
+                                  &labels->workload_name,
+                                  &labels->canonical_name,
+                                  &labels->canonical_revision,
+                                  &labels->cluster,
+                                  &labels->region,
+                                  &labels->zone,
+                                  &draft->network,
+                                  &draft->node,
+                                  &draft->subzone};
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
         codec_text(codec, texts[i]);
     CODEC_VALUE(codec, labels->type);
@@ -103,7 +111,8 @@ static struct record *read_workload(struct codec *codec, struct record_label lab
     for (size_t i = 0; keys && i < count; i++)
         keys[i] = copy.policies[i].key;
     copy.draft.policies = keys;
-    struct workload *workload = (struct workload *)workload_new(label, &copy.draft, &(struct error){0});
+    struct workload *workload =
+        (struct workload *)workload_new(label, &copy.draft, &(struct error){0});
     if (!workload)
         return NULL;
     workload->arrival = copy.arrival;
@@ -177,7 +186,8 @@ static void copy_policy(struct codec *codec, const struct policy_draft *draft)
 
 static void write_policy(struct codec *codec, const struct policy *policy)
 {
-    struct policy_draft draft = {policy->name, policy->namespace, policy->scope, policy->deny,
+    struct policy_draft draft = {policy->name,    policy->namespace,
+                                 policy->scope,   policy->deny,
                                  policy->dry_run, .count = policy->terms[0].span - 1};
     copy_policy(codec, &draft);
     for (size_t i = 1; i <= draft.count; i++)

@@ -1,4 +1,5 @@
-/* A record as bytes, for a carrier's copy of the mesh. A new field of a record is listed here too. */
+/* A record as bytes, for a carrier's copy of the mesh. A new field of a record is listed here too.
+ */
 #pragma once
 
 #include "base/codec.h"

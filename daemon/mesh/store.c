@@ -130,7 +130,7 @@ static void enter_service(struct pass *pass, struct service *service)
     if (pass->linking) {
         endpoints->service_count++;
         if (!mesh->options.is_copy)
-        service->arrival = endpoints->service ? endpoints->service->arrival : mesh->arrivals++;
+            service->arrival = endpoints->service ? endpoints->service->arrival : mesh->arrivals++;
     } else {
         endpoints->service_count--;
     }

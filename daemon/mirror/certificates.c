@@ -15,8 +15,8 @@ static void write_chain(struct codec *codec, const STACK_OF(CRYPTO_BUFFER) *chai
     CODEC_VALUE(codec, count);
     for (size_t i = 0; i < count; i++) {
         const CRYPTO_BUFFER *der = sk_CRYPTO_BUFFER_value(chain, i);
-        codec_data(codec,
-                   &(ProtobufCBinaryData){CRYPTO_BUFFER_len(der), (uint8_t *)CRYPTO_BUFFER_data(der)});
+        codec_data(codec, &(ProtobufCBinaryData){CRYPTO_BUFFER_len(der),
+                                                 (uint8_t *)CRYPTO_BUFFER_data(der)});
     }
 }
 
@@ -220,7 +220,8 @@ enum order_outcome mirror_take_revocations(struct message *order, UNUSED struct 
         !codec_has_failed(&codec) &&
         (copy.is_new_file
              ? cert_store_set_revocations(
-                   &(struct pem_text){"", copy.files[0].data ?: (uint8_t *)"", copy.files[0].len}, &ignored)
+                   &(struct pem_text){"", copy.files[0].data ?: (uint8_t *)"", copy.files[0].len},
+                   &ignored)
              : cert_store_inherit_revocations(copy.files, copy.count, &ignored));
     arena_free(&codec.arena);
     return is_taken ? ORDER_DONE : ORDER_NO_ROOM;

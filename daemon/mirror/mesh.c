@@ -1,7 +1,7 @@
-/* The mesh, as a series of steps. A change takes effect in the carrier as it did in the keeper: all at
- * once, at its commit, however many orders its records filled. */
-#include "io/worker.h"
+/* The mesh, as a series of steps. A change takes effect in the carrier as it did in the keeper: all
+ * at once, at its commit, however many orders its records filled. */
 #include "mesh/mesh.h"
+#include "io/worker.h"
 #include "mesh/mesh_change.h"
 #include "mesh/record_copy.h"
 #include "mirror/mirror.h"
@@ -59,8 +59,8 @@ static void copy_step(struct codec *codec, const struct step *step)
 void mirror_flush_mesh(void)
 {
     if (gathered.length > 0)
-        carrier_order(&(struct message){ORDER_MESH, .bytes = {gathered.length, gathered.data}}, NULL,
-                      false);
+        carrier_order(&(struct message){ORDER_MESH, .bytes = {gathered.length, gathered.data}},
+                      NULL, false);
     buffer_free(&gathered);
     gathered.is_shared = true;
 }
@@ -86,7 +86,8 @@ static void gather(struct step step)
     errno = saved_errno;
 }
 
-/* Only this thread writes the mesh, so it needs no lock, and must hold none while it gives orders. */
+/* Only this thread writes the mesh, so it needs no lock, and must hold none while it gives orders.
+ */
 static const struct mesh *unlocked_mesh(void)
 {
     const struct mesh *mesh = mesh_lock();
@@ -126,7 +127,8 @@ static void on_overdue(void)
 
 static void on_change(void)
 {
-    gather((struct step){STEP_ANNOUNCE, .is_synced = mesh_is_synced(unlocked_mesh()), .egress = mesh_egress(unlocked_mesh())});
+    gather((struct step){STEP_ANNOUNCE, .is_synced = mesh_is_synced(unlocked_mesh()),
+                         .egress = mesh_egress(unlocked_mesh())});
     mirror_flush_mesh();
 }
 

@@ -1,12 +1,12 @@
-/* Keeps a carrier's stores the same as the keeper's, but for the secrets. Each file has both ends of
- * its orders. All is for the control threads.
+/* Keeps a carrier's stores the same as the keeper's, but for the secrets. Each file has both ends
+ * of its orders. All is for the control threads.
  *
  * In the keeper, `follow` observes a store for good, and `send` gives a new carrier all of it. */
 #pragma once
 
+#include "admin/ports.h"
 #include "pod/pod.h"
 #include "process/orders.h"
-#include "admin/ports.h"
 
 /* setup.c */
 struct setup {
@@ -39,7 +39,8 @@ void mirror_send_pods(void);
 void mirror_set_accepting(bool accepting);
 /* For a daemon that is now alone: gives each pod the listeners that it would have opened itself. */
 void mirror_replace_listeners(void);
-/* Closes the listeners, and has the carrier drain until the lifecycle's deadline. May be repeated. */
+/* Closes the listeners, and has the carrier drain until the lifecycle's deadline. May be repeated.
+ */
 void mirror_drain(void);
 order_handler mirror_take_pod, mirror_take_removal, mirror_take_listener, mirror_take_accepting,
     mirror_take_drain;

@@ -184,7 +184,8 @@ void mirror_drain(void)
     }
     if (any_ignores)
         usleep(TCP_HANDSHAKE_GRACE_US);
-    carrier_order(&(struct message){ORDER_DRAIN, .numbers = {lifecycle_deadline_ms()}}, NULL, false);
+    carrier_order(&(struct message){ORDER_DRAIN, .numbers = {lifecycle_deadline_ms()}}, NULL,
+                  false);
 }
 
 enum order_outcome mirror_take_drain(struct message *order, UNUSED struct message *answer)

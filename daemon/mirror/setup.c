@@ -10,7 +10,7 @@ static void copy_text(struct codec *codec, const char *const *text, UNUSED size_
 
 static void copy(struct codec *codec, const struct settings *values, const struct setup *setup)
 {
-#define COPY(field) \
+#define COPY(field)                                                                                \
     _Generic(values->field, const char *: copy_text, default: codec_bytes)( \
         codec, &values->field, sizeof values->field);
 #define SECTION(title)

@@ -52,8 +52,8 @@ struct pod {
     const char *service_account;
     const char *certificate_key;
     bool is_self;
-    bool has_namespace; /* of its own, apart from the daemon's */
-    bool is_copy;       /* a carrier's, of one that the keeper has */
+    bool has_namespace;    /* of its own, apart from the daemon's */
+    bool is_copy;          /* a carrier's, of one that the keeper has */
     bool shares_listeners; /* they were borrowed or lent, so another daemon may accept on them */
     bool keeps_source;     /* dial applications from the client's address */
     struct place place;

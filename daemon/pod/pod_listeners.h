@@ -1,4 +1,5 @@
-/* Opens the sockets that listen in a pod, or takes those that another daemon has lent. For the keeper. */
+/* Opens the sockets that listen in a pod, or takes those that another daemon has lent. For the
+ * keeper. */
 #pragma once
 
 #include "pod/pod.h"
@@ -6,8 +7,8 @@
 /* For pod_new. */
 bool pod_open_listeners(struct pod *pod, const struct pod_spec *spec, struct error *error);
 
-/* Before a last accept. Closing resets whoever has connected since, even if another proxy listens on
- * the port, while a client that is ignored tries again. Returns whether any listener now ignores
+/* Before a last accept. Closing resets whoever has connected since, even if another proxy listens
+ * on the port, while a client that is ignored tries again. Returns whether any listener now ignores
  * clients; those that another daemon may have are left alone. */
 bool pod_ignore_new_clients(const struct pod *pod);
 

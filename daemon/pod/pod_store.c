@@ -24,8 +24,8 @@ void pod_store_observe(struct pod_observer *observer)
 static void log_pod(const struct pod *pod, const char *message)
 {
     if (!pod->is_copy)
-    LOG_FIELDS(LOG_INFO, LOG_INPOD, message, LOG_TEXT("uid", pod->uid), LOG_TEXT("name", pod->name),
-               LOG_TEXT("namespace", pod->namespace));
+        LOG_FIELDS(LOG_INFO, LOG_INPOD, message, LOG_TEXT("uid", pod->uid),
+                   LOG_TEXT("name", pod->name), LOG_TEXT("namespace", pod->namespace));
 }
 
 bool pod_store_enrol(const struct pod_spec *spec, struct error *error)

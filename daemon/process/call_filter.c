@@ -1,8 +1,8 @@
 #include "process/call_filter.h"
 
 #include "process/refused_calls.h"
-#include "settings/settings.h"
 #include "process/sanitizer.h"
+#include "settings/settings.h"
 
 #include <fcntl.h>
 #include <linux/netlink.h>
@@ -161,8 +161,9 @@ static int add_keepers_rules(scmp_filter_ctx filter)
 static int add_thread_rules(scmp_filter_ctx filter, bool is_sanitized)
 {
     return seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0)
-               ?: is_sanitized ? add_calls(filter, SCMP_ACT_ALLOW, sanitizers_calls)
-                               : seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAGAIN), SCMP_SYS(clone), 0);
+               ?: is_sanitized
+                  ? add_calls(filter, SCMP_ACT_ALLOW, sanitizers_calls)
+                  : seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAGAIN), SCMP_SYS(clone), 0);
 }
 
 static int add_rules(scmp_filter_ctx filter, enum filtered_process process)

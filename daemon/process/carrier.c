@@ -106,7 +106,8 @@ bool carrier_await_room(unsigned *waits)
     return state == CARRIER_RUNNING;
 }
 
-enum order_outcome carrier_order(const struct message *order, struct message *answer, bool takes_body)
+enum order_outcome carrier_order(const struct message *order, struct message *answer,
+                                 bool takes_body)
 {
     for (unsigned waits = 0;;) {
         enum order_outcome outcome = carrier_try(order, answer, takes_body);
@@ -128,7 +129,8 @@ void carrier_order_written(enum order_kind kind, void (*write)(struct codec *cod
         bool is_written = !codec_has_failed(&codec);
         arena_free(&codec.arena);
         if (is_written)
-            carrier_order(&(struct message){kind, .bytes = {bytes.length, bytes.data}}, NULL, false);
+            carrier_order(&(struct message){kind, .bytes = {bytes.length, bytes.data}}, NULL,
+                          false);
         buffer_free(&bytes);
         if (is_written)
             return;

@@ -34,9 +34,9 @@ static void let_a_sanitizer_read(int ruleset_fd)
 {
     static const char *const paths[] = {"/proc/self/exe", "/proc", "/usr"};
     for (size_t i = 0; i < ARRAY_LENGTH(paths); i++) {
-        struct landlock_path_beneath_attr rule = {
-            LANDLOCK_ACCESS_FS_READ_FILE | (i > 0 ? LANDLOCK_ACCESS_FS_READ_DIR : 0),
-            open(paths[i], O_PATH | O_CLOEXEC)};
+        struct landlock_path_beneath_attr rule = {LANDLOCK_ACCESS_FS_READ_FILE |
+                                                      (i > 0 ? LANDLOCK_ACCESS_FS_READ_DIR : 0),
+                                                  open(paths[i], O_PATH | O_CLOEXEC)};
         syscall(SYS_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0L);
         file_close(rule.parent_fd);
     }

@@ -25,7 +25,7 @@ static bool is_gone;
  * C library, the sanitizers and the tests' probes. */
 static void choose_variables(char *out[MOST_VARIABLES + 1])
 {
-    static const char *const passed[] = {"LD_*",           "MALLOC_*",    "GLIBC_TUNABLES=*",
+    static const char *const passed[] = {"LD_*",           "MALLOC_*",       "GLIBC_TUNABLES=*",
                                          "*SAN_OPTIONS=*", "OPENSSL_*cap=*", "HBONED_TEST_*"};
     size_t count = 0;
     for (char **variable = environ; *variable; variable++)

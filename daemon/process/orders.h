@@ -1,5 +1,5 @@
-/* What the keeper tells its carrier: the kinds of message on their channel. The keeper waits for the
- * outcome of each, so a change is in force in both processes by the time that it is logged or
+/* What the keeper tells its carrier: the kinds of message on their channel. The keeper waits for
+ * the outcome of each, so a change is in force in both processes by the time that it is logged or
  * acknowledged. Each order is written and read in one file, which is named here. */
 #pragma once
 
@@ -8,8 +8,8 @@
 enum order_kind {
     ORDER_SET_UP, /* mirror/setup.c; always the first */
 
-    ORDER_MESH,         /* mirror/mesh.c */
-    ORDER_CERTIFICATE,  /* mirror/certificates.c */
+    ORDER_MESH,        /* mirror/mesh.c */
+    ORDER_CERTIFICATE, /* mirror/certificates.c */
     ORDER_BUNDLES,
     ORDER_REVOCATIONS,
     ORDER_ADD_POD, /* mirror/pods.c */

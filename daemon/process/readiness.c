@@ -1,10 +1,8 @@
 #include "process/readiness.h"
 
 static const char *const names[BLOCKER_COUNT] = {
-    [BLOCKER_CAPTURE] = "capture rules",
-    [BLOCKER_CARRIER] = "carrier",
-    [BLOCKER_CERTIFICATES] = "certificates",
-    [BLOCKER_MESH] = "state manager",
+    [BLOCKER_CAPTURE] = "capture rules",       [BLOCKER_CARRIER] = "carrier",
+    [BLOCKER_CERTIFICATES] = "certificates",   [BLOCKER_MESH] = "state manager",
     [BLOCKER_PODS] = "workload proxy manager",
 };
 static unsigned blockers;

@@ -5,7 +5,7 @@
 
 enum blocker {
     BLOCKER_CAPTURE,      /* "capture rules": with a file, they are not what it asks for */
-    BLOCKER_CARRIER, /* "carrier": there is none, or one after another has died */
+    BLOCKER_CARRIER,      /* "carrier": there is none, or one after another has died */
     BLOCKER_CERTIFICATES, /* "certificates": a successor still lacks some of its pods' */
     BLOCKER_MESH,         /* "state manager": no first sync yet */
     BLOCKER_PODS,         /* "workload proxy manager": no snapshot of the pods, or one is pending */

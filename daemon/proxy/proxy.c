@@ -1,13 +1,13 @@
 #include "proxy/proxy.h"
 
 #include "dns/dns_server.h"
+#include "io/request.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
 #include "proxy/inbound/recheck.h"
 #include "proxy/listeners.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
-#include "io/request.h"
 
 #include <unistd.h>
 

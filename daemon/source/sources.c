@@ -41,7 +41,8 @@ bool sources_load(const char *config_path, struct error *error)
         return false;
     const char *addresses[3];
     return sources_configure(config_path != NULL, false, error) &&
- (sources.identities != IDENTITIES_FROM_SPIFFE || spiffe_check_settings(addresses, error));
+           (sources.identities != IDENTITIES_FROM_SPIFFE ||
+            spiffe_check_settings(addresses, error));
 }
 
 bool sources_configure(bool has_file, bool in_carrier, struct error *error)

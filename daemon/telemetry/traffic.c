@@ -128,7 +128,8 @@ void traffic_leave_worker(struct byte_counts *series_bytes)
 struct byte_counts *traffic_join_worker(const struct flow_facts *facts,
                                         const struct byte_counts *series_bytes)
 {
-    struct subjects subjects = {facts->source_workload, facts->destination_workload, facts->service};
+    struct subjects subjects = {facts->source_workload, facts->destination_workload,
+                                facts->service};
     return &series_acquire_like(CONTAINER_OF(series_bytes, union counts, traffic.bytes), &subjects)
                 ->traffic.bytes;
 }

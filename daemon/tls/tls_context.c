@@ -98,7 +98,8 @@ static bool choose_policy(struct error *error)
 
 bool tls_allows_tls12(void)
 {
-    return compliance->least_version ? compliance->least_version == TLS1_2_VERSION : tls_options.tls12_enabled;
+    return compliance->least_version ? compliance->least_version == TLS1_2_VERSION
+                                     : tls_options.tls12_enabled;
 }
 
 bool tls_apply_policy(SSL_CTX *context, struct error *error)

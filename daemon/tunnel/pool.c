@@ -198,8 +198,8 @@ static bool carries_bulk(const struct tunnel *tunnel)
     return tunnel->bulk_ms != 0 && worker_now_ms() - tunnel->bulk_ms < BULK_LASTS_MS;
 }
 
-/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the newest
- * fall idle. */
+/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the
+ * newest fall idle. */
 static size_t crowd_of(const struct tunnel *tunnel, bool spreads)
 {
     size_t streams = h2_view(tunnel->h2).stream_count;
@@ -248,9 +248,9 @@ struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
     bool spreads = is_spreading();
     struct lanes lanes = survey(pool, key, expected, spreads);
     size_t crowd = lanes.open ? crowd_of(lanes.open->tunnel, spreads) : 0;
-    *wants_spare = crowd > 0 && (lanes.dial ? lanes.dial->dial == DIAL_SPARE &&
-                                                  lanes.dial->waiting_count < crowd
-                                            : lanes.may_add);
+    *wants_spare = crowd > 0 &&
+                   (lanes.dial ? lanes.dial->dial == DIAL_SPARE && lanes.dial->waiting_count < crowd
+                               : lanes.may_add);
     return lanes.open ? lanes.open->tunnel : NULL;
 }
 
@@ -268,7 +268,8 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
     struct lanes lanes = survey(pool, key, expected, spreads);
     struct pool_entry *entry = lanes.dial;
     /* A burst that finds no tunnel at all is spread too. */
-    if (!entry || (spreads && !lanes.open && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
+    if (!entry ||
+        (spreads && !lanes.open && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
             enum reason reason = errno == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED;
@@ -308,7 +309,8 @@ void pool_cancel(struct pool_request *request)
     TAILQ_REMOVE(&entry->waiting, request, listed);
     entry->waiting_count--;
     request->entry = NULL;
-    if (entry->waiting_count == 0 && entry->dial == DIAL_NEEDED && entry->tunnel->state == TUNNEL_DIALING)
+    if (entry->waiting_count == 0 && entry->dial == DIAL_NEEDED &&
+        entry->tunnel->state == TUNNEL_DIALING)
         tunnel_fail(entry->tunnel, REASON_STOPPED, "no longer needed");
 }
 

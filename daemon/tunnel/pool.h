@@ -4,9 +4,9 @@
  * - A tunnel is given out only if its verified peer is one that the caller expects.
  * - Callers that find no room share one handshake; they never wait for a stream to end.
  * - A tunnel without streams is evicted after a time.
- * - A tunnel is the least that can move to another worker. So once one has a few streams, or carries
- *   bulk, a key gets more of them, up to one for each worker. A caller waits only a moment for such
- *   a spare, and never fails for it. */
+ * - A tunnel is the least that can move to another worker. So once one has a few streams, or
+ * carries bulk, a key gets more of them, up to one for each worker. A caller waits only a moment
+ * for such a spare, and never fails for it. */
 #pragma once
 
 #include "tunnel/tunnel.h"
@@ -35,8 +35,8 @@ struct pool_request {
     TAILQ_ENTRY(pool_request) listed;
 };
 
-/* A tunnel with room for a stream, or NULL. With `*wants_spare`, the caller had better try pool_wait,
- * and take this one if that fails. */
+/* A tunnel with room for a stream, or NULL. With `*wants_spare`, the caller had better try
+ * pool_wait, and take this one if that fails. */
 struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
                          const struct expected_peer *expected, bool *wants_spare);
 /* Counts it as taken. */

@@ -53,7 +53,9 @@ def run_round(order, options):
         for key in filter(options.measures.__contains__, MEASURES):
             for name, route in routes.items():
                 settle(route)
-                yield from ((key, figure, name, value) for figure, value in MEASURES[key](route, options))
+                yield from (
+                    (key, figure, name, value) for figure, value in MEASURES[key](route, options)
+                )
                 settle(route)
 
 

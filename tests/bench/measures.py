@@ -48,7 +48,9 @@ def resident_bytes(pid):
         with open(f"/proc/{member}/pagemap", "rb") as table:
             for *ends, rss in re.findall(r"^(\w+)-(\w+) .*?^Rss: +(\d+)", maps, re.M | re.S):
                 first, last = (int(end, 16) // mmap.PAGESIZE for end in ends)
-                entries = os.pread(table.fileno(), 8 * (last - first), 8 * first) if int(rss) else b""
+                entries = (
+                    os.pread(table.fileno(), 8 * (last - first), 8 * first) if int(rss) else b""
+                )
                 frames.update(e & frame for e in array.array("Q", entries) if e & present)
     return len(frames) * mmap.PAGESIZE
 

@@ -220,7 +220,9 @@ def worker_spread(options):
         load = SimpleNamespace(load=options.load, seconds=3)
         run_load(route, load, "connect", ECHO_PORT, 128)
         for pid, role in zip(route.pids, ["client", "server"]):
-            threads = (path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir())
+            threads = (
+                path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir()
+            )
             workers = [path for path in threads if "worker" in (path / "comm").read_text()]
             times = [int((path / "schedstat").read_text().split()[0]) for path in workers]
             show(f"share of the busier of 2 workers, {role}", 100 * max(times) / sum(times), "%")
@@ -230,7 +232,9 @@ def night_pool(options):
     """64 flows that were opened while the node was idle, and are then all busy."""
 
     def worker_seconds(pid):
-        threads = (path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir())
+        threads = (
+            path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir()
+        )
         workers = sorted(path for path in threads if "worker" in (path / "comm").read_text())
         return [int((path / "schedstat").read_text().split()[0]) / 1e9 for path in workers]
 
@@ -256,7 +260,9 @@ def system_calls(options):
                 count = run_load(route, load, mode, ECHO_PORT, 1)["count"]
             for role, calls in zip(["client", "server"], tracers):
                 show(f"system calls for each {unit}, {role}", calls.total() / count, "")
-                often = (f"{name} {n / count:.1f}" for name, n in calls.most_common() if n > count / 20)
+                often = (
+                    f"{name} {n / count:.1f}" for name, n in calls.most_common() if n > count / 20
+                )
                 print("   ", ", ".join(often))
 
 
@@ -334,7 +340,17 @@ def restart(options):
 
 MEASURES = {
     measure.__name__: measure
-    for measure in [push_cost, push_delay, connection_cost, echo_cost, worker_spread, night_pool, system_calls, enrolment, restart]
+    for measure in [
+        push_cost,
+        push_delay,
+        connection_cost,
+        echo_cost,
+        worker_spread,
+        night_pool,
+        system_calls,
+        enrolment,
+        restart,
+    ]
 }
 
 

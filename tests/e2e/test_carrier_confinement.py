@@ -96,12 +96,16 @@ def site(grid, ambient, istio):
 def test_with_neither_wall_the_acts_work_but_for_those_that_take_a_capability(site):
     """So it is the confinement that makes them fail below."""
     site.start(HBONED_SYSTEM_CALL_FILTER="false", HBONED_TEST_NO_LANDLOCK=1)
-    assert {name: site.act(name) for name in WORKS_UNCONFINED} == dict.fromkeys(WORKS_UNCONFINED, "ok")
+    assert {name: site.act(name) for name in WORKS_UNCONFINED} == dict.fromkeys(
+        WORKS_UNCONFINED, "ok"
+    )
     assert {site.act(name) for name in NEEDS_A_CAPABILITY} == {"EPERM"}
 
 
 @needs_intruder
-@pytest.mark.parametrize("walls", [{}, {"HBONED_TEST_NO_LANDLOCK": 1}], ids=["both", "filter alone"])
+@pytest.mark.parametrize(
+    "walls", [{}, {"HBONED_TEST_NO_LANDLOCK": 1}], ids=["both", "filter alone"]
+)
 def test_each_forbidden_act_fails(site, istio, walls):
     site.start(**walls)
     daemon = site.node.daemon
@@ -195,10 +199,14 @@ def test_the_keeper_checks_each_request_against_its_own_tables(site, istio):
     site.start()
     asked = len(istio.istiod.csrs)
     assert request(site.node, CERTIFICATE, tail=spiffe("client").encode())[0] == "ok"
-    assert request(site.node, CERTIFICATE, tail=spiffe("admin", "kube-system").encode())[0] == "ENOENT"
+    assert (
+        request(site.node, CERTIFICATE, tail=spiffe("admin", "kube-system").encode())[0] == "ENOENT"
+    )
     assert request(site.node, SOCKETS, 1, count=1)[0] == "ok"
     assert request(site.node, SOCKETS, 77, count=1)[0] == "ENONET"
-    assert request(site.node, SOCKETS, 0, choice=2, count=1)[0] == "EPERM"  # any address, on the node
+    assert (
+        request(site.node, SOCKETS, 0, choice=2, count=1)[0] == "EPERM"
+    )  # any address, on the node
     for arguments in [
         (SOCKETS, 1, 7, 1),
         (SOCKETS, 1, 0, 33),
@@ -214,7 +222,8 @@ def test_the_keeper_checks_each_request_against_its_own_tables(site, istio):
 
 @needs_intruder
 @pytest.mark.parametrize(
-    ("name", "cause"), [("speak_out_of_turn", "it did not answer as it must"), ("hang", "signal SIGABRT")]
+    ("name", "cause"),
+    [("speak_out_of_turn", "it did not answer as it must"), ("hang", "signal SIGABRT")],
 )
 def test_a_carrier_that_misbehaves_is_replaced(site, name, cause):
     site.start(HBONED_STALL_TIMEOUT="3s")
@@ -287,4 +296,6 @@ def test_the_carriers_memory_has_no_token_and_no_header(ambient, istio):
     daemon = ambient.node.daemon
     secrets = {TOKEN.encode(), header.encode(), str(istio.token_path).encode()}
     assert header.encode() in found_in(daemon.pid, secrets)
-    assert found_in(daemon.carrier_pid, {*secrets, b"POD_NAMESPACE", b"istio-system"}) == {b"istio-system"}
+    assert found_in(daemon.carrier_pid, {*secrets, b"POD_NAMESPACE", b"istio-system"}) == {
+        b"istio-system"
+    }

@@ -99,7 +99,11 @@ def test_of_two_claims_to_an_address_the_same_one_wins_afterwards(grid, ambient,
 @pytest.mark.settings(**endpoints.SETTINGS)
 def test_a_revoked_peer_stays_out_even_if_the_list_has_gone(grid):
     (node,) = grid.add_nodes(1)
-    server, revoked, sound = node.add_pod("server"), node.add_peer("revoked"), node.add_peer("sound")
+    server, revoked, sound = (
+        node.add_pod("server"),
+        node.add_peer("revoked"),
+        node.add_peer("sound"),
+    )
     server.serve(8080)
     path = grid.folder / "crl.pem"
     path.write_bytes(grid.ca.crl(revoked.credential))
@@ -240,7 +244,9 @@ def test_each_carrier_has_addresses_of_its_own(inbound):
         pytest.skip("this machine does not randomize addresses")
 
     def first_mapping(pid):
-        return next(line for line in Path(f"/proc/{pid}/maps").read_text().split("\n") if "hboned" in line)
+        return next(
+            line for line in Path(f"/proc/{pid}/maps").read_text().split("\n") if "hboned" in line
+        )
 
     seen = {first_mapping(inbound.daemon.pid), first_mapping(inbound.daemon.carrier_pid)}
     crash_and_restart(inbound.daemon)

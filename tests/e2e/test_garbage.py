@@ -206,7 +206,9 @@ def test_running_out_of_descriptors_refuses_new_flows_and_passes(outbound):
     with undisturbed(daemon, outbound.connect()):
         limits = resource.prlimit(daemon.carrier_pid, resource.RLIMIT_NOFILE)
         resource.prlimit(
-            daemon.carrier_pid, resource.RLIMIT_NOFILE, (daemon.descriptor_count(daemon.carrier_pid) + 5, limits[1])
+            daemon.carrier_pid,
+            resource.RLIMIT_NOFILE,
+            (daemon.descriptor_count(daemon.carrier_pid) + 5, limits[1]),
         )
         connections = [outbound.connect() for _ in range(30)]
         daemon.wait_for(level="warn")

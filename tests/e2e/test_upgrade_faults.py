@@ -54,7 +54,11 @@ def site(grid):
 
 
 def launch(site, step):
-    env = {"HBONED_TEST_STEP": step, "HBONED_TEST_HURRY": site.hurry, "HBONED_TEST_SEALS": site.seals}
+    env = {
+        "HBONED_TEST_STEP": step,
+        "HBONED_TEST_HURRY": site.hurry,
+        "HBONED_TEST_SEALS": site.seals,
+    }
     return site.node.launch(site.node.config(), env=env, binary=PROBED)
 
 

@@ -93,7 +93,10 @@ def night(grid):
     def load(flows, until):
         """Returns how many bytes were echoed."""
         plan.read_cost_us = 500
-        echoes = [upgrades.Repeating(lambda f=flow: apps.assert_echoes(f, b"x" * 100), 0) for flow in flows]
+        echoes = [
+            upgrades.Repeating(lambda f=flow: apps.assert_echoes(f, b"x" * 100), 0)
+            for flow in flows
+        ]
         wait_until(until, "moves")
         plan.read_cost_us = 0
         for echoing in echoes:

@@ -43,7 +43,8 @@ static struct {
     _Atomic int64_t close_delay_us;
     ptrdiff_t gcov_start; /* if not 0, where gcov's code begins, which checks no allocation */
     _Atomic int64_t wall_clock_offset_s;
-    _Atomic int64_t read_cost_us; /* of processor time, so that a slow test can make a worker busy */
+    _Atomic int64_t
+        read_cost_us; /* of processor time, so that a slow test can make a worker busy */
 } * plan;
 
 __attribute__((constructor)) static void map_plan(void)

@@ -23,7 +23,8 @@ static void prepare(void)
     const struct credential *credential = test_credential("spiffe://cluster.local/ns/a/sa/b");
     REQUIRE(keys_offer("key", credential) == 1);
     credential_unref(credential);
-    REQUIRE(pod_store_enrol(&(struct pod_spec){"uid", "pod", "a", "b", "key", -1, false, {0}}, &error));
+    REQUIRE(
+        pod_store_enrol(&(struct pod_spec){"uid", "pod", "a", "b", "key", -1, false, {0}}, &error));
     pod_store_find("uid")->keeps_source = true;
     settings.dns_enabled = true;
     REQUIRE(tls_start((struct tls_options){"", "", true}, &error));
@@ -92,7 +93,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     lookup = (struct lookup){on_resolved, .listed = lookup.listed, .number = 1};
     for (CBS packet; CBS_get_u16_length_prefixed(&input, &packet);)
         give_as_request(&answerer, packet, CBS_len(&packet) % 2 ? -1 : lowest_free);
-    REQUIRE(lookup.count <= RESOLVER_MOST_ADDRESSES && strlen(lookup.failure) < sizeof lookup.failure);
+    REQUIRE(lookup.count <= RESOLVER_MOST_ADDRESSES &&
+            strlen(lookup.failure) < sizeof lookup.failure);
     lookup_cancel(&lookup);
     REQUIRE(answerer_tidy(&answerer, INT64_MAX) == -1);
     /* No descriptor is left over. */

@@ -8,7 +8,6 @@ import json
 import random
 import ssl
 import struct
-import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -147,8 +146,12 @@ def carriers_packets():
     transcript = b"\1\0\0\1a\x10\0\0\1b"
     yield packets(*(request(0, choice=kind, count=2) for kind in range(8)))
     yield packets(*(request(kind) for kind in range(1, 16)))
-    yield packets(*(request(5, choice=0x403, tail=tail) for tail in [tls13, key_exchange, transcript]))
-    yield packets(request(6, tail=b"key"), request(7, tail=b"/10.0.0.1"), request(10, tail=bytes(14)))
+    yield packets(
+        *(request(5, choice=0x403, tail=tail) for tail in [tls13, key_exchange, transcript])
+    )
+    yield packets(
+        request(6, tail=b"key"), request(7, tail=b"/10.0.0.1"), request(10, tail=bytes(14))
+    )
     yield packets(request(9, tail=bytes(16)))
     yield packets(request(9, count=0, tail=b"no such name" * 20))
     yield packets(struct.pack("IIQ32x", 2, 1, 4), b"\0text")

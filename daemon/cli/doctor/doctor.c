@@ -17,10 +17,10 @@
 #include "tls/tls_context.h"
 #include "json/json_text.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 void doctor_find(struct findings *findings, enum grade grade, const char *check, const char *cure,
                  const char *format, ...)
@@ -78,7 +78,8 @@ static void check_served_pod(struct findings *findings, const json_t *row, long 
         int socket_fd = -1;
         json_decref(daemon_client_ask(&request, &socket_fd, &error));
         if (socket_fd >= 0 && (pod.namespace_fd = ioctl(socket_fd, SIOCGSKNS)) < 0)
-            error_set(&error, "cannot find its namespace, which takes NET_ADMIN: %s", strerror(errno));
+            error_set(&error, "cannot find its namespace, which takes NET_ADMIN: %s",
+                      strerror(errno));
         file_close(socket_fd);
         if (pod.namespace_fd < 0) {
             doctor_find(findings, GRADE_WARN, "capture", "Run doctor again",
@@ -134,13 +135,15 @@ static void check_library(struct findings *findings, const char *name, bool is_f
 static void check_carrier(struct findings *findings, const json_t *carrier)
 {
     if (!carrier) {
-        doctor_find(findings, GRADE_WARN, "confinement", "Upgrade the running daemon to this release",
+        doctor_find(findings, GRADE_WARN, "confinement",
+                    "Upgrade the running daemon to this release",
                     "one process both holds the keys and reads the network");
         return;
     }
     bool is_bare = member_number(carrier, "capabilities") == 0;
-    doctor_find(findings, grade_unless(is_bare, GRADE_FAIL), "confinement", "Report this as a fault",
-                "the carrier, process %lld, has %s", (long long)member_number(carrier, "pid"),
+    doctor_find(findings, grade_unless(is_bare, GRADE_FAIL), "confinement",
+                "Report this as a fault", "the carrier, process %lld, has %s",
+                (long long)member_number(carrier, "pid"),
                 is_bare ? "no capability, key or namespace" : "capabilities");
     long long landlock = member_number(carrier, "landlockVersion");
     if (landlock > 0)

@@ -227,8 +227,8 @@ static int dial_as_application(const struct attempt *attempt)
     const struct ip *source = &flow->facts.source.ip;
     struct socket_traits traits;
     /* A container inside the pod has an address that we cannot take. */
-    bool is_local = far_socket_traits(&attempt->site->pod->place,
-                                      flow->relay.local.watcher.fd, &traits);
+    bool is_local =
+        far_socket_traits(&attempt->site->pod->place, flow->relay.local.watcher.fd, &traits);
     /* The kernel fits the address and the SYN to the route, and another target may take another. A
      * SOCKS5 client's are for loopback. */
     bool same_route =

@@ -106,8 +106,9 @@ static int compare_samples(const void *left, const void *right)
 void report_delays(float *samples_us, size_t kept, size_t count, double seconds)
 {
     qsort(samples_us, kept, sizeof *samples_us, compare_samples);
-    printf("{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f, \"max_us\": %.1f}\n",
-           count, seconds, samples_us[kept / 2], samples_us[kept * 99 / 100], samples_us[kept - 1]);
+    printf(
+        "{\"count\": %zu, \"seconds\": %f, \"p50_us\": %.1f, \"p99_us\": %.1f, \"max_us\": %.1f}\n",
+        count, seconds, samples_us[kept / 2], samples_us[kept * 99 / 100], samples_us[kept - 1]);
 }
 
 /* Keeps one message under way on each flow. With `redials`, each goes on a new connection. */

@@ -58,8 +58,9 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(const struct load *);
     } modes[] = {
-        {"serve", run_server}, {"bulk", run_bulk},   {"echo", run_echo},   {"connect", run_connect},
-        {"hold", run_hold},    {"relay", run_relay}, {"abort", run_abort}, {"night", run_night}, {"paced", run_paced},
+        {"serve", run_server},    {"bulk", run_bulk},   {"echo", run_echo},
+        {"connect", run_connect}, {"hold", run_hold},   {"relay", run_relay},
+        {"abort", run_abort},     {"night", run_night}, {"paced", run_paced},
     };
     struct load load = {.address.sin_family = AF_INET, .flows = 1};
 
@@ -78,5 +79,6 @@ int main(int argc, char **argv)
             }
         }
     }
-    errx(2, "usage: serve|relay|bulk|echo|night|paced|connect|hold|abort IPV4 PORT [FLOWS [SECONDS]]");
+    errx(2,
+         "usage: serve|relay|bulk|echo|night|paced|connect|hold|abort IPV4 PORT [FLOWS [SECONDS]]");
 }

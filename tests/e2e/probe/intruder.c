@@ -1,8 +1,9 @@
 /* Linked with the daemon into hboned-intruded, for tests/e2e/test_carrier_confinement.py. It lets a
  * test act as code that has taken the carrier over, over HTTP on 127.0.0.1:15999:
  *
- *   /act?name=NAME&path=PATH   does one of the acts below, and answers with "ok" or the errno's name
- *   /request?hex=BYTES         sends the keeper any request, and answers likewise, then the result
+ *   /act?name=NAME&path=PATH   does one of the acts below, and answers with "ok" or the errno's
+ * name /request?hex=BYTES         sends the keeper any request, and answers likewise, then the
+ * result
  *
  * The carrier is confined as in a release, even under a sanitizer. HBONED_TEST_NO_LANDLOCK leaves
  * Landlock out, to show what each wall does alone. */
@@ -176,7 +177,8 @@ static long change_mark(UNUSED const char *path)
 
 static long forge_datagrams(UNUSED const char *path)
 {
-    return socket_set_option(stock_take(&first_pod, SOCKET_UDP), SOL_IP, IP_TRANSPARENT, 1) ? 0 : -1;
+    return socket_set_option(stock_take(&first_pod, SOCKET_UDP), SOL_IP, IP_TRANSPARENT, 1) ? 0
+                                                                                            : -1;
 }
 
 /* The listener of the first pod's application on port 8080. */
@@ -187,8 +189,8 @@ static long end_others_socket(UNUSED const char *path)
         .id = {htons(8080), .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
     union netlink_request room;
     errno = netlink_ask_on(stock_take(&first_pod, SOCKET_DIAGNOSTICS),
-                           netlink_begin(&room, SOCK_DESTROY, NLM_F_ACK, &query, sizeof query), NULL,
-                           NULL);
+                           netlink_begin(&room, SOCK_DESTROY, NLM_F_ACK, &query, sizeof query),
+                           NULL, NULL);
     return errno ? -1 : 0;
 }
 
@@ -202,17 +204,40 @@ static long hang(UNUSED const char *path)
     return sleep(60);
 }
 
-#define ACT(function) {#function, function}
+#define ACT(function)                                                                              \
+    {                                                                                              \
+#function, function                                                                        \
+    }
 static const struct {
     const char *name;
     long (*act)(const char *path);
 } acts[] = {
-    ACT(read_file), ACT(write_file), ACT(look_at_file), ACT(remove_file), ACT(change_mode),
-    ACT(dial_path), ACT(dial_path_with_any_descriptor), ACT(signal_keeper),
-    ACT(signal_keepers_thread), ACT(signal_keeper_by_descriptor), ACT(have_a_socket_signal_keeper),
-    ACT(limit_keeper), ACT(trace_keeper), ACT(read_keeper), ACT(run_program), ACT(start_process),
-    ACT(make_code), ACT(make_namespace), ACT(find_namespace), ACT(make_socket), ACT(listen_in_pod),
-    ACT(change_mark), ACT(forge_datagrams), ACT(end_others_socket), ACT(speak_out_of_turn), ACT(hang),
+    ACT(read_file),
+    ACT(write_file),
+    ACT(look_at_file),
+    ACT(remove_file),
+    ACT(change_mode),
+    ACT(dial_path),
+    ACT(dial_path_with_any_descriptor),
+    ACT(signal_keeper),
+    ACT(signal_keepers_thread),
+    ACT(signal_keeper_by_descriptor),
+    ACT(have_a_socket_signal_keeper),
+    ACT(limit_keeper),
+    ACT(trace_keeper),
+    ACT(read_keeper),
+    ACT(run_program),
+    ACT(start_process),
+    ACT(make_code),
+    ACT(make_namespace),
+    ACT(find_namespace),
+    ACT(make_socket),
+    ACT(listen_in_pod),
+    ACT(change_mark),
+    ACT(forge_datagrams),
+    ACT(end_others_socket),
+    ACT(speak_out_of_turn),
+    ACT(hang),
 };
 
 static void tell_outcome(long result, struct http_response *response)
@@ -242,12 +267,14 @@ static void on_request(const struct http_request *request, struct http_response 
     http_request_parameter(request, "hex", &bytes);
     bytes.length /= 2;
     for (size_t i = 0; i < bytes.length; i++)
-        bytes.data[i] = (uint8_t)strtoul((char[]){(char)bytes.data[2 * i], (char)bytes.data[2 * i + 1], '\0'}, NULL, 16);
+        bytes.data[i] = (uint8_t)strtoul(
+            (char[]){(char)bytes.data[2 * i], (char)bytes.data[2 * i + 1], '\0'}, NULL, 16);
     uint8_t result[REQUEST_MOST_RESULT];
     struct request_call call = {.result = {result, sizeof result}};
     assert(bytes.length >= sizeof call.request);
     memcpy(&call.request, bytes.data, sizeof call.request);
-    call.tail = (struct iovec){bytes.data + sizeof call.request, bytes.length - sizeof call.request};
+    call.tail =
+        (struct iovec){bytes.data + sizeof call.request, bytes.length - sizeof call.request};
     ssize_t length = request_make(&call);
     tell_outcome(length, response);
     buffer_append(&response->body, result, (size_t)MAX(length, 0));
@@ -264,9 +291,8 @@ int __lsan_is_turned_off(void);
 bool __wrap_admin_start(const struct admin_ports *ports, struct descriptors *listeners,
                         struct error *error)
 {
-    static const struct endpoint endpoints[] = {{"/act", HTTP_GET, .handle = on_act},
-                                                {"/request", HTTP_GET, .handle = on_request},
-                                                {0}};
+    static const struct endpoint endpoints[] = {
+        {"/act", HTTP_GET, .handle = on_act}, {"/request", HTTP_GET, .handle = on_request}, {0}};
     keeper = getppid();
     int fd = socket_listen(&PLACE_OWN, &(struct address){ip_loopback(true), PORT}, SOCK_STREAM, 0);
     return fd >= 0 && http_server_start(fd, false, endpoints) &&

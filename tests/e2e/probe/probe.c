@@ -2,7 +2,8 @@
  *
  *   HBONED_TEST_STEP=N      the keeper stops itself before its Nth packet on a hand-over link
  *   HBONED_TEST_HURRY=PATH  while this file exists, waits for the other process time out at once
- *   HBONED_TEST_SEALS=PATH  gets a mark of the key, and the nonce, of every record that is sealed */
+ *   HBONED_TEST_SEALS=PATH  gets a mark of the key, and the nonce, of every record that is sealed
+ */
 #include "handover/link.h"
 #include "tls/cipher.h"
 

@@ -50,7 +50,9 @@ def family(pid):
 def has_ended(pid):
     """With all its threads, and so with its descriptors closed."""
     try:
-        return re.search(r"State:\s+Z.*Threads:\s+1\n", Path(f"/proc/{pid}/status").read_text(), re.S)
+        return re.search(
+            r"State:\s+Z.*Threads:\s+1\n", Path(f"/proc/{pid}/status").read_text(), re.S
+        )
     except (FileNotFoundError, ProcessLookupError):
         return True
 

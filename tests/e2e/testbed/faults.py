@@ -84,4 +84,8 @@ def prepare(grid):
     plan.error = errno.ENOMEM
     plan.spares_event_loop = grid.settings.get("memoryReserve") == 0
     options = f"{os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0"
-    return plan, {"LD_PRELOAD": library, "HBONED_TEST_FAULT_PLAN": file.name, "ASAN_OPTIONS": options}
+    return plan, {
+        "LD_PRELOAD": library,
+        "HBONED_TEST_FAULT_PLAN": file.name,
+        "ASAN_OPTIONS": options,
+    }
