@@ -126,7 +126,7 @@ bool bundle_parse(const struct pem_text *text, struct trust **out, struct error 
     static const char blank[] = " \t\r\n\xef\xbb\xbf"; /* with the bytes of a byte-order mark */
     const char *start = text->data;
     size_t length = text->length;
-    for (; length > 0 && memchr(blank, *start, strlen(blank)); length--)
+    for (; length > 0 && *start && strchr(blank, *start); length--)
         start++;
     STACK_OF(X509) *roots = NULL;
     bool good = length == 0 || (*start == '{' ? read_key_set(start, length, &roots, error) ||

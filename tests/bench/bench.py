@@ -1,4 +1,4 @@
-"""Compares hboned with a direct connection and with other proxies, in paired, alternating rounds."""
+"""Compares hboned with a direct connection and other proxies, in paired, alternating rounds."""
 
 import argparse
 import collections

@@ -8,7 +8,7 @@ CONFIDENCE = 0.95
 
 
 def median_interval(values):
-    """The sign test's, which holds the true median with that confidence. None if there are too few."""
+    """The sign test's, which holds the true median with that confidence. None for too few."""
     count, ordered = len(values), sorted(values)
     tails = itertools.accumulate(math.comb(count, below) / 2**count for below in range(count))
     usable = sum(2 * tail <= 1 - CONFIDENCE for tail in tails)

@@ -253,7 +253,7 @@ def test_the_carrier_holds_no_descriptor_but_sockets_and_its_loops(grid):
 
 
 def found_in(pid, secrets):
-    """Those of `secrets` that are anywhere in the process's memory, but for a sanitizer's shadow."""
+    """Those of `secrets` that are in the process's memory, but for a sanitizer's shadow."""
     found = set()
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         maps = Path(f"/proc/{pid}/smaps").read_text()

@@ -1,4 +1,4 @@
-"""A carrier that dies costs the flows in it and nothing more. `make bench-scale` times the restart."""
+"""A carrier that dies costs the flows in it and nothing more. `make bench-scale` times it."""
 
 import json
 import os

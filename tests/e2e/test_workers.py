@@ -1,4 +1,4 @@
-"""Flows are spread over tunnels, and tunnels move between workers. `make bench-scale` has shares."""
+"""Flows are spread over tunnels, and tunnels move between workers."""
 
 import json
 import threading

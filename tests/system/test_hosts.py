@@ -1,5 +1,6 @@
 """The PostgreSQL guide as it is written, and then the units, on two machines with real systemd."""
 
+import json
 import os
 import re
 import subprocess
