@@ -34,6 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         length = end ? (size_t)(end - data) - at : size - at;
         char *line = fuzz_text(data + at, length);
         struct flow_record record;
+        memset(&record, 0xaa, sizeof record); /* no bool is left so */
         const char *cause = NULL;
         enum line_kind kind = flow_record_parse(line, &record, &cause);
         REQUIRE((kind == LINE_BROKEN) == (cause != NULL));

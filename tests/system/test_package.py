@@ -89,6 +89,7 @@ def test_completion_offers_all_of_the_usage(usr, usage_words, tmp_path):
         return run("bash", "-c", script, path, "hboned", *words, cwd=tmp_path).split()
 
     offered = {word for first in offers("") for word in [first, *offers(first, "--")]}
+    offered |= {word for second in offers("policy", "") for word in offers("policy", second, "--")}
     assert usage_words <= offered
     assert offers("capture", "in") == ["install"]
     (tmp_path / "node.json").touch()

@@ -62,6 +62,7 @@ static enum line_kind broken(const char **cause, const char *text)
 
 enum line_kind flow_record_parse(char *line, struct flow_record *out, const char **cause)
 {
+    *out = (struct flow_record){0};
     enum line_kind kind = log_fields_parse(line, &out->fields);
     if (kind != LINE_ACCESS)
         return kind == LINE_OTHER ? kind : broken(cause, "it is cut short or mangled");
