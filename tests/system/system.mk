@@ -48,7 +48,7 @@ test-hosts: deb | $(SYSTEM)/machine
 
 $(SYSTEM)/machine:
 	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=apt \
-		--include=$(call comma_list,systemd-sysv dbus openssh-server openssh-client postgresql) \
+		--include=$(call comma_list,systemd-sysv dbus iproute2 openssh-server openssh-client postgresql) \
 		--aptopt='APT::Install-Recommends "false"')
 
 # The libraries are only unpacked, so the machine needs no second architecture.
