@@ -44,6 +44,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps losing istiod, and routes by a stale mesh"
 
+      - alert: HbonedCarrierDied
+        expr: increase(hboned_carrier_deaths_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} lost its connections to a crash; read its log"
+
       - alert: HbonedPodsPending
         expr: workload_manager_pending_proxy_count > 0 and on (job, instance) hboned_build_info
         for: 5m

@@ -125,3 +125,15 @@ tests:
         exp_alerts:
           - exp_labels: {job: mesh, instance: n1, severity: info}
             exp_annotations: {summary: "n1 logs faster than its output is read"}
+
+  - name: "HbonedCarrierDied: one death is enough"
+    interval: 1m
+    input_series:
+      - {series: 'hboned_carrier_deaths_total{job="mesh",instance="n1"}', values: 0x9 1x50}
+    alert_rule_test:
+      - {alertname: HbonedCarrierDied, eval_time: 30m}
+      - alertname: HbonedCarrierDied
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: mesh, instance: n1, severity: warning}
+            exp_annotations: {summary: "n1 lost its connections to a crash; read its log"}

@@ -6,6 +6,7 @@ enum {
     /* A plain sender on another machine may vanish with what we have not taken. This is the most
      * that the kernel's send buffer holds for a proxy that does not keep it short. */
     READ_AHEAD_MOST_BYTES = 4 * MIB,
+    BARE_MOST_BYTES = 16 * 1024,
     WORK_OF_A_CALL = 12, /* a read or a write, with what it wakes, costs as much as this many KiB */
 };
 
@@ -57,7 +58,7 @@ static void watch(struct relay *relay, struct leg *leg)
     /* Anything else may fail, or finish, without an event. */
     bool calm =
         events != 0 && !leg_is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
-    if (!calm)
+    if (!calm || relay->is_bare)
         patrol_join(relay);
 }
 
@@ -177,9 +178,17 @@ static void finish_writing(struct relay *relay, struct leg *leg)
         relay_end(relay, REASON_OVERLOADED, "the kernel would not send a FIN");
 }
 
+void relay_equip(struct relay *relay)
+{
+    int fd = relay->local.watcher.fd;
+    relay->is_bare = relay->is_bare && fd >= 0 && !socket_equip(fd, SOCKET_INSIDE_POD);
+}
+
 static void on_sent(struct relay *relay, struct leg *leg, size_t length)
 {
     count(relay, leg != &relay->local, length);
+    if (relay->is_bare && relay->bytes.received > BARE_MOST_BYTES)
+        relay_equip(relay);
     if (relay->stream)
         stream_consume(relay->stream, length);
 }
@@ -262,6 +271,9 @@ static void on_eof(struct relay *relay, struct leg *leg)
         relay_end(relay, REASON_NONE, NULL);
     else
         watch(relay, leg);
+    /* An EOF stays readable, and libev would let it wake the loop once more before it did this. */
+    if (!worker_watched(&leg->watcher))
+        worker_unregister(leg->watcher.fd);
 }
 
 /* Handles the result of a read that gave no bytes. */
@@ -460,6 +472,8 @@ void relay_start(struct relay *relay)
 
 void relay_pause(struct relay *relay)
 {
+    if (relay->state != RELAY_DONE)
+        relay_equip(relay); /* a successor would not know */
     ev_io_stop(worker_loop(), &relay->local.watcher);
     ev_io_stop(worker_loop(), &relay->remote.watcher);
     set_charge(relay, 0);

@@ -25,3 +25,5 @@ void relay_end(struct relay *relay, enum reason reason, const char *cause);
 /* relay_patrol.c. Both may be repeated. */
 void patrol_join(struct relay *relay);
 void patrol_leave(struct relay *relay);
+/* Gives a bare socket the rest of its options. If that fails, the next patrol tries again. */
+void relay_equip(struct relay *relay);

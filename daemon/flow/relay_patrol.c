@@ -119,6 +119,7 @@ static bool is_stuck(struct relay *relay, const struct leg *leg)
 
 static bool patrol(struct relay *relay)
 {
+    relay_equip(relay);
     bool flushing = relay->state == RELAY_FLUSHING;
     struct leg *local = &relay->local;
     const struct leg *survivor = relay_survivor(relay);
@@ -137,7 +138,7 @@ static bool patrol(struct relay *relay)
         return true;
     bool needed = patrol_leg(relay, local);
     needed |= patrol_leg(relay, &relay->remote);
-    return needed || relay->state != RELAY_RUNNING || failed->failure;
+    return needed || relay->state != RELAY_RUNNING || failed->failure || relay->is_bare;
 }
 
 void patrol_leave(struct relay *relay)

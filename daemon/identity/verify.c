@@ -6,6 +6,7 @@
 #include "identity/revocation.h"
 #include "identity/trust.h"
 #include "mesh/identity.h"
+#include "identity/known_paths.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -111,23 +112,39 @@ static bool verify_leaf(struct path_query query, const struct credential *own,
     return ok;
 }
 
+static bool recall(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
+                   const char *extra_domains, struct path_terms terms, struct verified_peer *peer)
+{
+    const char *identity = known_paths_identity(presented);
+    bool is_federated = false;
+    terms.roots = identity ? roots_for(identity, own, extra_domains, &is_federated) : NULL;
+    bool is_known = terms.roots && known_paths_recall(presented, &terms, peer);
+    peer->is_federated = is_known && is_federated;
+    trust_release(terms.roots);
+    return is_known;
+}
+
 bool verify_chain(const STACK_OF(CRYPTO_BUFFER) *presented, const struct credential *own,
                   const char *extra_domains, enum path_purpose purpose, int64_t wall_ms,
                   struct verified_peer *peer, struct verify_failure *failure)
 {
+    struct path_terms terms = {NULL, purpose, revocation_generation(), wall_ms};
+    if (recall(presented, own, extra_domains, terms, peer))
+        return true;
     STACK_OF(X509) *parsed = chain_parse(presented);
     struct path_query query = {.leaf = sk_X509_value(parsed, 0),
                                .intermediates = parsed,
                                .purpose = purpose,
                                .wall_ms = wall_ms};
-    struct trust *roots = NULL;
     struct path_fault fault;
     bool ok =
-        verify_leaf(query, own, extra_domains, &roots, peer, &fault) ||
+        verify_leaf(query, own, extra_domains, &terms.roots, peer, &fault) ||
         refuse(failure, presented == credential_chain(own) ? "the" : "the peer's", peer, &fault);
-    if (!ok)
+    if (ok)
+        known_paths_note(presented, &terms, peer);
+    else
         verified_peer_free(peer);
-    trust_release(roots);
+    trust_release(terms.roots);
     sk_X509_pop_free(parsed, X509_free);
     ERR_clear_error();
     return ok;

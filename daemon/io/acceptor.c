@@ -35,7 +35,12 @@ void acceptor_take(struct acceptor *acceptor, unsigned most)
 static void on_readable(ev_io *watcher, UNUSED int events)
 {
     struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, listener);
-    acceptor_take(acceptor, 1 + acceptor->burst);
+    /* The call that finds no more costs the kernel a socket, so it is made only if there seems to be
+     * a backlog. */
+    unsigned turn = ev_iteration(worker_loop());
+    bool has_backlog = turn == acceptor->last_turn + 1;
+    acceptor->last_turn = turn;
+    acceptor_take(acceptor, has_backlog ? 1 + acceptor->burst : 1);
 }
 
 static void on_pause_over(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int events)

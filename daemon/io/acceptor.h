@@ -16,6 +16,7 @@ struct acceptor {
 
     ev_io listener;
     ev_timer pause;
+    unsigned last_turn; /* in which it was readable */
 };
 
 /* The listener stays the caller's. With -1, the acceptor stays idle. */

@@ -167,14 +167,19 @@ static bool set_keepalive(int fd)
                                            socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
 }
 
-bool socket_set_stream_options(int fd, unsigned flags)
+bool socket_equip(int fd, unsigned flags)
 {
     /* Where the machine's default is BBR, its pacing costs loopback 6% of a bulk flow's speed. */
     if (flags & SOCKET_INSIDE_POD)
         setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    return socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) &&
+           set_keepalive(fd);
+}
+
+bool socket_set_stream_options(int fd, unsigned flags)
+{
     return socket_set_option(fd, SOL_TCP, TCP_NODELAY, 1) &&
-           socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) &&
-           set_keepalive(fd) &&
+           (flags & SOCKET_BARE || socket_equip(fd, flags)) &&
            (!(flags & SOCKET_KEEPS_SYN) || socket_set_option(fd, SOL_TCP, TCP_SAVE_SYN, 1)) &&
            (!(flags & SOCKET_APPLICATION) || set_reset_on_close(fd, true));
 }

@@ -65,12 +65,15 @@ enum socket_flag {
     SOCKET_BESIDE_CLIENT = 8,
     SOCKET_INSIDE_POD = 16, /* its packets cross no network */
     SOCKET_KEEPS_SYN = 32,  /* for socket_traits_read_syn */
+    SOCKET_BARE = 64, /* the caller will use socket_equip, if the connection lasts */
 };
 
 bool socket_set_option(int fd, int level, int option, int value);
 
 /* What every TCP socket of ours has, and what these of enum socket_flag add. */
 bool socket_set_stream_options(int fd, unsigned flags);
+/* Those of them that a brief and small connection would never notice. They take six calls. */
+bool socket_equip(int fd, unsigned flags);
 
 /* For a socket that another daemon made, with its own settings. */
 void socket_renew_keepalive(int fd);

@@ -24,7 +24,7 @@ SETTING(SWITCH, handover_enabled, true, "handoverEnabled", "HBONED_HANDOVER",
 SETTING(PATH, handover_socket, "", "handoverSocket", "HBONED_HANDOVER_SOCKET",
         "Where the two meet: beside INPOD_UDS by default, or with a file in /run/hboned if that exists")
 SETTING(DURATION, stall_timeout_ms, 30000, "stallTimeout", "HBONED_STALL_TIMEOUT",
-        "How long a thread may be stuck before the daemon exits", .least = 100, .most = 86400000)
+        "How long a thread may be stuck before its process ends", .least = 100, .most = 86400000)
 SETTING(SWITCH, system_call_filter, true, "systemCallFilter", "HBONED_SYSTEM_CALL_FILTER",
         "After start-up, refuse any system call outside an allow-list")
 

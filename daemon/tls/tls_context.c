@@ -49,7 +49,7 @@ static const struct compliance *compliance = policies;
 
 static const uint8_t ALPN_H2[] = {2, 'h', '2'};
 
-struct tls_options tls_options;
+struct tls_options tls_options = {"", "", false};
 SSL_CTX *tls_tunnel_context;
 
 /* BoringSSL allocates through these three if the program has them. A KeyUpdate that found no memory
@@ -165,7 +165,7 @@ bool tls_start(struct tls_options options, struct error *error)
         SSL_CTX_free(context);
         return false;
     }
-    /* No resumption: every tunnel verifies a chain. A ticket that BoringSSL queued would also take
+    /* No resumption: every tunnel checks a chain. A ticket that BoringSSL queued would also take
      * a sequence number and never be sent. */
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);

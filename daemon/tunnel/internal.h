@@ -1,7 +1,7 @@
 /* What the files of a tunnel share.
  *
  *   tunnel.c        its life, deadlines and pings
- *   wire.c          bytes between the session, TLS, and the socket or carrier
+ *   wire.c          bytes between the session, TLS, and the socket or outer stream
  *   peer_review.c   what becomes of it when certificates change
  *   saved_tunnel.c  the way to a successor
  *   pool.c          which tunnel a flow gets */
@@ -60,7 +60,7 @@ struct tunnel {
 
     /* wire.c */
     ev_io socket;           /* its descriptor is -1 for an inner tunnel */
-    struct stream *carrier; /* of an inner tunnel */
+    struct stream *outer_stream; /* of an inner tunnel */
     struct remainder partial_record;
     struct queue unsent; /* ciphertext */
     int64_t sent_ms;     /* when `unsent` began to fill, or last shrank */
@@ -80,14 +80,14 @@ void tunnel_enter(struct tunnel *tunnel, enum tunnel_state state);
 void tunnel_on_connected(struct tunnel *tunnel);
 void tunnel_on_established(struct tunnel *tunnel);
 void tunnel_close_if_spent(struct tunnel *tunnel);
-/* The socket or carrier has ended; `cause` says how. */
+/* The socket or outer stream has ended; `cause` says how. */
 void tunnel_on_lost(struct tunnel *tunnel, enum reason reason, const char *cause);
 /* The peer has sent close_notify, and gets ours. */
 void tunnel_on_peer_closed(struct tunnel *tunnel);
 
 /* wire.c */
 void wire_init(struct tunnel *tunnel, int fd);
-void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier);
+void wire_use_outer_stream(struct tunnel *tunnel, struct stream *outer_stream);
 /* Watches the socket for what the tunnel's state needs. */
 void wire_watch(struct tunnel *tunnel);
 /* Whether its pod holds so much that the socket is not read. */

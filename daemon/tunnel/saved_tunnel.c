@@ -24,8 +24,8 @@ unsigned *tunnel_mark(struct tunnel *tunnel)
     return &tunnel->mark;
 }
 
-/* An inner tunnel that cannot move must not keep its carrier's other flows here for good: it is
- * about to end, so the carrier waits for that. */
+/* An inner tunnel that cannot move must not keep the outer one's other flows here for good: it is
+ * about to end, so the outer one waits for that. */
 static enum mobility own_mobility(const struct tunnel *tunnel)
 {
     bool closing_inside =
@@ -96,7 +96,7 @@ SavedTunnel *tunnel_save(const struct tunnel *tunnel, struct arena *arena,
     buffer_wipe(&tls);
 
     saved->descriptor_number = descriptors_add(descriptors, tunnel->socket.fd);
-    saved->carrier_id = tunnel->carrier ? stream_id(tunnel->carrier) : 0;
+    saved->outer_stream_id = tunnel->outer_stream ? stream_id(tunnel->outer_stream) : 0;
     saved->is_server = tunnel->is_server;
     saved->peer = address_save(&tunnel->peer, arena);
     saved->local = address_save(&tunnel->local, arena);
@@ -126,7 +126,7 @@ static bool restore_wire(struct tunnel *tunnel, const SavedTunnel *saved)
 struct tunnel *tunnel_restore(const SavedTunnel *saved, struct descriptors *descriptors,
                               struct tunnel *outer, struct error *error)
 {
-    struct stream *carrier = outer ? h2_find_stream(outer->h2, saved->carrier_id) : NULL;
+    struct stream *outer_stream = outer ? h2_find_stream(outer->h2, saved->outer_stream_id) : NULL;
     struct tls_session *tls = tls_restore(saved->tls.data, saved->tls.len, error);
     if (!tls)
         return NULL;
@@ -137,12 +137,12 @@ struct tunnel *tunnel_restore(const SavedTunnel *saved, struct descriptors *desc
         return NULL;
     tunnel_enter(tunnel, saved->closing ? TUNNEL_CLOSING : TUNNEL_OPEN);
     tunnel->closing_until_ms = worker_now_ms() + settings.ping_timeout_ms;
-    bool carried = carrier && !stream_owner(carrier, NULL) && !saved->is_server;
+    bool carried = outer_stream && !stream_owner(outer_stream, NULL) && !saved->is_server;
     if (!(fd >= 0 || carried) || !restore_wire(tunnel, saved) || !h2_restore(tunnel->h2, saved)) {
         tunnel_forget(tunnel);
         return NULL;
     }
-    if (carrier)
-        wire_use_carrier(tunnel, carrier);
+    if (outer_stream)
+        wire_use_outer_stream(tunnel, outer_stream);
     return tunnel;
 }

@@ -366,16 +366,16 @@ struct tunnel *tunnel_accept(int fd, const struct address *peer, struct tls_sess
     return tunnel;
 }
 
-struct tunnel *tunnel_connect_through(struct stream *carrier, const struct address *peer,
+struct tunnel *tunnel_connect_through(struct stream *outer_stream, const struct address *peer,
                                       struct tls_session *tls, struct tunnel_group *group)
 {
     struct tunnel *tunnel = tunnel_new(-1, false, tls, group);
     if (!tunnel) {
-        stream_close(carrier, REASON_OVERLOADED);
+        stream_close(outer_stream, REASON_OVERLOADED);
         return NULL;
     }
     tunnel->peer = *peer;
-    wire_use_carrier(tunnel, carrier);
+    wire_use_outer_stream(tunnel, outer_stream);
     begin_handshake(tunnel);
     return tunnel;
 }

@@ -29,14 +29,14 @@ struct tunnel_handler {
     void (*on_closed)(void *owner, struct tunnel *tunnel, enum reason reason, const char *cause);
 };
 
-/* These take over `tls`, and `fd` or `carrier`, even when they fail; NULL then means that memory
+/* These take over `tls`, and `fd` or `outer_stream`, even when they fail; NULL then means that memory
  * ran out. */
 struct tunnel *tunnel_connect(int dialing_fd, const struct address *peer, struct tls_session *tls,
                               struct tunnel_group *group);
 struct tunnel *tunnel_accept(int fd, const struct address *peer, struct tls_session *tls,
                              struct tunnel_group *group);
 /* A client inside an answered stream of another tunnel (double HBONE). */
-struct tunnel *tunnel_connect_through(struct stream *carrier, const struct address *peer,
+struct tunnel *tunnel_connect_through(struct stream *outer_stream, const struct address *peer,
                                       struct tls_session *tls, struct tunnel_group *group);
 /* `handler` may be NULL. */
 void tunnel_set_owner(struct tunnel *tunnel, const struct tunnel_handler *handler, void *owner);

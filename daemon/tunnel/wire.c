@@ -15,7 +15,7 @@ struct work_areas {
     uint8_t plain[SEALED_BYTES];
 };
 
-/* An inner tunnel receives while its carrier's bytes are still in the outer areas. */
+/* An inner tunnel receives while the outer one's bytes are still in the outer areas. */
 static struct work_areas *borrow_areas(struct tunnel *tunnel)
 {
     static _Thread_local struct work_areas *by_depth[2];
@@ -124,8 +124,8 @@ static bool write_out(struct tunnel *tunnel, const uint8_t *sealed, size_t lengt
         return false;
     if (fd >= 0 && !direct)
         sent = socket_send_queue(fd, &tunnel->unsent);
-    else if (tunnel->carrier && tunnel->unsent.length > 0)
-        stream_wake(tunnel->carrier);
+    else if (tunnel->outer_stream && tunnel->unsent.length > 0)
+        stream_wake(tunnel->outer_stream);
     if (sent < 0 && !is_passing(errno)) {
         socket_end_input(fd); /* reading will find the end, after whatever the peer had to say */
         set_output(tunnel, OUTPUT_FAILED);
@@ -147,8 +147,8 @@ static bool close_output(struct tunnel *tunnel)
         return true;
     }
     set_output(tunnel, OUTPUT_SHUT);
-    if (tunnel->carrier)
-        stream_finish(tunnel->carrier);
+    if (tunnel->outer_stream)
+        stream_finish(tunnel->outer_stream);
     else
         shutdown(tunnel->socket.fd, SHUT_WR); /* if this fails, the close sends the FIN */
     return false;
@@ -275,10 +275,10 @@ void wire_init(struct tunnel *tunnel, int fd)
     tunnel->flush.run = on_flush;
 }
 
-static void on_carrier_data(void *owner, const uint8_t *bytes, size_t length)
+static void on_outer_data(void *owner, const uint8_t *bytes, size_t length)
 {
     struct tunnel *tunnel = owner;
-    stream_consume(tunnel->carrier, length); /* the inner windows bound what can pile up */
+    stream_consume(tunnel->outer_stream, length); /* the inner windows bound what can pile up */
     struct work_areas *areas = borrow_areas(tunnel);
     while (areas && length > 0 && tunnel->state < TUNNEL_CLOSING) {
         size_t kept = remainder_take(&tunnel->partial_record, areas->sealed);
@@ -290,17 +290,17 @@ static void on_carrier_data(void *owner, const uint8_t *bytes, size_t length)
     }
 }
 
-static void on_carrier_end(void *owner)
+static void on_outer_end(void *owner)
 {
     tunnel_on_lost(owner, REASON_TUNNEL_LOST, "closed by the gateway");
 }
 
-static void on_carrier_reset(void *owner, enum reason reason, const char *cause)
+static void on_outer_reset(void *owner, enum reason reason, const char *cause)
 {
     tunnel_on_lost(owner, reason == REASON_NONE ? REASON_TUNNEL_LOST : reason, cause);
 }
 
-static size_t pull_for_carrier(void *owner, const struct iovec *vectors, int count,
+static size_t pull_for_outer(void *owner, const struct iovec *vectors, int count,
                                UNUSED size_t room)
 {
     struct tunnel *tunnel = owner;
@@ -313,23 +313,23 @@ static size_t pull_for_carrier(void *owner, const struct iovec *vectors, int cou
     return length;
 }
 
-static const struct stream_handler carrier_handler = {
-    .on_data = on_carrier_data,
-    .on_end = on_carrier_end,
-    .on_reset = on_carrier_reset,
-    .pull = pull_for_carrier,
+static const struct stream_handler outer_handler = {
+    .on_data = on_outer_data,
+    .on_end = on_outer_end,
+    .on_reset = on_outer_reset,
+    .pull = pull_for_outer,
 };
 
 struct tunnel *stream_inner_tunnel(const struct stream *stream)
 {
-    return stream_owner(stream, &carrier_handler);
+    return stream_owner(stream, &outer_handler);
 }
 
-void wire_use_carrier(struct tunnel *tunnel, struct stream *carrier)
+void wire_use_outer_stream(struct tunnel *tunnel, struct stream *outer_stream)
 {
     tunnel->is_inner = true;
-    tunnel->carrier = carrier;
-    stream_set_owner(carrier, &carrier_handler, tunnel);
+    tunnel->outer_stream = outer_stream;
+    stream_set_owner(outer_stream, &outer_handler, tunnel);
 }
 
 bool wire_is_delivered(const struct tunnel *tunnel)
@@ -346,8 +346,8 @@ void wire_close(struct tunnel *tunnel)
     ev_io_stop(worker_loop(), &tunnel->socket);
     ev_timer_stop(worker_loop(), &tunnel->next_turn);
     share_close(tunnel->socket.fd);
-    if (tunnel->carrier && tunnel->reason == REASON_NONE)
-        stream_finish(tunnel->carrier);
-    stream_close(tunnel->carrier, tunnel->reason);
-    tunnel->carrier = NULL;
+    if (tunnel->outer_stream && tunnel->reason == REASON_NONE)
+        stream_finish(tunnel->outer_stream);
+    stream_close(tunnel->outer_stream, tunnel->reason);
+    tunnel->outer_stream = NULL;
 }

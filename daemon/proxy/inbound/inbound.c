@@ -119,6 +119,7 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     struct inbound *inbound = CONTAINER_OF(dial, struct inbound, dial);
     struct flow *flow = inbound->setup.flow;
     relay_set_socket(&flow->relay.local, fd);
+    flow->relay.is_bare = true;
     /* With no tunnel, our socket stands for the application's on the network. */
     struct socket_traits traits;
     if (fd >= 0 && flow->facts.protocol == ROUTE_TCP &&
@@ -159,7 +160,7 @@ static void dial_application(struct inbound *inbound)
     }
     inbound->dial.done = on_dialed;
     bool is_plain = flow->facts.protocol == ROUTE_TCP;
-    unsigned flags = SOCKET_APPLICATION | SOCKET_INSIDE_POD | (is_plain ? SOCKET_BESIDE_CLIENT : 0);
+    unsigned flags = SOCKET_APPLICATION | SOCKET_INSIDE_POD | SOCKET_BARE | (is_plain ? SOCKET_BESIDE_CLIENT : 0);
     int fd = socket_dial(&pod->place, source, &target, flags);
     for (int i = 0; is_plain && source && fd >= 0 && i < MOST_REDIALS && meets_client(inbound, fd);
          i++) {

@@ -20,7 +20,7 @@ from testbed.name_server import NameServer, resolv_conf
 from testbed.waiting import wait_until
 
 FILTER_MODE = "2"
-WARDEN = "hboned-rules"  # it runs nft, so it has no filter
+UNFILTERED = ("hboned-rules", "hboned-launcher")  # they run programs
 
 
 @pytest.fixture
@@ -52,8 +52,8 @@ def processes():
 
 
 def assert_every_thread_is_filtered():
-    confined = [path for path in processes() if (path / "comm").read_text() != f"{WARDEN}\n"]
-    assert confined
+    confined = [path for path in processes() if (path / "comm").read_text()[:-1] not in UNFILTERED]
+    assert len(confined) >= 2
     for process in confined:
         for status in process.glob("task/*/status"):
             assert re.search(r"Seccomp:\s+(\d)", status.read_text())[1] == FILTER_MODE, status
