@@ -4,7 +4,7 @@ import json
 
 import pytest
 from testbed import apps, dns_client
-from testbed.command import complaint, findings, hboned
+from testbed.command import complaint, findings
 from testbed.istiod import AUTHORIZATION, HOSTNAME
 from testbed.joining import JoiningMachine
 from testbed.name_server import NameServer

@@ -64,13 +64,21 @@ def test_a_denial_names_its_cause(grid, shop):
     assert watch.wait_for("deny", policy="default/stop")["bytes_sent"] > 0
 
 
-def test_flows_that_are_open_already_come_first(shop):
-    held = [apps.assert_echoes(shop.client.connect(shop.server.ip, 8080)) for _ in range(50)]
-    watches = [Watch(shop.node, "--json", "--count", 2 * len(held)) for _ in range(2)]
-    for watch in watches:
+@pytest.mark.settings(workers=2, logLevel="info")
+def test_flows_that_are_open_already_come_first(grid, ambient, many_descriptors):
+    """So many that they take several slices, while a second watch waits for its turn."""
+    listener, count = ambient.server.listen(9090), 1500
+    grid.start()
+    for _ in range(count):
+        connection = ambient.client.connect(ambient.server.ip, 9090)
+        ambient.server.own(apps.accept(listener)).sendall(b"!")
+        assert connection.recv(1) == b"!"
+    for watch in [Watch(ambient.node, "--json", "--count", 2 * count) for _ in range(2)]:
         events = [json.loads(line) for line in watch.finish()]
         assert {each["event"] for each in events} == {"live"}
-        assert len({(each["direction"], each["src.addr"]) for each in events}) > len(held)
+        assert (
+            len({each["src.addr"] for each in events if each["direction"] == "outbound"}) == count
+        )
 
 
 def test_filters_and_the_text_form(shop):
