@@ -21,6 +21,14 @@ $(BUILD)/hboned-intruded: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/intrud
 $(BUILD)/bench-mesh: $(BUILD)/tests/bench/mesh_scale.o $(BUILD)/tests/unit/test_wire.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
+SHARING := $(BUILD)/tests/bench/sharing
+$(BUILD)/hboned-locks: $(BUILD)/daemon/main.o $(SHARING)/locks.o $(SHARING)/tally.o $(BUILD)/libhboned.a
+	$(LINK) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/hboned-lines: $(SHARING)/lines.o $(SHARING)/tally.o FORCE
+	+@$(PARALLEL_MAKE) -s BUILD=$(BUILD)/traced CPPFLAGS=-fsanitize=thread $(addprefix $(BUILD)/traced/,daemon/main.o libhboned.a)
+	$(LINK) -o $@ $(BUILD)/traced/daemon/main.o $(filter %.o,$^) $(BUILD)/traced/libhboned.a $(LIBRARIES)
+
 $(BUILD)/bench-load: $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/bench/load/*.c))
 	$(LINK) -o $@ $^
 
@@ -56,7 +64,7 @@ released:
 		MAKEFLAGS= make -s -j$$(nproc) -C $(RELEASED) BUILD=build SANITIZE= CFLAGS=-w; \
 	else echo "No released daemon: this clone lacks commit $(RELEASED_COMMIT)."; fi
 
-.PHONY: test test-e2e test-programs unit e2e bench bench-scale bench-upgrade
+.PHONY: test test-e2e test-programs unit e2e bench bench-scale bench-sharing bench-upgrade
 test:
 	+@$(SANITIZED_MAKE) -s test-programs
 	+@$(SANITIZED_MAKE) -j1 --keep-going unit replay e2e
@@ -115,3 +123,6 @@ bench-scale: optimised $(BUILD)/bench-load $(BUILD)/bench-mesh
 	$(BUILD)/bench-mesh
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/scale.py \
 		--load $(BUILD)/bench-load $(SCALE_ARGS)
+
+bench-sharing: optimised $(BUILD)/bench-load $(BUILD)/hboned-locks $(BUILD)/hboned-lines
+	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/sharing.py --load $(BUILD)/bench-load

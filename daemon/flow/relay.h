@@ -54,7 +54,7 @@ struct relay {
     /* Runs once, with the first cause, and must call relay_close. `cause` is NULL after a clean
      * end. */
     void (*on_done)(struct relay *relay, enum reason reason, const char *cause);
-    bool is_bare; /* the local socket was dialled with SOCKET_BARE, and is yet to be equipped */
+    bool is_bare;   /* the local socket was dialled with SOCKET_BARE, and is yet to be equipped */
     uint8_t state;  /* enum relay_state */
     uint8_t reason; /* while flushing: the enum reason to end with, */
     char *cause;    /* and its cause */

@@ -8,6 +8,10 @@ enum {
     ROUNDS_BEFORE_GROWTH = 3,
     /* Scheduling delays that a round trip measured at a quiet time does not show. */
     ROUND_SLACK_US = 3000,
+    /* A small message waits behind all that a wide window lets in, so beside one there is less. */
+    SHARED_SLACK_US = 300,
+    SHARING_LASTS_US = 200000,
+    SMALL_MESSAGE_BYTES = 4096,
 };
 
 void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increment)
@@ -38,12 +42,18 @@ void h2_withhold_credit(struct h2_session *session, bool withhold)
 /* A round is one window of bytes. If it took about a round trip, the window was the limit. */
 static void end_round(struct stream *stream)
 {
-    const struct h2_session *session = stream->session;
-    uint32_t now_us = (uint32_t)session->handler->now_us();
-    uint32_t took_us = now_us - stream->round_start_us;
-    bool quick = took_us < 2 * (uint64_t)session->round_trip_us + ROUND_SLACK_US;
-    bool tight = session->wants_narrow;
-    stream->round_start_us = now_us;
+    struct h2_session *session = stream->session;
+    int64_t now_us = session->handler->now_us();
+    if (session->light_stream_id != 0 && session->light_stream_id != stream->id)
+        session->shared_until_us = now_us + SHARING_LASTS_US;
+    session->light_stream_id = 0;
+    bool is_shared = now_us < session->shared_until_us;
+    uint64_t quick_us =
+        2 * (uint64_t)session->round_trip_us + (is_shared ? SHARED_SLACK_US : ROUND_SLACK_US);
+    uint32_t took_us = (uint32_t)now_us - stream->round_start_us;
+    bool quick = took_us < quick_us;
+    bool tight = session->wants_narrow || (is_shared && took_us > 2 * quick_us);
+    stream->round_start_us = (uint32_t)now_us;
     stream->round_bytes = 0;
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
         stream->rounds++;
@@ -65,6 +75,8 @@ static uint32_t open_window(const struct stream *stream)
 
 void credit_stream(struct stream *stream, uint32_t consumed)
 {
+    if (consumed > 0 && consumed <= SMALL_MESSAGE_BYTES && stream->window <= STREAM_FIRST_WINDOW)
+        stream->session->light_stream_id = stream->id;
     stream->round_bytes += consumed;
     if (stream->round_bytes >= stream->window)
         end_round(stream);

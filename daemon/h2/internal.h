@@ -101,6 +101,8 @@ struct h2_session {
     bool is_acknowledged;  /* the peer has read our first SETTINGS */
     int64_t probe_sent_us; /* of the SETTINGS or PING that awaits its answer, or 0 */
     uint32_t round_trip_us;
+    int32_t light_stream_id; /* the last with a small message, since any stream's round ended */
+    int64_t shared_until_us; /* as long as such messages are taken to go on */
 
     enum retirement retirement;
     bool goaway_sent;

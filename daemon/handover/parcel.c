@@ -1,8 +1,8 @@
 #include "handover/parcel.h"
 
 #include "base/name.h"
-#include "proxy/inbound/inbound.h"
 #include "proxy/inbound/inbound_tunnel.h"
+#include "proxy/recheck.h"
 #include "proxy/trust_review.h"
 
 enum {
@@ -338,7 +338,7 @@ void parcel_resume(void *argument)
         trust_review_tunnel(site, parcel->tunnels[i]);
     }
     for (size_t i = 0; i < parcel->flow_count; i++)
-        inbound_recheck_flow(site, parcel->flows[i]);
+        recheck_flow(site, parcel->flows[i]);
     parcel_free(parcel);
 }
 

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/name.h"
+#include "identity/known_paths.h"
 #include "identity/name_constraints.h"
 #include "identity/revocation.h"
 #include "identity/trust.h"
 #include "mesh/identity.h"
-#include "identity/known_paths.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

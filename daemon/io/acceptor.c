@@ -35,8 +35,8 @@ void acceptor_take(struct acceptor *acceptor, unsigned most)
 static void on_readable(ev_io *watcher, UNUSED int events)
 {
     struct acceptor *acceptor = CONTAINER_OF(watcher, struct acceptor, listener);
-    /* The call that finds no more costs the kernel a socket, so it is made only if there seems to be
-     * a backlog. */
+    /* The call that finds no more costs the kernel a socket, so it is made only if there seems to
+     * be a backlog. */
     unsigned turn = ev_iteration(worker_loop());
     bool has_backlog = turn == acceptor->last_turn + 1;
     acceptor->last_turn = turn;

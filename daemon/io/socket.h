@@ -65,7 +65,7 @@ enum socket_flag {
     SOCKET_BESIDE_CLIENT = 8,
     SOCKET_INSIDE_POD = 16, /* its packets cross no network */
     SOCKET_KEEPS_SYN = 32,  /* for socket_traits_read_syn */
-    SOCKET_BARE = 64, /* the caller will use socket_equip, if the connection lasts */
+    SOCKET_BARE = 64,       /* the caller will use socket_equip, if the connection lasts */
 };
 
 bool socket_set_option(int fd, int level, int option, int value);

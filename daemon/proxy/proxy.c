@@ -4,8 +4,8 @@
 #include "io/request.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
-#include "proxy/inbound/recheck.h"
 #include "proxy/listeners.h"
+#include "proxy/recheck.h"
 #include "proxy/trust_review.h"
 #include "proxy/waiter.h"
 

@@ -23,7 +23,7 @@ struct site {
     uint64_t policy_generation;      /* at which they were */
 
     struct allow_cache allowed;
-    bool awaits_recheck; /* it is in the queue of proxy/inbound/recheck.c */
+    bool awaits_recheck; /* it is in the queue of proxy/recheck.c */
     TAILQ_ENTRY(site) queued_for_recheck;
 
     bool awaits_census; /* its flows are yet to be listed for a watcher; see admin/watch.c */

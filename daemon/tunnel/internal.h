@@ -59,7 +59,7 @@ struct tunnel {
     int64_t closing_until_ms;
 
     /* wire.c */
-    ev_io socket;           /* its descriptor is -1 for an inner tunnel */
+    ev_io socket;                /* its descriptor is -1 for an inner tunnel */
     struct stream *outer_stream; /* of an inner tunnel */
     struct remainder partial_record;
     struct queue unsent; /* ciphertext */

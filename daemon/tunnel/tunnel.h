@@ -29,8 +29,8 @@ struct tunnel_handler {
     void (*on_closed)(void *owner, struct tunnel *tunnel, enum reason reason, const char *cause);
 };
 
-/* These take over `tls`, and `fd` or `outer_stream`, even when they fail; NULL then means that memory
- * ran out. */
+/* These take over `tls`, and `fd` or `outer_stream`, even when they fail; NULL then means that
+ * memory ran out. */
 struct tunnel *tunnel_connect(int dialing_fd, const struct address *peer, struct tls_session *tls,
                               struct tunnel_group *group);
 struct tunnel *tunnel_accept(int fd, const struct address *peer, struct tls_session *tls,

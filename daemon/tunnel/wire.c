@@ -301,7 +301,7 @@ static void on_outer_reset(void *owner, enum reason reason, const char *cause)
 }
 
 static size_t pull_for_outer(void *owner, const struct iovec *vectors, int count,
-                               UNUSED size_t room)
+                             UNUSED size_t room)
 {
     struct tunnel *tunnel = owner;
     size_t length = 0;

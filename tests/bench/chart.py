@@ -6,25 +6,21 @@ from html import escape
 from pathlib import Path
 
 from bench import median_cell
+from ratios import ratio_cell
 
-SERIES = {"hboned": "#2b6cb0", "other": "#63b3ed"}
-LEFT, ROW, TOP, SCALE, WIDTH = 270, 26, 50, 90, 800
-MOST_RATIO = 5.2
-
-
-def over_ztunnel(figure, column):
-    ours, theirs = (figure["columns"][name]["median"] for name in (column, "ztunnel"))
-    return ours / theirs if figure["more_is_better"] else theirs / ours
+LEFT, ROW, TOP, SCALE, WIDTH = 250, 20, 44, 80, 760
+MOST_RATIO = 5.5
 
 
 def table(figures, columns):
-    compared = [column for column in SERIES if column in columns]
-    rows = [["Figure", *columns, *(f"{column} vs ztunnel" for column in compared)]]
+    compared = [column for column in columns if column != "hboned"]
+    rows = [["Figure", *columns, *(f"Times better than {column}" for column in compared)]]
     rows.append(["---"] + ["--:"] * (len(rows[0]) - 1))
     for figure in figures:
-        medians = [median_cell(figure["columns"].get(column)) for column in columns]
-        ratios = [f"{over_ztunnel(figure, column):.2f}" for column in compared]
-        rows.append([f"{figure['name']} ({figure['unit']})", *medians, *ratios])
+        results = [figure["columns"].get(column, {}) for column in columns]
+        ratios = [figure["columns"].get(column, {}).get("ratio") for column in compared]
+        name = f"{figure['name']} ({figure['unit']})"
+        rows.append([name, *map(median_cell, results), *map(ratio_cell, ratios)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -32,24 +28,28 @@ def text(x, y, words, anchor="start"):
     return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def chart(figures, labels):
+def position(ratio):
+    return round(LEFT + SCALE * min(ratio, MOST_RATIO))
+
+
+def chart(figures):
     height = TOP + ROW * len(figures) + 10
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
         'font-family="sans-serif" font-size="11">',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-        text(LEFT - 8, 20, "Times better than ztunnel", "end"),
+        text(LEFT, 16, "Times better than ztunnel, with the 95% interval"),
     ]
-    for number, (column, label) in enumerate(zip(SERIES, labels)):
-        fill = f'height="10" fill="{SERIES[column]}"'
-        parts.append(f'<rect x="{LEFT + 200 * number}" y="11" width="10" {fill}/>')
-        parts.append(text(LEFT + 200 * number + 15, 20, label))
-        for row, figure in enumerate(figures):
-            ratio, y = over_ztunnel(figure, column), TOP + ROW * row + 11 * number
-            width = SCALE * min(ratio, MOST_RATIO)
-            parts.append(f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" {fill}/>')
-            parts.append(text(LEFT + width + 4, y + 9, f"{ratio:.2f}"))
-    parts += [text(LEFT - 8, TOP + ROW * n + 14, f["name"], "end") for n, f in enumerate(figures)]
+    for row, figure in enumerate(figures):
+        ratio, y = figure["columns"]["ztunnel"]["ratio"], TOP + ROW * row
+        low, high = map(position, ratio["interval"])
+        width = position(ratio["median"]) - LEFT
+        parts += [
+            text(LEFT - 8, y + 11, figure["name"], "end"),
+            f'<rect x="{LEFT}" y="{y}" width="{width}" height="14" fill="#63b3ed"/>',
+            f'<path d="M{low} {y + 7}H{high}" stroke="#1a365d" stroke-width="2"/>',
+            text(high + 5, y + 11, f"{ratio['median']:.2f}"),
+        ]
     parts.append(text(LEFT + SCALE, TOP - 10, "ztunnel", "middle"))
     parts.append(f'<path d="M{LEFT + SCALE} {TOP - 6}V{height - 10}" stroke="#c53030"/>')
     return "\n".join([*parts, "</svg>\n"])
@@ -57,13 +57,12 @@ def chart(figures, labels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("json", type=Path, help="from a run with a ztunnel column")
+    parser.add_argument("json", type=Path, help="from 6 rounds or more, with a ztunnel column")
     parser.add_argument("svg", type=Path)
-    parser.add_argument("labels", nargs="+", help="for the column hboned, and for other if any")
     options = parser.parse_args()
     report = json.loads(options.json.read_text())
     print(table(report["figures"], report["options"]["columns"]))
-    options.svg.write_text(chart(report["figures"], options.labels))
+    options.svg.write_text(chart(report["figures"]))
 
 
 if __name__ == "__main__":

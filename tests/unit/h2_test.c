@@ -207,6 +207,43 @@ static void a_stalled_stream_holds_one_window_until_its_sender_closes(UNUSED voi
     assert_int_equal(server.received, FIRST_WINDOW + WIDE_WINDOW);
 }
 
+/* A reader takes a MiB in each millisecond. Returns the window that this earns it. */
+static size_t window_after_a_while(struct stream *sender, struct stream *reader, bool chats)
+{
+    for (int ms = 0; ms < 100; ms++) {
+        for (size_t taken = 0; taken < MIB; taken += FIRST_WINDOW) {
+            client.to_send = FIRST_WINDOW;
+            stream_wake(sender);
+            settle();
+            now_us += 1000 * FIRST_WINDOW / MIB;
+            stream_consume(reader, FIRST_WINDOW);
+            settle();
+        }
+        if (chats) {
+            send_bytes(&client, 100);
+            stream_consume(server.stream, 100);
+        }
+    }
+    return h2_windows(server.session).largest_stream;
+}
+
+static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUSED void **state)
+{
+    open_stream();
+    settle();
+    struct stream *sender = client.stream;
+    struct stream *reader = server.stream;
+    server.stream = NULL; /* or the next request closes it */
+    open_stream();
+    settle();
+    assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
+    assert_in_range(window_after_a_while(sender, reader, true), FIRST_WINDOW, MIB / 2);
+    now_us += 1000000;
+    assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
+    stream_close(sender, REASON_STOPPED);
+    stream_close(reader, REASON_STOPPED);
+}
+
 static void an_abort_reaches_the_other_owner(UNUSED void **state)
 {
     open_stream();
@@ -303,6 +340,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(each_direction_of_a_stream_ends_on_its_own),
         TEST(a_stalled_stream_holds_one_window_until_its_sender_closes),
+        TEST(bulk_gets_a_narrower_window_while_small_messages_pass_beside_it),
         TEST(an_abort_reaches_the_other_owner),
         TEST(a_retiring_server_serves_the_request_on_its_way),
         TEST(a_violation_resets_the_streams_and_tells_the_peer),

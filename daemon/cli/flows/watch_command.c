@@ -35,6 +35,7 @@ struct watch {
 enum ending {
     ENDING_DONE,
     ENDING_HANG_UP,
+    ENDING_UNANSWERED,
     ENDING_FAULT,
 };
 
@@ -174,17 +175,20 @@ static enum ending fault(struct error *error, const char *cause)
     return ENDING_FAULT;
 }
 
-static enum ending follow(struct watch *watch, int fd, struct buffer *unread, struct error *error)
+static enum ending follow(struct watch *watch, int fd, bool is_first, struct buffer *unread,
+                          struct error *error)
 {
     const char *body = NULL;
     while (!body && !is_done(watch)) {
         bool goes_on = receive(watch, fd, unread);
         if (!(body = daemon_client_find_body(unread, error)) && !goes_on)
-            return ENDING_FAULT;
+            return unread->length == 0 ? ENDING_UNANSWERED : ENDING_FAULT;
     }
     if (!body)
         return fault(error, "the daemon does not answer");
     buffer_drop(unread, (size_t)(body - (const char *)unread->data));
+    if (!is_first)
+        print_warning("the daemon was replaced, and what happened meanwhile is missing");
     fputs("hboned: watching\n", stderr);
     do {
         show_whole_lines(watch, unread);
@@ -198,15 +202,18 @@ static enum ending follow(struct watch *watch, int fd, struct buffer *unread, st
 static bool follow_daemons(struct watch *watch, struct error *error)
 {
     enum ending ending = ENDING_HANG_UP;
+    unsigned misses = 0;
     for (bool is_first = true; ending == ENDING_HANG_UP; is_first = false) {
         int fd = daemon_client_open(&(struct daemon_request){.pid = watch->pid, .path = "/watch"},
                                     error);
         if (fd < 0)
             return !is_first && error_set(error, "the daemon has stopped");
-        if (!is_first)
-            print_warning("the daemon was replaced, and what happened meanwhile is missing");
         struct buffer unread = {0};
-        ending = follow(watch, fd, &unread, error);
+        ending = follow(watch, fd, is_first, &unread, error);
+        /* A keeper that is stopping listens a moment longer than its carrier answers. */
+        misses = ending == ENDING_UNANSWERED ? misses + 1 : 0;
+        if (!is_first && misses == 1)
+            ending = ENDING_HANG_UP;
         buffer_free(&unread);
         close(fd);
     }

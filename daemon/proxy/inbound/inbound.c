@@ -4,7 +4,6 @@
 #include "io/dial.h"
 #include "proxy/baggage.h"
 #include "proxy/inbound/proxy_protocol.h"
-#include "proxy/outbound/outbound.h"
 #include "proxy/waiter.h"
 #include "settings/settings.h"
 
@@ -160,7 +159,8 @@ static void dial_application(struct inbound *inbound)
     }
     inbound->dial.done = on_dialed;
     bool is_plain = flow->facts.protocol == ROUTE_TCP;
-    unsigned flags = SOCKET_APPLICATION | SOCKET_INSIDE_POD | SOCKET_BARE | (is_plain ? SOCKET_BESIDE_CLIENT : 0);
+    unsigned flags = SOCKET_APPLICATION | SOCKET_INSIDE_POD | SOCKET_BARE |
+                     (is_plain ? SOCKET_BESIDE_CLIENT : 0);
     int fd = socket_dial(&pod->place, source, &target, flags);
     for (int i = 0; is_plain && source && fd >= 0 && i < MOST_REDIALS && meets_client(inbound, fd);
          i++) {
@@ -313,10 +313,6 @@ void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *strea
 
 void inbound_recheck_flow(struct site *site, struct flow *flow)
 {
-    if (!flow->facts.inbound) {
-        outbound_recheck_flow(site, flow);
-        return;
-    }
     struct error error;
     if (flow->state < FLOW_ADMITTED || flow->state == FLOW_CLOSED || !site->workload)
         return;

@@ -9,5 +9,5 @@ void inbound_accept_plaintext(struct site *site, int fd, const struct address *c
 void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *stream,
                         const struct connect_request *request);
 
-/* Closes the flow if the present policies deny it. An outbound one is passed to its own check. */
+/* Closes the flow if the present policies deny it. */
 void inbound_recheck_flow(struct site *site, struct flow *flow);

@@ -14,6 +14,7 @@ from ..rig import REFUSED
 CHAINS = Known()
 PART = r"(?!\.\.?(/|$))[A-Za-z0-9._-]+"
 SPIFFE_ID = re.compile(f"spiffe://[a-z0-9._-]+/ns/{PART}/sa/{PART}")
+ANY_ID = re.compile(f"spiffe://[a-z0-9._-]+(/{PART})+")
 
 
 def _refused(found):
@@ -28,6 +29,15 @@ def _refused(found):
 def one_well_formed_id(found):
     uris = [spec["uris"] for spec in _refused(found)[:1] if "uris" in spec]
     return any(len(names) > 1 or not all(map(SPIFFE_ID.fullmatch, names)) for names in uris)
+
+
+@CHAINS.predicate("A leaf whose ID is not `/ns/NAME/sa/NAME`")
+def any_path_is_an_identity(found):
+    chain = found.probe.get("chain", [{}])
+    uris = chain[0].get("uris", [])
+    plain = {"subject", "key", "issuer", "signer", "bare", "uris", "serial"}
+    is_other = len(uris) == 1 and ANY_ID.fullmatch(uris[0]) and not SPIFFE_ID.fullmatch(uris[0])
+    return found.theirs == {REFUSED} and is_other and all(spec.keys() <= plain for spec in chain)
 
 
 @CHAINS.predicate("Key usages")

@@ -1,7 +1,8 @@
-#include "proxy/inbound/recheck.h"
+#include "proxy/recheck.h"
 
 #include "base/clock.h"
 #include "proxy/inbound/inbound.h"
+#include "proxy/outbound/outbound.h"
 
 /* They take turns, so that a small pod does not wait for a large one. */
 static _Thread_local TAILQ_HEAD(, site) queue;
@@ -21,9 +22,17 @@ static bool take_change(struct site *site)
     return has_changed;
 }
 
+void recheck_flow(struct site *site, struct flow *flow)
+{
+    if (flow->facts.inbound)
+        inbound_recheck_flow(site, flow);
+    else
+        outbound_recheck_flow(site, flow);
+}
+
 static void judge(void *site, struct flow *flow)
 {
-    inbound_recheck_flow(site, flow);
+    recheck_flow(site, flow);
 }
 
 /* A sweep always reaches its end before the next begins, or frequent pushes could keep the oldest

@@ -6,3 +6,5 @@
 
 /* Call for each of a worker's sites when the mesh has changed. */
 void recheck_if_changed(struct site *site);
+/* Closes the flow, of either direction, if it would now be denied. */
+void recheck_flow(struct site *site, struct flow *flow);

@@ -1,0 +1,126 @@
+"""What 16 workers have in common: the locks that they take, and the cache lines that they write."""
+
+import argparse
+import collections
+import contextlib
+import mmap
+import re
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from columns import ECHO_PORT, SINK_PORT
+from measures import running
+from scale import cluster
+from testbed import endpoints
+from testbed.daemon import BINARY
+
+WORKERS, FLOWS, SECONDS, TRIES = 16, 128, 2, 8
+TALLY = struct.Struct("32Q")  # of sharing/tally.h
+# A longer hold, of 33 µs or more, is one in which 16 workers on few cores lost the processor.
+RUNNING_BUCKETS = 15
+Tally = collections.namedtuple("Tally", "address users writers writes uses code")
+
+
+def place_in_code(pid, address):
+    maps = Path(f"/proc/{pid}/maps").read_text()
+    rows = re.findall(r"^(\w+)-(\w+) .* (/.*)$", maps, re.M)
+    path = next(path for first, last, path in rows if int(first, 16) <= address < int(last, 16))
+    offset = address - min(int(first, 16) for first, _, other in rows if other == path) - 1
+    source = subprocess.check_output(["addr2line", "-e", path, hex(offset)], text=True)
+    found = re.search(r"daemon/(\S+)", source)
+    return found[1] if found else Path(path).name
+
+
+@contextlib.contextmanager
+def counting(path):
+    """A list, which at the end gets each tally with the time for which it was held."""
+    tallies = []
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as table:
+        table[:] = bytes(len(table))
+        table[0] = 1
+        yield tallies
+        table[0] = 0
+        rows = filter(lambda row: row[0], TALLY.iter_unpack(table[8:]))
+        tallies += [(Tally(*row[:6]), row[6:]) for row in rows]
+
+
+def observe(options, binary, mode, port):
+    """For each node, its carrier and tallies under a load that has settled, and its connections."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        env = {"ZTUNNEL_WORKER_THREADS": WORKERS, "HBONED_TEST_TALLIES": folder, "RUST_LOG": "info"}
+        chosen = SimpleNamespace(load=options.load, binary=binary)
+        _, route = stack.enter_context(cluster(chosen, **env))
+        nodes = route.client.node, route.server.node
+        stack.enter_context(running(route.client, options.load, mode, route.ip, port, FLOWS, 60))
+        time.sleep(SECONDS)
+        pids = [node.daemon.carrier_pid for node in nodes]
+        for _ in range(TRIES):
+            before = events(nodes)
+            with contextlib.ExitStack() as counts:
+                tallies = [counts.enter_context(counting(folder / str(pid))) for pid in pids]
+                time.sleep(SECONDS)
+            connections, moves = (end - start for start, end in zip(before, events(nodes)))
+            if moves == 0:  # what moves is, of course, used by two workers
+                break
+        for role, pid, found in zip(["client", "server"], pids, tallies):
+            users = 0
+            for tally, _ in found:
+                users |= tally.users
+            print(f"\n{mode}, {role}: {users.bit_count()} workers were seen, and {moves:.0f} moves")
+            yield pid, found, connections
+
+
+def events(nodes):
+    scrapes = [endpoints.Metrics(node) for node in nodes]
+    moves = sum(scrape.total("hboned_worker_moves_total") for scrape in scrapes)
+    return scrapes[0].total("istio_tcp_connections_opened_total"), moves
+
+
+def show_locks(options, mode, port):
+    for pid, tallies, connections in observe(options, options.locks, mode, port):
+        by_place = collections.defaultdict(collections.Counter)
+        for tally, held_ns in tallies:
+            if tally.users.bit_count() > 1:
+                place = place_in_code(pid, tally.code).partition(":")[0]
+                by_place[place + ("" if tally.writers else ", to read")].update(
+                    taken=tally.uses, ns=sum(held_ns[:RUNNING_BUCKETS]), all_ns=sum(held_ns)
+                )
+        by_place["all shared locks"] = sum(by_place.values(), collections.Counter())
+        each, unit = (connections, "connection") if mode == "connect" else (SECONDS, "second")
+        for place, sums in sorted(by_place.items(), key=lambda item: -item[1]["ns"]):
+            print(
+                f"  {place:<32}{sums['taken'] / each:8.2f} times a {unit}, for "
+                f"{sums['ns'] / each:,.0f} ns; {sums['all_ns'] / each:,.0f} with lost processors"
+            )
+
+
+def show_lines(options, mode, port):
+    for pid, tallies, _ in observe(options, options.lines, mode, port):
+        shared = collections.Counter()
+        for tally, _ in tallies:
+            if tally.writers and tally.users.bit_count() > 1:
+                shared[place_in_code(pid, tally.code)] += tally.writes
+        writes = sum(tally.writes for tally, _ in tallies)
+        print(f"  {shared.total():,} of {writes:,} writes were to a line that another worker used")
+        for place, count in shared.most_common(8):
+            print(f"  {count:>12,}  {place}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--load", type=lambda path: Path(path).resolve(), required=True)
+    options = parser.parse_args()
+    options.locks, options.lines = (BINARY.with_name(f"hboned-{n}") for n in ("locks", "lines"))
+    show_locks(options, "connect", ECHO_PORT)
+    for mode, port in ("echo", ECHO_PORT), ("bulk", SINK_PORT):
+        show_locks(options, mode, port)
+        show_lines(options, mode, port)
+
+
+if __name__ == "__main__":
+    main()
