@@ -210,7 +210,7 @@ static void a_stalled_stream_holds_one_window_until_its_sender_closes(UNUSED voi
 /* A reader takes a MiB in each millisecond. Returns the window that this earns it. */
 static size_t window_after_a_while(struct stream *sender, struct stream *reader, bool chats)
 {
-    for (int ms = 0; ms < 100; ms++) {
+    for (int ms = 0; ms < 300; ms++) {
         for (size_t taken = 0; taken < MIB; taken += FIRST_WINDOW) {
             client.to_send = FIRST_WINDOW;
             stream_wake(sender);
@@ -238,7 +238,6 @@ static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUS
     settle();
     assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
     assert_in_range(window_after_a_while(sender, reader, true), FIRST_WINDOW, MIB / 2);
-    now_us += 1000000;
     assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
     stream_close(sender, REASON_STOPPED);
     stream_close(reader, REASON_STOPPED);

@@ -62,6 +62,7 @@ static int release(void **real, const char *name, void *lock)
     return result;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses, readability-inconsistent-declaration-parameter-name) */
 #define TAKING(name, type, is_alone)                                                               \
     int name(type *lock)                                                                           \
     {                                                                                              \
@@ -75,7 +76,6 @@ static int release(void **real, const char *name, void *lock)
         return release(&real, __func__, lock);                                                     \
     }
 
-/* NOLINTBEGIN(bugprone-macro-parentheses, readability-inconsistent-declaration-parameter-name) */
 TAKING(pthread_mutex_lock, pthread_mutex_t, 1)
 TAKING(pthread_rwlock_wrlock, pthread_rwlock_t, 1)
 TAKING(pthread_rwlock_rdlock, pthread_rwlock_t, 0)
