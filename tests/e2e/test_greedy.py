@@ -97,7 +97,7 @@ def test_past_the_budget_only_the_heaviest_pod_loses_flows(grid, workers):
 def test_credit_is_withheld_before_any_flow_is_reset(grid):
     (node,) = grid.add_nodes(1)
     server, peer = node.add_pod("server"), node.add_peer("peer")
-    server.sysctl({"net.ipv4.tcp_rmem": "4096 4096 4096"})
+    server.sysctl({"net.ipv4.tcp_rmem": "4096 4096 4096", "net.ipv4.tcp_wmem": "4096 4096 4096"})
     server.listen(8080)
     grid.start(bufferBudget=4 * MIB, tunnelWindow=128 * KIB)
     tunnel = hbone.dial(peer, server)
