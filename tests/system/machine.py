@@ -23,6 +23,7 @@ shift 2
 for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
 export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network
 exec systemd-nspawn --quiet --boot --directory=root --machine="$name" --register=no --keep-unit \
+    --system-call-filter='landlock_create_ruleset landlock_restrict_self' \
     --capability=CAP_NET_ADMIN --console=pipe --link-journal=no --resolv-conf=off --timezone=off
 """
 

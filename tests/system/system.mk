@@ -53,7 +53,7 @@ test-hosts: deb | $(SYSTEM)/machine
 	cp $(DEB) $(SYSTEM)/machine/root/hboned.deb
 	chroot $(SYSTEM)/machine sh -c \
 		'apt-get -qq update && apt-get -qq install --download-only /root/hboned.deb'
-	MACHINE=$(SYSTEM)/machine $(SYSTEM_PYTEST) tests/system/test_hosts.py
+	HBONED=$(BUILD)/hboned MACHINE=$(SYSTEM)/machine $(SYSTEM_PYTEST) tests/system/test_hosts.py
 
 $(SYSTEM)/machine:
 	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=apt \
