@@ -201,6 +201,7 @@ def test_a_peer_that_floods_and_never_reads_is_cut_off_or_held_back(grid, target
         apps.abort(connection)
 
 
+@pytest.mark.settings(workers=1)
 def test_running_out_of_descriptors_refuses_new_flows_and_passes(outbound):
     daemon = outbound.daemon
     with undisturbed(daemon, outbound.connect()):

@@ -35,6 +35,7 @@ def resident(grid):
     return sum(daemon.resident_bytes() for daemon in grid.daemons)
 
 
+@pytest.mark.settings(workers=1)
 def test_fifty_stalled_readers_leave_a_small_flow_alone_and_resume(pair):
     small = apps.assert_echoes(pair.client.connect(pair.server.ip, 8080))
     readers, writers = open_flows(pair.client, pair.server, 50)
@@ -192,6 +193,7 @@ def cpu_seconds(daemon):
 
 
 @pytest.mark.parametrize("target", ["tunnelled", "passthrough"])
+@pytest.mark.settings(workers=1)
 def test_a_pod_at_its_share_of_descriptors_leaves_the_others_working(grid, istio, target):
     n1, n2 = grid.add_nodes(2)
     greedy, modest, late = (n1.add_pod(name) for name in ("greedy", "modest", "late"))

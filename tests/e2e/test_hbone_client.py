@@ -157,6 +157,7 @@ def test_resets_are_passed_on_in_both_directions(outbound):
     apps.assert_reset(connection)
 
 
+@pytest.mark.settings(workers=1)
 def test_a_cancel_is_held_until_the_response(outbound):
     """ztunnel drops a tunnel after 21 resets of streams that it has not yet answered."""
     outbound.server.on_request = lambda stream: None
