@@ -60,7 +60,9 @@ def test_a_new_carrier_serves_with_no_help_from_istiod_or_istio_cni(grid, ambien
     apps.assert_echoes(client.connect(service.ip, 80))
     apps.assert_reset(flow)
     apps.assert_turned_away(intruder, server.ip, 8080)
-    assert (line["level"], line["cause"], line["restart_in_ms"]) == ("error", "signal SIGABRT", 0)
+    assert (line["level"], line["restart_in_ms"]) == ("error", 0)
+    # ThreadSanitizer holds back a signal that a handler raises.
+    assert line["cause"] in ("signal SIGABRT", "exit status 134")
     assert daemon.wait_for("carrier restarted")["pid"] == daemon.carrier_pid != first
     assert "fatal signal SIGABRT" in daemon.stderr_path.read_text()
     assert lasting_state(node) == before

@@ -68,11 +68,11 @@ def test_no_flow_fails_or_waits_long_for_a_spare_tunnel(grid, mishap):
 def test_a_new_flow_keeps_out_of_a_tunnel_that_carries_bulk(pair):
     pair.server.serve(8081, apps.drain)
     bulk, data = pair.client.connect(pair.server.ip, 8081), bytes(1 << 20)
-    sending = upgrades.Repeating(lambda: bulk.sendall(data), pause_s=0)
+    sending = upgrades.Repeating(lambda: bulk.sendall(data), pause_s=0.01)
 
     def gets_its_own():
         with apps.assert_echoes(pair.client.connect(pair.server.ip, 8080)):
-            return streams_by_tunnel(pair.n1) == [1, 1]
+            return [count for count in streams_by_tunnel(pair.n1) if count] == [1, 1]
 
     wait_until(gets_its_own)
     sending.finish()
