@@ -54,6 +54,7 @@ static order_handler *const handlers[ORDER_KIND_COUNT] = {
     [ORDER_END_MOVE] = departure_end,
     [ORDER_EXPECT_PARCELS] = arrival_expect,
     [ORDER_TAKE_CARGO] = arrival_take_cargo,
+    [ORDER_TAKE_EARLY] = arrival_take_early,
     [ORDER_OPEN_PARCEL] = arrival_open,
     [ORDER_SETTLE_ARRIVAL] = arrival_settle,
 };

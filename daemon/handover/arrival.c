@@ -9,6 +9,8 @@ static struct {
     struct parcel *parcel;
     struct worker *worker;
     struct cargo cargo; /* of the next one */
+    struct arena early; /* has `early_bytes`: the next one itself, if it came ahead */
+    ProtobufCBinaryData early_bytes;
     struct error refusal;
 } arrival;
 
@@ -21,6 +23,21 @@ enum order_outcome arrival_expect(UNUSED struct message *order, UNUSED struct me
 enum order_outcome arrival_take_cargo(struct message *order, UNUSED struct message *answer)
 {
     cargo_receive(&arrival.cargo, (uint32_t)order->numbers[0], order->bytes.data, order->bytes.len);
+    return ORDER_DONE;
+}
+
+static void drop_early_bytes(void)
+{
+    arena_free(&arrival.early);
+    arrival.early_bytes = (ProtobufCBinaryData){0};
+}
+
+enum order_outcome arrival_take_early(struct message *order, UNUSED struct message *answer)
+{
+    drop_early_bytes();
+    arrival.early = order->arena;
+    arrival.early_bytes = order->bytes;
+    order->arena = (struct arena){0};
     return ORDER_DONE;
 }
 
@@ -56,9 +73,12 @@ enum order_outcome arrival_open(struct message *order, struct message *answer)
 {
     assert(!arrival.parcel);
     struct arena arena = {0};
-    const SavedParcel *saved = arena_unpack(&arena, &saved_parcel__descriptor, order->bytes);
+    const SavedParcel *saved =
+        arena_unpack(&arena, &saved_parcel__descriptor,
+                     order->bytes.len > 0 ? order->bytes : arrival.early_bytes);
     /* An earlier release sends all that the flows hold in here, so each copy goes at once. */
     arena_free(&order->arena);
+    drop_early_bytes();
     bool is_open = open_saved(saved, &order->descriptors);
     arena_free(&arena);
     cargo_clear(&arrival.cargo);
@@ -75,6 +95,7 @@ enum order_outcome arrival_settle(struct message *order, UNUSED struct message *
         worker_call(arrival.worker, order->numbers[0] ? parcel_resume : parcel_discard,
                     arrival.parcel);
     arrival.parcel = NULL;
+    drop_early_bytes();
     cargo_clear(&arrival.cargo);
     return ORDER_DONE;
 }

@@ -33,6 +33,7 @@ order_handler departure_end;
 order_handler arrival_expect;
 /* A part of queue numbers[0] of the next parcel. */
 order_handler arrival_take_cargo;
+order_handler arrival_take_early;
 /* Rebuilds the parcel and holds it, or refuses it. */
 order_handler arrival_open;
 /* numbers[0] says whether it was committed. Any cargo is dropped. */

@@ -87,7 +87,7 @@ static void on_cargo(const HandoverMessage *message)
     arrival.has_lost_cargo |= carrier_try(&order, NULL, false) != ORDER_DONE;
 }
 
-static bool pass_parcel_on(const struct letter *letter, struct error *error)
+static bool pass_parcel_on(struct letter *letter, struct error *error)
 {
     const HandoverMessage *message = letter->message;
     if (message->format != agreement.format)
@@ -99,7 +99,17 @@ static bool pass_parcel_on(const struct letter *letter, struct error *error)
     struct message order = {ORDER_OPEN_PARCEL, .bytes = message->parcel,
                             .descriptors = letter->descriptors};
     struct message answer = {0};
-    enum order_outcome outcome = carrier_try(&order, &answer, true);
+    enum order_outcome outcome = ORDER_DONE;
+    /* A large one goes ahead, so that our copy is gone before the carrier makes its second. */
+    if (order.bytes.len > 2 * (size_t)MIB) {
+        outcome =
+            carrier_try(&(struct message){ORDER_TAKE_EARLY, .bytes = order.bytes}, NULL, false);
+        order.bytes = (ProtobufCBinaryData){0};
+        arena_free(&letter->arena);
+        letter->message = NULL;
+    }
+    if (outcome == ORDER_DONE)
+        outcome = carrier_try(&order, &answer, true);
     error_set(error,
               outcome == ORDER_LOST ? "there is no carrier" : "out of memory or descriptors");
     if (outcome == ORDER_REFUSED)

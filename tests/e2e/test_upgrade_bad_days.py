@@ -151,10 +151,9 @@ def test_a_host_can_switch_ipv6_on(grid, hosts):
         assert apps.exchange(connection, b"still here") == b"still here"
 
 
-def peak_bytes(daemon):
-    """The sum of each process's own peak."""
-    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in family(daemon.pid))
-    return 1024 * sum(int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses)
+def memory_bytes(pids, field):
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
+    return 1024 * sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses)
 
 
 @pytest.mark.parametrize(
@@ -187,10 +186,16 @@ def test_bytes_that_are_held_move_whole_and_are_not_multiplied(grid, site, old, 
         tunnel.open(f"{site.server.ip}:{listener.getsockname()[1]}").sendall(data)
         readers.append(site.server.own(apps.accept(listener)))
     tunnel.sync()
-    idle = peak_bytes(first) - size * count
-    upgrade(site.node, launch=functools.partial(upgrades.from_file, binary=binary(new)))
+    idle = memory_bytes(family(first.pid), "VmHWM") - size * count
+    follow(site.node, functools.partial(upgrades.from_file, binary=binary(new)))
+    pids, totals = family(site.node.daemon.pid), []
+    sampling = upgrades.Repeating(lambda: totals.append(memory_bytes(pids, "VmRSS")), 0.001)
+    first.stop()
+    site.node.daemon.wait_for("took over")
+    sampling.finish()
     if most_copies:
-        grown = peak_bytes(site.node.daemon) - idle
+        # The release sends it all in one message, which the keeper and then the carrier unpack.
+        grown = (max(totals) if old else memory_bytes(pids, "VmHWM")) - idle
         print(f"\n{size * count / MIB:.0f} MiB held; the successor grew by {grown / MIB:.0f} MiB")
         assert grown < most_copies * size * count
     intact = all(apps.read_exactly(reader, size) == data for reader in readers)
