@@ -164,6 +164,7 @@ static void on_patience(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int
 
 void link_wait(struct link *link)
 {
+    assert(ev_depth(worker_loop()) == 0);
     struct pollfd socket = {link->socket.fd,
                             STAILQ_EMPTY(&link->outgoing) ? POLLIN : POLLIN | POLLOUT, 0};
     serve(link, !link->has_failed && poll(&socket, 1, (int)link->patience_ms) == 0);

@@ -58,5 +58,5 @@ void link_send(struct link *link, const HandoverMessage *message,
 void link_break(struct link *link, const char *cause);
 /* Whether every message has been sent whole. It can still be asked inside on_lost. */
 bool link_is_flushed(const struct link *link);
-/* Blocks until the link has moved on, in place of the loop. Only for a start or a reload. */
+/* Blocks until the link has moved on. Only for a start, before the loop runs. */
 void link_wait(struct link *link);

@@ -316,7 +316,7 @@ static bool dial(struct error *error)
     if (fd < 0)
         return false;
     /* To give up on a predecessor that is only paused would cost all its flows, and waiting costs
-     * none. A reload waits with its loop stopped, so the watchdog sets the limit. */
+     * none. */
     predecessor =
         (struct link){on_message, on_lost, .patience_ms = settings.stall_timeout_ms / 3 * 2,
                       .awaits_answer = true};
@@ -330,7 +330,7 @@ static bool dial(struct error *error)
     return false;
 }
 
-/* From the loop, since a hang-up may be noticed in the middle of a reload. */
+/* From the loop, so that whoever waited for a loan has opened its pod by then. */
 static void on_aftermath(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUSED int events)
 {
     struct error ignored;

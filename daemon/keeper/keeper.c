@@ -37,11 +37,17 @@ enum {
 
 static size_t buffer_budget_bytes;
 
+static void on_reloaded(bool is_applied)
+{
+    if (is_applied)
+        mirror_send_file();
+    service_notify("READY=1");
+}
+
 static void reload(void)
 {
     service_notify("RELOADING=1");
-    config_source_reload(mirror_send_file);
-    service_notify("READY=1");
+    config_source_reload(on_reloaded);
 }
 
 static void on_signal(UNUSED struct ev_loop *loop, ev_signal *watcher, UNUSED int events)
@@ -142,8 +148,8 @@ static bool start_carrier(struct error *error)
     static struct lifecycle_observer observer = {.on_stage = on_stage, .on_postponed = drain};
     lifecycle_observe(&observer);
     notices_start();
-    /* On a host, a successor runs in the same network namespace. */
-    return admin_ports_open(sources.has_file && handover_is_enabled(), error) &&
+    /* On a host, and in Cilium's DaemonSet, a successor runs in the same network namespace. */
+    return admin_ports_open(handover_is_enabled(), error) &&
            request_threads_start(1 + settings.workers, error) &&
            carrier_start(set_carrier_up, drain, error);
 }

@@ -37,7 +37,7 @@ struct pod_spec {
 };
 
 /* Asks the daemon that this one follows, if any, to fill in spec->listeners. Without `done`, it
- * waits for the answer, which only a start or a reload may do. With it, a result of true says that
+ * waits for the answer, which only a start may do. With it, a result of true says that
  * `done` will run later, and `spec` must last until then. One request at a time. */
 typedef bool pod_lender(struct pod_spec *spec, void (*done)(void));
 /* Closes the listeners that were lent. */

@@ -47,6 +47,52 @@ def test_a_predecessor_that_is_paused_as_its_successor_starts(site, released):
     apps.assert_echoes(flow)
 
 
+@pytest.fixture
+def waiting_reload(grid, site):
+    """A successor that is asked for a new pod while its predecessor is paused, and goes on."""
+    site.node.start()
+    site.flow = site.connect()
+    site.old = follow(site.node)
+    site.old.signal(signal.SIGSTOP)
+    site.late = site.node.add_pod("late")
+    site.late.serve(8080)
+    daemon = site.node.daemon
+    daemon.write_config(site.node.config())
+    daemon.signal(signal.SIGHUP)
+    fresh, files = grid.ca.issue(site.server.identity), site.server.credential
+    files.key_path.write_bytes(fresh.key_pem)
+    files.chain_path.write_bytes(fresh.chain_pem)
+    daemon.wait_for("certificate updated")
+    assert not daemon.find(re.compile("reload"))
+    return site
+
+
+def test_reloads_wait_for_a_paused_predecessor_and_the_last_one_counts(waiting_reload):
+    site, daemon = waiting_reload, waiting_reload.node.daemon
+    later = site.node.add_pod("later")
+    daemon.write_config(site.node.config())
+    daemon.signal(signal.SIGHUP)
+    site.old.signal(signal.SIGCONT)
+    daemon.wait_for("configuration reloaded", pods=4)
+    site.old.stop()
+    apps.assert_echoes(site.flow)
+    apps.assert_echoes(later.connect(site.late.ip, 8080))
+
+
+def test_a_reload_that_waits_goes_on_when_the_predecessor_dies(waiting_reload):
+    waiting_reload.old.kill()
+    waiting_reload.node.daemon.wait_for("configuration reloaded", pods=3)
+    apps.assert_echoes(waiting_reload.client.connect(waiting_reload.late.ip, 8080))
+
+
+def test_a_stop_ends_a_reload_that_waits(waiting_reload):
+    daemon = waiting_reload.node.daemon
+    daemon.stop()
+    assert daemon.find(re.compile("reload refused"), error="the daemon is stopping")
+    waiting_reload.old.signal(signal.SIGCONT)
+    apps.assert_echoes(waiting_reload.flow)
+
+
 def test_a_successor_that_is_paused_past_the_drain_deadline(grid, site):
     grid.settings["drainDeadline"] = "2500ms"
     site.node.start()

@@ -8,6 +8,7 @@
 #include "io/netns.h"
 #include "log/log.h"
 #include "pod/pod_store.h"
+#include "process/lifecycle.h"
 #include "settings/settings_load.h"
 #include "source/file/bundle_folder.h"
 #include "source/file/crl_file.h"
@@ -23,13 +24,20 @@ struct staging {
     struct mesh_change change;
     struct file_watch *watch;
     struct staged_pod {
-        int namespace_fd;
+        struct pod_spec spec;
         struct pod *pod; /* NULL if the one that is served stays */
     } * pods;
     size_t pod_count;
+    size_t pods_asked_for; /* of the lender */
 };
 
 static struct staging first; /* from config_source_load to config_source_start */
+/* The one that is under way. It outlasts a turn of the loop only while the lender is asked. */
+static struct {
+    struct staging staging;
+    void (*on_over)(bool is_applied); /* or NULL */
+    bool is_outdated;                 /* the file is to be read, or read again */
+} reload;
 static struct config_file serving;
 static struct file_watch *serving_watch;
 static pod_lender *lender;
@@ -38,7 +46,8 @@ static const struct issuer *issuer;
 static void discard(struct staging *staging)
 {
     for (size_t i = 0; i < staging->pod_count; i++) {
-        file_close(staging->pods[i].namespace_fd);
+        pod_spec_close(&staging->pods[i].spec);
+        file_close(staging->pods[i].spec.namespace_fd);
         pod_unref(staging->pods[i].pod);
     }
     free(staging->pods);
@@ -147,9 +156,17 @@ static bool open_namespaces(struct staging *staging, bool may_be_missing, struct
     if (!staging->pods)
         return error_set(error, "out of memory");
     for (size_t i = 0; i < staging->config.workload_count; i++) {
-        const char *path = staging->config.workloads[i].namespace_path;
+        const struct local_workload *workload = &staging->config.workloads[i];
+        const char *path = workload->namespace_path;
         int fd = path ? netns_open(path, error) : -1;
-        staging->pods[staging->pod_count++].namespace_fd = fd;
+        staging->pods[staging->pod_count++].spec = (struct pod_spec){
+            .uid = workload->uid,
+            .name = workload->name,
+            .namespace = workload->namespace,
+            .service_account = workload->service_account,
+            .certificate_key = workload->certificate_key,
+            .namespace_fd = fd,
+        };
         if (!path)
             continue;
         if (fd < 0 && may_be_missing && errno == ENOENT) {
@@ -161,7 +178,7 @@ static bool open_namespaces(struct staging *staging, bool may_be_missing, struct
             return blame_workload(staging, i, error);
         /* The two would share their ports, and each would carry traffic under the wrong name. */
         for (size_t other = 0; other < i; other++) {
-            if (netns_same(fd, staging->pods[other].namespace_fd)) {
+            if (netns_same(fd, staging->pods[other].spec.namespace_fd)) {
                 error_set(error, "localWorkloads[%zu] has the same network namespace", other);
                 return blame_workload(staging, i, error);
             }
@@ -170,26 +187,34 @@ static bool open_namespaces(struct staging *staging, bool may_be_missing, struct
     return true;
 }
 
+static bool is_served(const struct pod_spec *spec)
+{
+    const struct pod *served = pod_store_find(spec->uid);
+    return served && pod_matches(served, spec);
+}
+
+/* Asks for the listeners of each new pod in turn. False says that `resume` will run later, and must
+ * call this again. */
+static bool borrow_listeners(struct staging *staging, void (*resume)(void))
+{
+    while (staging->pods_asked_for < staging->pod_count) {
+        struct pod_spec *spec = &staging->pods[staging->pods_asked_for++].spec;
+        if (!is_served(spec) && lender(spec, resume))
+            return false;
+    }
+    return true;
+}
+
 static bool open_pods(struct staging *staging, struct error *error)
 {
     for (size_t i = 0; i < staging->pod_count; i++) {
-        const struct local_workload *workload = &staging->config.workloads[i];
-        struct pod_spec spec = {
-            .uid = workload->uid,
-            .name = workload->name,
-            .namespace = workload->namespace,
-            .service_account = workload->service_account,
-            .certificate_key = workload->certificate_key,
-            .namespace_fd = staging->pods[i].namespace_fd,
-        };
-        const struct pod *served = pod_store_find(spec.uid);
-        if (served && pod_matches(served, &spec))
+        struct pod_spec *spec = &staging->pods[i].spec;
+        if (is_served(spec))
             continue;
-        if (!workload->host && !socket_may_enter_namespaces(error))
+        if (!staging->config.workloads[i].host && !socket_may_enter_namespaces(error))
             return blame_workload(staging, i, error);
-        lender(&spec, NULL);
-        staging->pods[i].pod = pod_new(&spec, error);
-        pod_spec_close(&spec);
+        staging->pods[i].pod = pod_new(spec, error);
+        pod_spec_close(spec);
         if (!staging->pods[i].pod)
             return blame_workload(staging, i, error);
     }
@@ -305,12 +330,11 @@ static bool stage_mesh(struct staging *staging, struct error *error)
     return true;
 }
 
+/* The certificates are read in the turn that commits them, so that no change to one is missed. */
 static bool apply(struct staging *staging, struct error *error)
 {
-    return stage_mesh(staging, error) && stage_watch(staging, error) &&
-           config_file_read_credentials(&staging->config, error) &&
-           open_namespaces(staging, false, error) && open_pods(staging, error) &&
-           commit_with_rules(staging, error);
+    return stage_watch(staging, error) && config_file_read_credentials(&staging->config, error) &&
+           open_pods(staging, error) && commit_with_rules(staging, error);
 }
 
 bool config_source_load(const char *path, struct error *error)
@@ -332,17 +356,26 @@ bool config_source_start(pod_lender *given_lender, const struct issuer *given_is
 {
     lender = given_lender;
     issuer = given_issuer;
-    bool started = check_revocation_file(first.config.path, error) && apply(&first, error);
+    bool started = check_revocation_file(first.config.path, error) && stage_mesh(&first, error) &&
+                   open_namespaces(&first, false, error) && borrow_listeners(&first, NULL) &&
+                   apply(&first, error);
     discard(&first);
     return started;
 }
 
-static bool reload(struct staging *staging, struct error *error)
+static bool stage_reload(struct staging *staging, struct error *error)
 {
     if (!config_file_read(serving.path, &staging->config, error))
         return false;
     if (!settings_check_reload(&settings, &staging->config.settings, error))
         return error_prefix(error, "%s", serving.path);
+    return stage_mesh(staging, error) && open_namespaces(staging, false, error);
+}
+
+static bool apply_reload(struct staging *staging, struct error *error)
+{
+    if (lifecycle_stage() > LIFECYCLE_SERVING)
+        return error_set(error, "the daemon is stopping");
     if (!apply(staging, error))
         return false;
     settings.registry_only = serving.settings.registry_only;
@@ -351,20 +384,44 @@ static bool reload(struct staging *staging, struct error *error)
     return log_replace_filter(settings.log_filter, error);
 }
 
-void config_source_reload(void (*on_applied)(void))
+static void end_reload(bool is_applied, const struct error *error)
 {
-    struct error error;
-    struct staging staging = {0};
-    bool reloaded = reload(&staging, &error);
-    discard(&staging);
-    if (reloaded)
-        on_applied();
-    if (reloaded)
+    void (*on_over)(bool) = reload.on_over;
+    reload.on_over = NULL;
+    discard(&reload.staging);
+    on_over(is_applied);
+    if (is_applied)
         LOG_FIELDS(LOG_INFO, LOG_CONFIG, "configuration reloaded", LOG_TEXT("file", serving.path),
                    LOG_NUMBER("pods", serving.workload_count));
     else
         LOG_FIELDS(LOG_ERROR, LOG_CONFIG, "reload refused; the old configuration stays",
-                   LOG_TEXT("error", error.text));
+                   LOG_TEXT("error", error->text));
+}
+
+static void continue_reload(void)
+{
+    struct error error;
+    while (borrow_listeners(&reload.staging, continue_reload)) {
+        if (!reload.is_outdated) {
+            end_reload(apply_reload(&reload.staging, &error), &error);
+            return;
+        }
+        reload.is_outdated = false;
+        discard(&reload.staging);
+        if (!stage_reload(&reload.staging, &error)) {
+            end_reload(false, &error);
+            return;
+        }
+    }
+}
+
+void config_source_reload(void (*on_over)(bool is_applied))
+{
+    bool is_under_way = reload.on_over;
+    reload.on_over = on_over;
+    reload.is_outdated = true;
+    if (!is_under_way)
+        continue_reload();
 }
 
 const char *config_source_key_path(const char *uid)

@@ -11,8 +11,9 @@ bool config_source_load(const char *path, struct error *error);
 /* Serves what was loaded, and follows the certificate, key and root files.
  * `issuer` has been started, or is NULL if the settings name none. */
 bool config_source_start(pod_lender *lender, const struct issuer *issuer, struct error *error);
-/* Applies the file again, all or nothing. `on_applied` runs before the outcome is logged. */
-void config_source_reload(void (*on_applied)(void));
+/* Applies the file again, all or nothing. `on_over` runs before the outcome is logged: at once, or
+ * when the lender has answered. Reloads that are asked for until then become one. */
+void config_source_reload(void (*on_over)(bool is_applied));
 /* The key file of a served workload, or NULL. */
 const char *config_source_key_path(const char *uid);
 
