@@ -120,12 +120,15 @@ static void on_wake(UNUSED struct ev_loop *loop)
 static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(unsigned flags),
                            struct error *error)
 {
-    /* libev does not tell its epoll descriptor, but takes the lowest that is free. */
+    /* worker_unregister needs the loop's epoll descriptor, for which libev has no call. A new
+     * descriptor is always the lowest that is free, and the wait below fails on any other kind. */
     int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     close(epoll_fd);
     struct ev_loop *loop = make_loop(EVBACKEND_EPOLL | EVFLAG_NOENV);
     if (!loop)
         return error_set(error, "cannot make an event loop: %s", strerror(errno));
+    if (epoll_wait(epoll_fd, &(struct epoll_event){0}, 1, 0) != 0)
+        return error_set(error, "cannot find the event loop's epoll descriptor");
     memset(worker, 0, sizeof *worker);
     worker->loop = loop;
     worker->epoll_fd = epoll_fd;
