@@ -1,5 +1,6 @@
 """Cilium and Calico, which drive ztunnel in ways of their own."""
 
+import signal
 import tempfile
 
 import pytest
@@ -7,9 +8,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from testbed import apps, hbone, xds_records
 from testbed.hosts import add_chain
+from testbed.istio import readiness
 from testbed.istiod import ADDRESS, HOSTNAME, Resource
 from testbed.pki import Credential, alternative_names, pem
 from testbed.protobuf import encode
+from testbed.upgrades import LONG_DRAIN, upgrade
 
 
 def bare_certificate(model, signer, issuer, public_key, names):
@@ -85,6 +88,28 @@ def test_what_went_during_a_reconnect_is_swept_when_there_are_no_versions(grid, 
     istio.istiod.stream(2).settle()
     apps.assert_echoes(ambient.client.connect(gone.ip, 8080))
     apps.assert_echoes(flow)
+
+
+def test_a_rollout_in_the_nodes_own_network_namespace_cuts_nothing(istio, ambient):
+    """Cilium's DaemonSet has hostNetwork, and starts the new pod before it stops the old one."""
+    istio.start()
+    flow = apps.assert_echoes(ambient.client.connect(ambient.server.ip, 8080))
+    assert upgrade(ambient.node, launch=lambda node, _workers: istio.launch(node)) == [2]
+    apps.assert_echoes(flow)
+    assert readiness(ambient.node) == "ready"
+
+
+def test_a_stop_before_the_successor_is_ready_cuts_nothing(istio, ambient):
+    """There the old daemon may answer the new pod's probe, so the kubelet does not wait."""
+    istio.start(CONNECTION_TERMINATION_DEADLINE=LONG_DRAIN)
+    flow = apps.assert_echoes(ambient.client.connect(ambient.server.ip, 8080))
+    old = ambient.node.daemon
+    old.signal(signal.SIGTERM)
+    old.wait_for("draining")
+    istio.launch(ambient.node)
+    old.wait_exit()
+    apps.assert_echoes(flow)
+    apps.assert_echoes(ambient.client.connect(ambient.server.ip, 8080))
 
 
 def test_for_calico_each_port_has_a_tunnel_that_is_dialled_there(grid, istio, ambient):
