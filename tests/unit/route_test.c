@@ -293,6 +293,18 @@ static void the_family_follows_the_destination_where_the_service_allows(void **s
     ROUTES("10.9.0.1:80", TO_A6);
 }
 
+static void endpoints_that_cannot_be_dialled_keep_no_other_out(void **state UNUSED)
+{
+    LOAD(CLIENT "," POD("a", "fd00::2", IN("web")) "," POD("cut-off", "10.0.0.3",
+                                                           IN("web") ", 'network': 'far'"),
+         WEB(""));
+    ROUTES("10.9.0.1:80", TO_A6);
+    LOAD(POD("client", "10.0.0.1", AT("r1", "z1")) "," POD("a", "fd00::2", IN("web")) "," POD(
+             "near", "10.0.0.3", IN("web") AT("r1", "z1")),
+         WEB(", 'ipFamilies': 'IPv6'" BALANCED("Failover", "'Region'")));
+    ROUTES("10.9.0.1:80", TO_A6);
+}
+
 static void an_endpoint_with_only_a_hostname_is_left_to_resolve(void **state UNUSED)
 {
     LOAD(CLIENT ", {'name': 'a', 'namespace': 'shop', 'hostname': 'example.com='" PLAIN IN(
@@ -608,6 +620,7 @@ int main(void)
         MESH_TEST(another_network_is_reached_by_double_hbone),
         MESH_TEST(a_remote_waypoint_answers_for_its_own_service),
         MESH_TEST(the_family_follows_the_destination_where_the_service_allows),
+        MESH_TEST(endpoints_that_cannot_be_dialled_keep_no_other_out),
         MESH_TEST(an_endpoint_with_only_a_hostname_is_left_to_resolve),
         MESH_TEST(the_proxys_own_ports_on_loopback_are_refused),
         MESH_TEST(claims_to_an_address_are_ranked),

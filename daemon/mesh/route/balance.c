@@ -51,11 +51,22 @@ static size_t score(const struct draw *draw, const struct workload *endpoint)
     return total;
 }
 
+/* The application's family, unless the service rules that out. */
+static bool wants_v4(const struct balance_query *query)
+{
+    return service_allows_family(query->service, query->v4) == query->v4;
+}
+
 /* A hostname's addresses are not known yet, and another network's are never dialled. */
 static bool lacks_family(const struct balance_query *query, const struct workload *endpoint)
 {
     return endpoint->ip_count > 0 && endpoint->network == query->client->network &&
-           !workload_first_ip(endpoint, query->v4);
+           !workload_first_ip(endpoint, wants_v4(query));
+}
+
+static bool is_cut_off(const struct balance_query *query, const struct workload *endpoint)
+{
+    return endpoint->network != query->client->network && !endpoint->traits->network_gateway;
 }
 
 /* NULL if it can. */
@@ -71,7 +82,10 @@ static const char *why_it_cannot_serve(const struct draw *draw, const struct wor
     if (!draw->every_endpoint_has_port && balance_target_port(draw->query, endpoint) == 0)
         return "it has no target for the port";
     if (draw->keeps_family && lacks_family(draw->query, endpoint))
-        return draw->query->v4 ? "it has no IPv4 address" : "it has no IPv6 address";
+        return wants_v4(draw->query) ? "it has no IPv4 address" : "it has no IPv6 address";
+    /* Or it would keep out the endpoints of the other family, which can be reached. */
+    if (draw->keeps_family && !draw->query->is_gateway && is_cut_off(draw->query, endpoint))
+        return "it is on another network, which has no gateway";
     return NULL;
 }
 
@@ -168,15 +182,14 @@ size_t balance_pick(const struct balance_query *query, const struct workload **o
         .query = query,
         .order = endpoints_order_for(query->service),
         .every_endpoint_has_port = mapping && mapping->target_port != 0,
-        .keeps_family = service_allows_family(query->service, query->v4),
+        .keeps_family = true,
         .picks = out,
         .most = most,
     };
     size_t count = draw_nearest(draw);
-    if (count > 0 || !draw.keeps_family)
+    if (count > 0)
         return count;
-    /* Only if no endpoint at all has the application's family: policies judge the source address.
-     */
+    /* Only if no endpoint at all has that family: policies judge the source address. */
     draw.keeps_family = false;
     return draw_nearest(draw);
 }
@@ -186,8 +199,8 @@ const char *balance_why_dropped(const struct balance_query *query, const struct 
 {
     struct draw draw = {.query = query,
                         .order = endpoints_order_for(query->service),
-                        .keeps_family = drawn && service_allows_family(query->service, query->v4) &&
-                                        !lacks_family(query, drawn)};
+                        .keeps_family =
+                            drawn && !lacks_family(query, drawn) && !is_cut_off(query, drawn)};
     const char *why = why_it_cannot_serve(&draw, endpoint);
     if (why || (drawn && score(&draw, endpoint) >= score(&draw, drawn)))
         return why;
