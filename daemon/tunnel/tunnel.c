@@ -121,8 +121,11 @@ void tunnel_fail(struct tunnel *tunnel, enum reason reason, const char *format, 
      * send, or nobody to hear it. */
     bool worth_telling = reason == REASON_TLS || reason == REASON_WRONG_IDENTITY ||
                          reason == REASON_REVOKED || reason == REASON_HTTP2;
+    /* The flows that wait for a handshake hear of its failure only once the tunnel has closed. */
+    bool is_awaited = tunnel->state == TUNNEL_HANDSHAKING && !tunnel->is_server;
+    int64_t patience_ms = is_awaited ? CLOSING_POLL_MS : FAILING_MOST_MS;
     begin_closing(tunnel, reason, cause.text,
-                  worth_telling && tunnel->state != TUNNEL_DIALING ? FAILING_MOST_MS : 0);
+                  worth_telling && tunnel->state != TUNNEL_DIALING ? patience_ms : 0);
     if (!worth_telling)
         finish_closing(tunnel);
 }
