@@ -244,6 +244,15 @@ def sources(metrics):
     return sorted(sample.labels["source_workload"] for sample in metrics.find(OPENED))
 
 
+def test_the_pods_own_network_is_not_foreign_where_the_setting_is_unset(grid, inbound):
+    for pod in (inbound.peer, inbound.server):
+        pod.record["network"] = "east"
+    grid.reload()
+    tunnel = hbone.dial(inbound.peer, inbound.server)
+    apps.exchange(tunnel.open(inbound.authority, [("x-forwarded-network", "east")]), b"x")
+    assert sources(wait_for_total(inbound.server.node, OPENED, 1)) == [inbound.peer.name]
+
+
 def test_labels_from_a_peer_stay_text(inbound):
     visit(inbound, [b'a"} 1 # \\', b"\xc3(\xff"])
     metrics = wait_for_total(inbound.server.node, OPENED, 2)

@@ -277,6 +277,13 @@ static void note_authority(struct flow_facts *facts, const char *authority)
         facts->authority_hostname = name_intern(host);
 }
 
+/* NETWORK may be unset where the records have one. */
+static bool is_own_network(const struct site *site, const char *network)
+{
+    return strcasecmp(network, settings.network) == 0 ||
+           (site->workload && strcasecmp(network, site->workload->network) == 0);
+}
+
 void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *stream,
                         const struct connect_request *request)
 {
@@ -300,7 +307,7 @@ void inbound_on_request(void *owner, struct tunnel *tunnel, struct stream *strea
     strncat(inbound->authority, request->authority, sizeof inbound->authority - 1);
     if (request->forwarded)
         forwarded_parse_host(request->forwarded, inbound->forwarded_host);
-    inbound->is_foreign = request->network && strcasecmp(request->network, settings.network) != 0;
+    inbound->is_foreign = request->network && !is_own_network(site, request->network);
     /* A tunnel of the other family hides the address that the application used, so policies judge
      * that one too. Another network's means nothing here. */
     struct address client;
