@@ -119,13 +119,16 @@ class Known:
         return next((row for row, explains in self.predicates if explains(difference)), None)
 
     def readings(self, difference):
-        """Pairs of rows and the case as they amend it, those with the fewest rows first."""
+        """Pairs of rows and the case as they amend it, the likeliest first: those with
+        few rows, and those with nearly all."""
         found = [([], difference.case)]
         for row, amend in self.amendments:
             for rows, case in list(found):
                 amend(amended := _copy(case), difference)
-                found += [([*rows, row], amended)] if amended != case else []
-        return sorted(found[1:], key=lambda reading: len(reading[0]))
+                if all(amended != other for _, other in found):
+                    found.append(([*rows, row], amended))
+        most = max(len(rows) for rows, _ in found)
+        return sorted(found[1:], key=lambda it: min(len(it[0]), most + 1.5 - len(it[0])))
 
 
 class Question:

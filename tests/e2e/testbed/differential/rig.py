@@ -72,6 +72,8 @@ def _ip(address):
 
 def _proxy_header(data):
     """Its fields but for the source port, which is the kernel's choice."""
+    if data[13] >> 4 == 0:
+        return f"with no addresses {data[16:]}"
     family, size = (socket.AF_INET, 4) if data[13] >> 4 == 1 else (socket.AF_INET6, 16)
     source, target, _, port = struct.unpack_from(f"!{size}s{size}sHH", data, 16)
     target = host_port(socket.inet_ntop(family, target), port)

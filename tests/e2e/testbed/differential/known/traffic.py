@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import itertools
 import json
 
 from ...netns import family_of
@@ -139,8 +140,26 @@ def the_pods_network_counts(case, _found):
         case.setdefault("env", {}).setdefault("NETWORK", network)
 
 
+def _asked(found):
+    """The address that is looked up: the one in the CONNECT, if there is one."""
+    host = found.probe.get("authority", "").rpartition(":")[0].strip("[]")
+    return host if host and not host.endswith("example") else found.probe["to"]
+
+
 def _services_at(case, ip):
     return [s for s in case.get("services", []) if ip in (vip.split("/")[1] for vip in s["vips"])]
+
+
+def _claimants(case, ip):
+    return _services_at(case, ip) + [s for s in case.get("services", []) if _covers(s, ip)]
+
+
+def _cut_out(service, ip):
+    for vip in list(service.get("cidrVips", [])):
+        if ipaddress.ip_address(ip) in (whole := ipaddress.ip_network(vip["cidr"])):
+            rest = whole.address_exclude(ipaddress.ip_network(ip))
+            service["cidrVips"].remove(vip)
+            service["cidrVips"] += [vip | {"cidr": str(part)} for part in rest]
 
 
 def _take_vip(service, ip):
@@ -158,18 +177,19 @@ def the_first_claim_wins(case, found):
 
 @TRAFFIC.amendment("A sandwiched waypoint is asked for an address that several services claim")
 def the_clients_namespace_decides(case, found):
-    client, services = PODS.get(found.probe["from"]), _services_at(case, found.probe["to"])
-    others = [
-        service for service in services if client and service["namespace"] != client.namespace
-    ]
+    client, ip = PODS.get(found.probe["from"]), _asked(found)
+    namespace = client.namespace if client else found.probe.get("identity", "////").split("/")[4]
+    services = _claimants(case, ip)
+    others = [service for service in services if service["namespace"] != namespace]
     for service in others if len(others) < len(services) else []:
-        _take_vip(service, found.probe["to"])
+        _take_vip(service, ip)
+        _cut_out(service, ip)
 
 
 def _sharers(case, found):
     """The services and the workloads that have the probe's address, if there are both."""
-    ip = found.probe["to"]
-    services = _services_at(case, ip) + [s for s in case.get("services", []) if _covers(s, ip)]
+    ip = _asked(found)
+    services = _claimants(case, ip)
     workloads = [record for record in case.get("workloads", []) if ip in record["workloadIps"]]
     return (services, workloads) if services and holders_of(case, ip) else ([], [])
 
@@ -177,7 +197,7 @@ def _sharers(case, found):
 @TRAFFIC.amendment("A service at a workload's address cannot serve the port")
 def the_workload_has_the_address(case, found):
     for service in _sharers(case, found)[0]:
-        _take_vip(service, found.probe["to"])
+        _take_vip(service, _asked(found))
         service.pop("cidrVips", None)
         case["hasLostItsService"] = True
 
@@ -192,7 +212,7 @@ def the_service_is_still_named(found):
 def the_service_has_the_address(case, found):
     services, workloads = _sharers(case, found)
     for record in workloads if any(map(_waypoints, services)) else []:
-        record["workloadIps"].remove(found.probe["to"])
+        record["workloadIps"].remove(_asked(found))
 
 
 @TRAFFIC.amendment("An entry that cannot be read")
@@ -277,15 +297,6 @@ def passthrough_gateways_are_found(case, _found):
             service["loadBalancer"]["mode"] = "Failover"
 
 
-@TRAFFIC.amendment("A service's range holds a waypoint's address")
-def ranges_leave_waypoints_alone(case, _found):
-    places = [waypoint["destination"].split("/")[1] for waypoint in _gateways(case)[0]]
-    ips = [place for place in places if holders_of(case, place)]
-    for service in case.get("services", []):
-        if any(_covers(service, ip) for ip in ips):
-            del service["cidrVips"]
-
-
 @TRAFFIC.amendment("A waypoint that is named by an address of the other IP family")
 def waypoints_keep_the_family(case, found):
     family = family_of(found.probe["to"])
@@ -299,11 +310,20 @@ def waypoints_keep_the_family(case, found):
         waypoint["destination"] = [*places, waypoint["destination"]][0]
 
 
+@TRAFFIC.amendment("A service's range holds a waypoint's address")
+def ranges_leave_waypoints_alone(case, _found):
+    places = [gateway["destination"].split("/")[1] for gateway in sum(_gateways(case), [])]
+    for service, ip in itertools.product(case.get("services", []), places):
+        if holders_of(case, ip):
+            _cut_out(service, ip)
+
+
 @TRAFFIC.amendment("A pod that is among a service's `weightedWaypoints`")
 def weighted_waypoints_are_served(case, found):
     """Only the receiving side reads `waypoint` where there are weights."""
     bank = case.get("pods", {}).get("bank", {})
-    places = [*bank.get("services", {}), f"{bank.get('network')}/{PODS['bank'].ips[0]}"]
+    places = [f"{bank.get('network', '')}/{ip}" for ip in PODS["bank"].ips]
+    places += bank.get("services", {})
     services = case.get("services", [])
     places += [vip for service in services if key_of(service) in places for vip in service["vips"]]
     for service in services:
@@ -330,6 +350,11 @@ def health_does_not_matter_on_arrival(case, found):
     for name, pod in case.get("pods", {}).items():
         if found.probe["to"] in PODS[name].ips:
             pod.pop("status", None)
+
+
+@TRAFFIC.amendment("An unhealthy instance of a waypoint")
+def a_waypoint_stays_one(case, found):
+    case.get("pods", {}).get(found.probe["from"], {}).pop("status", None)
 
 
 @TRAFFIC.amendment("Endpoints of capacity 0")
