@@ -396,6 +396,11 @@ static size_t pull(void *owner, const struct iovec *vectors, int vector_count, s
     return (size_t)length;
 }
 
+static size_t sure_room(void *owner)
+{
+    return socket_promised_room(((struct relay *)owner)->local.watcher.fd);
+}
+
 static void on_stream_data(void *owner, const uint8_t *bytes, size_t length)
 {
     struct relay *relay = owner;
@@ -450,6 +455,7 @@ void relay_set_stream(struct relay *relay, struct stream *stream)
         .on_end = on_stream_end,
         .on_reset = on_stream_reset,
         .pull = pull,
+        .sure_room = sure_room,
     };
     relay->stream = stream;
     stream_set_owner(stream, &handler, relay);

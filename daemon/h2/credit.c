@@ -12,6 +12,8 @@ enum {
     SHARED_SLACK_US = 300,
     SHARING_LASTS_US = 200000,
     SMALL_MESSAGE_BYTES = 4096,
+    /* From here on a link holds more than a reader's socket ever asks for. */
+    LONG_ROUND_TRIP_US = 5000,
 };
 
 void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increment)
@@ -73,6 +75,19 @@ static uint32_t open_window(const struct stream *stream)
                                      : MAX(stream->window, session->ours.stream_window);
 }
 
+/* All credit may be used after the reader has stalled. So on a short link a window that has grown
+ * is given only as far as the reader's own socket has promised room. */
+static uint32_t covered_part(const struct stream *stream, uint32_t window)
+{
+    const struct h2_session *session = stream->session;
+    if (window <= STREAM_FIRST_WINDOW || session->peer_open_window == 0 ||
+        session->round_trip_us >= LONG_ROUND_TRIP_US || !stream->handler ||
+        !stream->handler->sure_room)
+        return window;
+    size_t room = stream->handler->sure_room(stream->owner);
+    return STREAM_FIRST_WINDOW + (uint32_t)MIN(room, window - STREAM_FIRST_WINDOW);
+}
+
 void credit_stream(struct stream *stream, uint32_t consumed)
 {
     if (consumed > 0 && consumed <= SMALL_MESSAGE_BYTES && stream->window <= STREAM_FIRST_WINDOW)
@@ -82,8 +97,12 @@ void credit_stream(struct stream *stream, uint32_t consumed)
         end_round(stream);
     uint32_t window = open_window(stream);
     uint32_t spared = stream->session->peer_open_window ? headroom_offered(stream->session) : 0;
-    int64_t due = (int64_t)window + spared - stream->unconsumed - stream->credit;
+    int64_t given = (int64_t)stream->unconsumed + stream->credit - spared;
     /* Fewer and larger updates: each one costs both ends a wake-up. */
+    if (window - given <= window / 4)
+        return;
+    window = covered_part(stream, window);
+    int64_t due = window - given;
     if (due <= window / 4)
         return;
     stream->credit = (int32_t)(stream->credit + due);

@@ -25,6 +25,8 @@ struct stream_handler {
     /* Fills `vectors`, which hold `room` bytes, and returns how many it put there. After fewer than
      * `room` it is not called again until stream_wake. */
     size_t (*pull)(void *owner, const struct iovec *vectors, int count, size_t room);
+    /* How many more bytes would leave the owner even if their reader stopped now. May be NULL. */
+    size_t (*sure_room)(void *owner);
 };
 
 void stream_set_owner(struct stream *stream, const struct stream_handler *handler, void *owner);

@@ -88,6 +88,9 @@ bool socket_ignore_new_clients(int listener);
 /* Takes the pending errno value; 0 if none. */
 int socket_error(int fd);
 
+/* What is left of the window that the other end has offered, after all that we have queued. */
+size_t socket_promised_room(int fd);
+
 /* Whether a socket that has failed had been connected before. */
 bool socket_was_connected(int fd);
 

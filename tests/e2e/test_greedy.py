@@ -138,9 +138,10 @@ def test_a_flow_that_has_waited_long_is_reset_before_a_larger_one_that_has_just_
 @measures_memory
 @pytest.mark.settings(bufferBudget=16 * MIB)
 def test_flows_that_stall_after_running_fast_stay_under_the_budget(grid, pair):
-    writers, readers = open_flows(pair.client, pair.server, 60)
+    links.Delay(grid, 0.006)  # on a shorter link they hold no more than others
+    writers, readers = open_flows(pair.client, pair.server, 30)
     for writer, reader in zip(writers, readers):
-        run_fast(writer, reader, 48)
+        run_fast(writer, reader, 24)
     daemon = pair.n2.daemon
     before = peak = daemon.resident_bytes()
     filling = apps.in_background(fill_all, writers)

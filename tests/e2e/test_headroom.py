@@ -9,6 +9,7 @@ import pytest
 from h2.settings import SettingCodes
 from testbed import apps, endpoints, hbone, upgrades
 from testbed.daemon import BINARY
+from testbed.hoards import BLOCK
 from testbed.peers import CLIENT_PORT, Envoy, peer_binary
 from testbed.waiting import wait_until
 
@@ -47,6 +48,25 @@ def test_a_stalled_flow_stays_small_until_its_sender_closes(pair, sender, family
         writer.shutdown(socket.SHUT_WR)
         wait_until(lambda: in_daemons() > MIB, "the last bytes to cross")
         assert apps.read_to_end(reader) == written
+
+
+@pytest.mark.slow  # beside other tests, the daemons would take the link for a long one
+@pytest.mark.parametrize("sender", ["client", "server"])
+def test_a_flow_that_stalls_after_running_fast_stays_small(pair, sender):
+    listener = pair.server.listen(8081)
+    ends = pair.client.connect(pair.server.ip, 8081), apps.accept(listener)
+    writer, reader = ends if sender == "client" else ends[::-1]
+    with writer, reader:
+        sending = apps.in_background(lambda: [writer.sendall(BLOCK) for _ in range(300)])
+        area, left = bytearray(MIB), 300 * MIB
+        while left:
+            left -= reader.recv_into(area)
+        sending.result()
+        written = apps.fill(writer)
+        held = len(written) - in_kernel(pair.client, pair.server)
+        print(f"\n{held / KIB:.0f} KiB in the daemons")
+        assert held < 256 * KIB
+        assert apps.read_exactly(reader, len(written)) == written
 
 
 @pytest.mark.settings(workers=1)

@@ -22,6 +22,7 @@ static struct end {
     unsigned status;
     size_t to_send;
     size_t received;
+    size_t sure_room;
     size_t idle_count;
     bool ended;
     enum reason reset;
@@ -56,7 +57,13 @@ static size_t pull(void *owner, UNUSED const struct iovec *vectors, UNUSED int c
     return length;
 }
 
-static const struct stream_handler stream_handler = {on_response, on_data, on_end, on_reset, pull};
+static size_t sure_room(void *owner)
+{
+    return ((struct end *)owner)->sure_room;
+}
+
+static const struct stream_handler stream_handler = {on_response, on_data, on_end,
+                                                     on_reset,    pull,    sure_room};
 
 static void on_request(UNUSED void *owner, struct stream *stream,
                        const struct connect_request *request)
@@ -152,7 +159,7 @@ static int set_up(UNUSED void **state)
 {
     now_us = 1000000;
     client = (struct end){.session = session_for(&client)};
-    server = (struct end){.session = session_for(&server)};
+    server = (struct end){.session = session_for(&server), .sure_room = SIZE_MAX};
     assert_true(h2_start(client.session) && h2_start(server.session));
     settle();
     return 0;
@@ -241,6 +248,31 @@ static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUS
     assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
     stream_close(sender, REASON_STOPPED);
     stream_close(reader, REASON_STOPPED);
+}
+
+/* What comes after the reader has stopped, and its socket has been promising `room`. */
+static size_t overrun_with(size_t room)
+{
+    open_stream();
+    settle();
+    server.sure_room = room;
+    assert_true(window_after_a_while(client.stream, server.stream, false) >= (size_t)2 * MIB);
+    server.received = 0;
+    send_bytes(&client, (size_t)2 * WIDE_WINDOW);
+    return server.received;
+}
+
+static void on_a_short_link_credit_goes_no_further_than_the_reader_has_room(UNUSED void **state)
+{
+    assert_in_range(overrun_with(MIB), MIB * 3 / 4, MIB + FIRST_WINDOW);
+}
+
+static void a_long_link_gets_the_window_that_it_needs(UNUSED void **state)
+{
+    h2_ping(server.session);
+    now_us += 50000;
+    settle();
+    assert_true(overrun_with(0) > WIDE_WINDOW / 2);
 }
 
 static void an_abort_reaches_the_other_owner(UNUSED void **state)
@@ -340,6 +372,8 @@ int main(void)
         TEST(each_direction_of_a_stream_ends_on_its_own),
         TEST(a_stalled_stream_holds_one_window_until_its_sender_closes),
         TEST(bulk_gets_a_narrower_window_while_small_messages_pass_beside_it),
+        TEST(on_a_short_link_credit_goes_no_further_than_the_reader_has_room),
+        TEST(a_long_link_gets_the_window_that_it_needs),
         TEST(an_abort_reaches_the_other_owner),
         TEST(a_retiring_server_serves_the_request_on_its_way),
         TEST(a_violation_resets_the_streams_and_tells_the_peer),
