@@ -111,7 +111,9 @@ class TrafficRig(Rig):
 
     def server_context(self, ip):
         """An address belongs to the last healthy record that holds it; others are stale."""
-        holders = sorted(holders_of(self.case, ip), key=lambda r: r.get("status") != "Unhealthy")
+        holders = sorted(
+            holders_of(self.case, ip), key=lambda r: (r.get("status") != "Unhealthy", r["uid"])
+        )
         if not holders:
             return super().server_context(ip)
         return self.context(identity_of(holders[-1], holders[-1].get("presents")), True)

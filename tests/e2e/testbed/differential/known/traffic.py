@@ -100,7 +100,8 @@ def the_service_is_named(found):
 def the_proven_identity_is_named(found):
     aliased = [record for record in found.case.get("workloads", []) if "presents" in record]
     proven = {identity_of(record, record["presents"]) for record in aliased}
-    listed = {identity_of(record) for record in aliased}
+    ips = [ip for record in aliased for ip in record["workloadIps"]]
+    listed = {identity_of(record) for ip in ips for record in holders_of(found.case, ip)}
     is_principal = _label(found) == ("destination_principal", "source")
     return (
         is_principal and found.ours - found.theirs <= proven and found.theirs - found.ours <= listed
@@ -341,7 +342,7 @@ def _leave_services(case, record, is_left):
 @TRAFFIC.predicate("An endpoint cannot be reached")
 def another_endpoint_is_taken(found):
     """Even with no retries, hboned shuns an endpoint that has no route or has just failed."""
-    is_balanced = found.aspect == OUTCOME and _services_at(found.case, found.probe["to"])
+    is_balanced = found.aspect == OUTCOME and _claimants(found.case, found.probe["to"])
     return is_balanced and found.ours and found.theirs - {REFUSED} == found.ours
 
 
