@@ -41,6 +41,17 @@ void h2_withhold_credit(struct h2_session *session, bool withhold)
         credit_session(session, 0);
 }
 
+/* A probe's time includes the peer's work, such as the end of its handshake, and on a short link
+ * that is most of it. Only the probe can tell a long link that a TCP proxy hides. */
+void credit_note_round_trip(struct h2_session *session, int64_t probe_us)
+{
+    session->round_trip_us = (uint32_t)MIN(probe_us, INT32_MAX);
+    if (probe_us >= LONG_ROUND_TRIP_US)
+        return;
+    uint32_t least_us = session->handler->least_round_trip_us(session->owner);
+    session->round_trip_us = MIN(session->round_trip_us, least_us);
+}
+
 /* A round is one window of bytes. If it took about a round trip, the window was the limit. */
 static void end_round(struct stream *stream)
 {

@@ -207,6 +207,7 @@ bool data_can_send(const struct h2_session *session);
 
 /* credit.c */
 void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increment);
+void credit_note_round_trip(struct h2_session *session, int64_t probe_us);
 void credit_session(struct h2_session *session, uint32_t received);
 void credit_stream(struct stream *stream, uint32_t consumed);
 /* Our settings have changed, and with them each stream's credit by `change`. */

@@ -64,8 +64,7 @@ static void on_settings(struct h2_session *session)
 static void on_probe_answered(struct h2_session *session, bool was_ping)
 {
     if (session->probe_sent_us != 0)
-        session->round_trip_us =
-            (uint32_t)MIN(session->handler->now_us() - session->probe_sent_us, INT32_MAX);
+        credit_note_round_trip(session, session->handler->now_us() - session->probe_sent_us);
     session->probe_sent_us = 0;
     session->is_acknowledged |= !was_ping;
     if (was_ping) {

@@ -43,6 +43,8 @@ struct h2_handler {
     void (*on_wide_credit)(void *owner, uint32_t round_trip_us);
     /* Whether output that was taken still waits to be sent. */
     bool (*is_blocked)(void *owner);
+    /* The shortest that the transport has seen, or UINT32_MAX if it cannot tell. */
+    uint32_t (*least_round_trip_us)(void *owner);
     int64_t (*now_us)(void); /* by a monotonic clock */
 };
 

@@ -90,6 +90,8 @@ int socket_error(int fd);
 
 /* What is left of the window that the other end has offered, after all that we have queued. */
 size_t socket_promised_room(int fd);
+/* UINT32_MAX if it is not known, or `fd` is -1. */
+uint32_t socket_least_round_trip_us(int fd);
 
 /* Whether a socket that has failed had been connected before. */
 bool socket_was_connected(int fd);

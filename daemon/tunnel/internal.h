@@ -100,6 +100,7 @@ void wire_charge(struct tunnel *tunnel);
 void wire_flush_soon(void *owner);
 void wire_on_wide_credit(void *owner, uint32_t round_trip_us);
 bool wire_is_blocked(void *owner);
+uint32_t wire_least_round_trip_us(void *owner);
 /* Whether the peer has everything that was sent, the end included. */
 bool wire_is_delivered(const struct tunnel *tunnel);
 void wire_close(struct tunnel *tunnel);

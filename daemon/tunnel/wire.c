@@ -213,6 +213,11 @@ bool wire_is_blocked(void *owner)
     return ((struct tunnel *)owner)->is_blocked;
 }
 
+uint32_t wire_least_round_trip_us(void *owner)
+{
+    return socket_least_round_trip_us(((struct tunnel *)owner)->socket.fd);
+}
+
 /* A paced link never makes up for the moments in which a short kernel queue ran dry. */
 void wire_on_wide_credit(void *owner, uint32_t round_trip_us)
 {

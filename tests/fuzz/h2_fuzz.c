@@ -142,6 +142,11 @@ static void on_wide_credit(UNUSED void *owner, UNUSED uint32_t round_trip_us)
 {
 }
 
+static uint32_t least_round_trip_us(UNUSED void *owner)
+{
+    return 50;
+}
+
 static bool is_blocked(UNUSED void *owner)
 {
     return roll(4) == 0;
@@ -199,9 +204,9 @@ static void take_turn(void)
 /* The first byte picks the role, and the second the cuts and what the owners do. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct h2_handler handler = {on_request,     on_settings, close_session,
-                                              take_note,      take_note,   take_note,
-                                              on_wide_credit, is_blocked,  now_us};
+    static const struct h2_handler handler = {
+        on_request, on_settings,    close_session, take_note,           take_note,
+        take_note,  on_wide_credit, is_blocked,    least_round_trip_us, now_us};
     if (size < 2)
         return 0;
     rig = (struct rig){.dice = data[1], .now_us = 1, .is_server = data[0] % 2};

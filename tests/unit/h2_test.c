@@ -99,6 +99,11 @@ static void take_note(UNUSED void *owner)
 {
 }
 
+static uint32_t least_round_trip_us(UNUSED void *owner)
+{
+    return 50;
+}
+
 static bool is_blocked(UNUSED void *owner)
 {
     return false;
@@ -111,9 +116,9 @@ static int64_t read_clock(void)
 
 static struct h2_session *session_for(struct end *end)
 {
-    static const struct h2_handler handler = {on_request,     on_settings, on_violation,
-                                              take_note,      on_idle,     take_note,
-                                              on_wide_credit, is_blocked,  read_clock};
+    static const struct h2_handler handler = {
+        on_request, on_settings,    on_violation, take_note,           on_idle,
+        take_note,  on_wide_credit, is_blocked,   least_round_trip_us, read_clock};
     struct h2_settings settings = {WIDE_WINDOW, 2 * WIDE_WINDOW, 16 * KIB, MOST_STREAMS};
     return h2_new(end == &server, settings, 1, &handler, end);
 }
@@ -236,6 +241,9 @@ static size_t window_after_a_while(struct stream *sender, struct stream *reader,
 
 static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUSED void **state)
 {
+    h2_ping(server.session);
+    now_us += 2000; /* the peer is busy, and the link is short */
+    settle();
     open_stream();
     settle();
     struct stream *sender = client.stream;
