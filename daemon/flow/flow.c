@@ -129,7 +129,12 @@ struct flow *flow_capture(struct flow_group *group, bool inbound, int fd,
         share_close(fd);
         return NULL;
     }
-    relay_set_socket(inbound ? &flow->relay.remote : &flow->relay.local, fd);
+    if (!inbound) {
+        relay_set_socket(&flow->relay.local, fd);
+    } else if (!relay_set_remote(&flow->relay, fd)) {
+        flow_close(flow, REASON_OVERLOADED, "out of memory");
+        return NULL;
+    }
     if (socket_original_destination(fd, ip_is_v4(&client->ip), &flow->facts.original)) {
         socket_shed_transparency(fd, &flow->facts.original);
         return flow;
@@ -187,8 +192,8 @@ void flow_hold(struct flow *flow)
 void flow_leave_worker(struct flow *flow)
 {
     assert(flow->state == FLOW_HELD);
-    worker_release_io(&flow->relay.local.watcher);
-    worker_release_io(&flow->relay.remote.watcher);
+    RELAY_FOREACH_LEG (leg, &flow->relay)
+        worker_release_io(&leg->watcher);
     flow_set_load(flow, NULL);
     traffic_leave_worker(flow->relay.series_bytes);
 }
@@ -218,6 +223,7 @@ static void on_reap(struct task *task)
     workload_unref(flow->facts.source_workload);
     workload_unref(flow->facts.destination_workload);
     service_unref(flow->facts.service);
+    relay_free(&flow->relay);
     free(flow);
 }
 
@@ -228,7 +234,7 @@ static void dispose(struct flow *flow, enum reason reason)
     relay_close(&flow->relay, reason);
     flow_set_load(flow, NULL);
     set_group(flow, NULL);
-    flow->reap.run = on_reap;
+    flow->reap = (struct task){.run = on_reap};
     task_defer(&flow->reap); /* callers may still hold the flow */
 }
 
@@ -236,8 +242,8 @@ void flow_forget(struct flow *flow)
 {
     assert(flow->state == FLOW_HELD);
     /* Closing a socket does nothing to it while another process has it too. */
-    worker_unregister(flow->relay.local.watcher.fd);
-    worker_unregister(flow->relay.remote.watcher.fd);
+    RELAY_FOREACH_LEG (leg, &flow->relay)
+        worker_unregister(leg->watcher.fd);
     dispose(flow, REASON_STOPPED);
 }
 

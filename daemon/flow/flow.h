@@ -48,13 +48,15 @@ struct flow {
     enum flow_state state;
     unsigned mark; /* a note that only the hand-over reads; 0 at first */
     struct flow_group *group;
-    LIST_ENTRY(flow) listed;
+    union {
+        LIST_ENTRY(flow) listed;
+        struct task reap; /* once it is closed, and in no group */
+    };
     struct setup *setup; /* NULL once established */
     struct flow_facts facts;
     struct address target; /* inbound: what the policies judge, again after each change */
     uint32_t *load;        /* a count of the flows on its route that includes it, or NULL */
     struct relay relay;
-    struct task reap;
 };
 
 /* Begins the sweep, or goes on with it, until about `until_us` by the monotonic clock. True once it

@@ -10,11 +10,14 @@ enum {
     WORK_OF_A_CALL = 12, /* a read or a write, with what it wakes, costs as much as this many KiB */
 };
 
+struct remote_leg {
+    struct leg leg;
+    struct relay *relay;
+};
+
 struct leg *relay_other_leg(struct relay *relay, const struct leg *leg)
 {
-    if (leg == &relay->remote)
-        return &relay->local;
-    return relay->stream ? NULL : &relay->remote;
+    return leg->is_remote ? &relay->local : relay->remote;
 }
 
 static void count(struct relay *relay, bool from_pod, size_t length)
@@ -37,8 +40,10 @@ static void set_charge(struct relay *relay, size_t bytes)
 
 static void charge(struct relay *relay)
 {
-    set_charge(relay,
-               queue_footprint(&relay->local.pending) + queue_footprint(&relay->remote.pending));
+    size_t bytes = 0;
+    RELAY_FOREACH_LEG (leg, relay)
+        bytes += queue_footprint(&leg->pending);
+    set_charge(relay, bytes);
 }
 
 bool leg_is_half_closed(const struct leg *leg)
@@ -53,8 +58,9 @@ static void watch(struct relay *relay, struct leg *leg)
     int events = (leg->reading == READ_OPEN ? EV_READ : 0) |
                  (leg->pending.length || leg->awaits_room ? EV_WRITE : 0);
     worker_watch(&leg->watcher, events);
-    if (relay->local.reading == READ_PAUSED || relay->remote.reading == READ_PAUSED)
-        stall_add(&relay->stall);
+    RELAY_FOREACH_LEG (either, relay)
+        if (either->reading == READ_PAUSED)
+            stall_add(&relay->stall);
     /* Anything else may fail, or finish, without an event. */
     bool calm =
         events != 0 && !leg_is_half_closed(leg) && !leg->failure && relay->state == RELAY_RUNNING;
@@ -159,7 +165,7 @@ static bool is_complete(struct relay *relay)
 {
     const struct leg *local = &relay->local;
     return local->reading == READ_DONE && local->writing == WRITE_DONE && !local->failure &&
-           (relay->stream || (relay->remote.writing == WRITE_DONE && !relay->remote.failure));
+           (!relay->remote || (relay->remote->writing == WRITE_DONE && !relay->remote->failure));
 }
 
 /* Sends the FIN once everything before it has gone. */
@@ -366,7 +372,7 @@ static void discard_input(struct relay *relay, struct leg *leg)
 static void on_socket(ev_io *watcher, int events)
 {
     struct leg *leg = CONTAINER_OF(watcher, struct leg, watcher);
-    struct relay *relay = leg->is_remote ? CONTAINER_OF(leg, struct relay, remote)
+    struct relay *relay = leg->is_remote ? CONTAINER_OF(leg, struct remote_leg, leg)->relay
                                          : CONTAINER_OF(leg, struct relay, local);
     if (events & EV_WRITE)
         on_writable(relay, leg);
@@ -427,7 +433,7 @@ static void on_stream_reset(void *owner, enum reason reason, const char *cause)
 
 const struct leg *relay_survivor(const struct relay *relay)
 {
-    return relay->local.watcher.fd >= 0 ? &relay->local : &relay->remote;
+    return relay->local.watcher.fd >= 0 ? &relay->local : relay->remote;
 }
 
 bool relay_is_aborting(const struct relay *relay)
@@ -438,14 +444,27 @@ bool relay_is_aborting(const struct relay *relay)
 void relay_init(struct relay *relay,
                 void (*on_done)(struct relay *relay, enum reason reason, const char *cause))
 {
-    *relay = (struct relay){.on_done = on_done, .remote.is_remote = true};
+    *relay = (struct relay){.on_done = on_done};
     relay_set_socket(&relay->local, -1);
-    relay_set_socket(&relay->remote, -1);
 }
 
 void relay_set_socket(struct leg *leg, int fd)
 {
     worker_start_io(&leg->watcher, on_socket, fd, 0);
+}
+
+bool relay_set_remote(struct relay *relay, int fd)
+{
+    assert(!relay->remote && !relay->stream);
+    struct remote_leg *remote = malloc(sizeof *remote);
+    if (!remote) {
+        share_close(fd);
+        return false;
+    }
+    *remote = (struct remote_leg){.leg.is_remote = true, .relay = relay};
+    relay->remote = &remote->leg;
+    relay_set_socket(relay->remote, fd);
+    return true;
 }
 
 void relay_set_stream(struct relay *relay, struct stream *stream)
@@ -464,8 +483,8 @@ void relay_set_stream(struct relay *relay, struct stream *stream)
 void relay_resume(struct relay *relay)
 {
     charge(relay);
-    watch(relay, &relay->local);
-    watch(relay, &relay->remote);
+    RELAY_FOREACH_LEG (leg, relay)
+        watch(relay, leg);
 }
 
 void relay_start(struct relay *relay)
@@ -480,8 +499,8 @@ void relay_pause(struct relay *relay)
 {
     if (relay->state != RELAY_DONE)
         relay_equip(relay); /* a successor would not know */
-    ev_io_stop(worker_loop(), &relay->local.watcher);
-    ev_io_stop(worker_loop(), &relay->remote.watcher);
+    RELAY_FOREACH_LEG (leg, relay)
+        ev_io_stop(worker_loop(), &leg->watcher);
     set_charge(relay, 0);
     stall_remove(&relay->stall);
     patrol_leave(relay);
@@ -492,8 +511,9 @@ bool relay_has_output(const struct relay *relay)
     const struct leg *local = &relay->local;
     /* A short job can write, close and be deleted before its CONNECT has been answered. */
     bool will_read = relay->state == RELAY_RUNNING || relay->state == RELAY_WAITING;
-    return relay->remote.pending.length > 0 ||
-           (relay->remote.writing == WRITE_DONE && !is_delivered(&relay->remote)) ||
+    const struct leg *remote = relay->remote;
+    return (remote && remote->pending.length > 0) ||
+           (remote && remote->writing == WRITE_DONE && !is_delivered(remote)) ||
            (will_read && local->watcher.fd >= 0 && local->reading != READ_DONE &&
             socket_poll(local->watcher.fd, POLLIN) != 0);
 }
@@ -513,18 +533,25 @@ void relay_leave_to_kernel(struct relay *relay)
 {
     if (relay->state == RELAY_WAITING)
         return;
-    leave_leg_to_kernel(relay, &relay->local);
-    leave_leg_to_kernel(relay, &relay->remote);
+    RELAY_FOREACH_LEG (leg, relay)
+        leave_leg_to_kernel(relay, leg);
 }
 
 void relay_close(struct relay *relay, enum reason reason)
 {
     relay->state = RELAY_DONE;
     relay_pause(relay);
-    close_leg(&relay->local, reason == REASON_NONE);
-    close_leg(&relay->remote, reason == REASON_NONE);
+    RELAY_FOREACH_LEG (leg, relay)
+        close_leg(leg, reason == REASON_NONE);
     stream_close(relay->stream, reason);
     relay->stream = NULL;
     free(relay->cause);
     relay->cause = NULL;
+}
+
+void relay_free(struct relay *relay)
+{
+    static_assert(offsetof(struct remote_leg, leg) == 0, "the leg's address is the allocation's");
+    free(relay->remote);
+    relay->remote = NULL;
 }

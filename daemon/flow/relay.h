@@ -47,13 +47,15 @@ struct leg {
 
 struct relay {
     struct leg local;
-    struct leg remote;
+    struct leg *remote;    /* NULL in a tunnelled flow, which most are */
     struct stream *stream; /* in place of `remote` */
     struct byte_counts bytes;
     struct byte_counts *series_bytes; /* grows along with `bytes` */
     /* Runs once, with the first cause, and must call relay_close. `cause` is NULL after a clean
      * end. */
     void (*on_done)(struct relay *relay, enum reason reason, const char *cause);
+    bool is_patrolled;
+    bool discarded; /* the application has written since its peer went */
     bool is_bare;   /* the local socket was dialled with SOCKET_BARE, and is yet to be equipped */
     uint8_t state;  /* enum relay_state */
     uint8_t reason; /* while flushing: the enum reason to end with, */
@@ -65,8 +67,6 @@ struct relay {
 
     /* For relays that no event would wake; see relay_patrol.c. */
     LIST_ENTRY(relay) patrolled;
-    bool is_patrolled;
-    bool discarded; /* the application has written since its peer went */
     uint32_t patrols;
     uint32_t patrols_stuck;
     uint64_t progress;
@@ -76,6 +76,8 @@ void relay_init(struct relay *relay,
                 void (*on_done)(struct relay *relay, enum reason reason, const char *cause));
 /* The relay owns what it is given, and closes it in relay_close. */
 void relay_set_socket(struct leg *leg, int fd);
+/* Makes the remote leg. False when out of memory: `fd` is then closed. */
+bool relay_set_remote(struct relay *relay, int fd);
 void relay_set_stream(struct relay *relay, struct stream *stream);
 /* Needs the local socket, the remote one or a stream, and `series_bytes`. */
 void relay_start(struct relay *relay);
@@ -99,3 +101,9 @@ void relay_leave_to_kernel(struct relay *relay);
 bool relay_has_output(const struct relay *relay);
 /* Closes both sides: cleanly for REASON_NONE, otherwise with resets. */
 void relay_close(struct relay *relay, enum reason reason);
+/* After that, once no caller can hold one of its legs. */
+void relay_free(struct relay *relay);
+
+/* Its local leg, and then the remote one if it has that. */
+#define RELAY_FOREACH_LEG(leg, relay)                                                              \
+    for (__auto_type leg = &(relay)->local; leg; leg = leg->is_remote ? NULL : (relay)->remote)

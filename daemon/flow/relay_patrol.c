@@ -44,7 +44,7 @@ bool relay_look_at_stall(struct stall *stall)
         return false;
     if (!relay->stream) {
         bool local_needs_more = look_at_plain_leg(relay, &relay->local);
-        return look_at_plain_leg(relay, &relay->remote) || local_needs_more;
+        return look_at_plain_leg(relay, relay->remote) || local_needs_more;
     }
     if (relay->local.reading != READ_PAUSED || stream_uses_headroom(relay->stream))
         return false;
@@ -72,8 +72,10 @@ static size_t stalled_bytes(struct relay *relay, struct leg *leg, int64_t least_
 
 size_t relay_stalled_bytes(struct relay *relay, int64_t least_ms)
 {
-    return stalled_bytes(relay, &relay->local, least_ms) +
-           stalled_bytes(relay, &relay->remote, least_ms);
+    size_t bytes = 0;
+    RELAY_FOREACH_LEG (leg, relay)
+        bytes += stalled_bytes(relay, leg, least_ms);
+    return bytes;
 }
 
 /* Once our own FIN is queued, the kernel reports ECONNRESET even if the other end's FIN came first.
@@ -123,7 +125,7 @@ static bool patrol(struct relay *relay)
     bool flushing = relay->state == RELAY_FLUSHING;
     struct leg *local = &relay->local;
     const struct leg *survivor = relay_survivor(relay);
-    struct leg *failed = local->failure ? local : &relay->remote;
+    struct leg *failed = local->failure || !relay->remote ? local : relay->remote;
     if (flushing && !relay_owes(relay, survivor)) {
         relay_end(relay, REASON_NONE, NULL);
     } else if (flushing && (relay->discarded || relay_is_aborting(relay)) &&
@@ -136,8 +138,9 @@ static bool patrol(struct relay *relay)
     /* Asking the kernel costs system calls, so the gaps between those patrols double. */
     if (relay->state == RELAY_DONE || !(powerof2(number) || number % PATROL_LONGEST_GAP == 0))
         return true;
-    bool needed = patrol_leg(relay, local);
-    needed |= patrol_leg(relay, &relay->remote);
+    bool needed = false;
+    RELAY_FOREACH_LEG (leg, relay)
+        needed |= patrol_leg(relay, leg);
     return needed || relay->state != RELAY_RUNNING || failed->failure || relay->is_bare;
 }
 

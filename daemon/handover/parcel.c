@@ -291,10 +291,9 @@ static void adopt(struct parcel *parcel)
 {
     struct site *site = parcel->site;
     struct share *share = site->pod->place.share;
-    for (size_t i = 0; i < parcel->flow_count; i++) {
-        adopt_socket(share, parcel->flows[i]->relay.local.watcher.fd);
-        adopt_socket(share, parcel->flows[i]->relay.remote.watcher.fd);
-    }
+    for (size_t i = 0; i < parcel->flow_count; i++)
+        RELAY_FOREACH_LEG (leg, &parcel->flows[i]->relay)
+            adopt_socket(share, leg->watcher.fd);
     for (size_t i = 0; i < parcel->tunnel_count; i++) {
         h2_announce_successor(tunnel_h2(parcel->tunnels[i]));
         tunnel_log(parcel->tunnels[i], "tunnel inherited");

@@ -36,7 +36,8 @@ static SavedService *save_service(const struct service *service, struct arena *a
 static SavedLeg *save_leg(const struct leg *leg, const struct leg *sink, struct arena *arena,
                           struct descriptors *descriptors, struct cargo *cargo)
 {
-    SavedLeg *saved = leg->watcher.fd >= 0 ? arena_message(arena, &saved_leg__descriptor) : NULL;
+    SavedLeg *saved =
+        leg && leg->watcher.fd >= 0 ? arena_message(arena, &saved_leg__descriptor) : NULL;
     if (saved) {
         saved->descriptor_number = descriptors_add(descriptors, leg->watcher.fd);
         if (cargo && leg->pending.length > 0)
@@ -45,7 +46,7 @@ static SavedLeg *save_leg(const struct leg *leg, const struct leg *sink, struct 
             saved->pending = arena_copy_queue(arena, &leg->pending);
         /* The format has no word for that wait, and the next read finds out again. */
         saved->reading =
-            leg->reading == READ_PAUSED && sink->awaits_room ? READ_OPEN : leg->reading;
+            leg->reading == READ_PAUSED && sink && sink->awaits_room ? READ_OPEN : leg->reading;
         saved->writing = leg->writing;
         saved->failure = leg->failure;
     }
@@ -60,8 +61,8 @@ SavedFlow *flow_save(const struct flow *flow, uint32_t tunnel_number, struct are
     SavedFlow *saved = arena_message(arena, &saved_flow__descriptor);
     if (!saved)
         return NULL;
-    saved->local = save_leg(&relay->local, &relay->remote, arena, descriptors, cargo);
-    saved->remote = save_leg(&relay->remote, &relay->local, arena, descriptors, cargo);
+    saved->local = save_leg(&relay->local, relay->remote, arena, descriptors, cargo);
+    saved->remote = save_leg(relay->remote, &relay->local, arena, descriptors, cargo);
     saved->has_stream = relay->stream != NULL;
     saved->tunnel_number = tunnel_number;
     saved->stream_id = tunnel_number ? stream_id(relay->stream) : 0;
@@ -162,7 +163,8 @@ static bool restore_relay(struct relay *relay, const SavedFlow *saved, struct tu
         (saved->has_stream ? !saved->local || saved->remote : sockets != (flushing ? 1 : 2)) ||
         (tunnel && (flushing || !saved->has_stream)) ||
         !restore_leg(&relay->local, saved->local, descriptors, cargo) ||
-        !restore_leg(&relay->remote, saved->remote, descriptors, cargo))
+        (!saved->has_stream && !relay_set_remote(relay, -1)) ||
+        !restore_leg(relay->remote, saved->remote, descriptors, cargo))
         return false;
     if (saved->has_stream) {
         struct stream *stream =

@@ -13,6 +13,7 @@ struct flow_facts {
     struct address original;    /* what the client dialled */
     struct address actual;    /* outbound: the next hop. Inbound: the address that it arrived at */
     struct address authority; /* of the CONNECT */
+    uint16_t target_port;     /* inbound: the application's, which policies judge */
     const char *authority_hostname; /* a name; stands in place of authority.ip */
     const struct workload *source_workload;
     const struct workload *destination_workload;
@@ -20,7 +21,6 @@ struct flow_facts {
     const char *peer_identity;  /* a name: the other end of the tunnel, as verified or expected */
     const char *policy;         /* a name: the one that allowed or denied it here */
     const char *dry_run_denier; /* a name: the dry-run policy that would deny it */
-    uint16_t target_port;       /* inbound: the application's, which policies judge */
     int64_t start_ms;           /* by the monotonic clock */
 };
 

@@ -170,7 +170,7 @@ static void open_pair(struct pair *pair)
     struct hop *first = &pair->hops[CLIENT];
     relay_set_socket(&first->relay.local, fds[CLIENT]);
     if (!rig.tunnels[CLIENT]) {
-        relay_set_socket(&first->relay.remote, fds[SERVER]);
+        assert_true(relay_set_remote(&first->relay, fds[SERVER]));
         start(&first->relay);
         rig.open_relays++;
         return;
@@ -323,6 +323,8 @@ static void run(uint64_t seed, bool tunnelled, size_t *outcomes)
         for (int role = CLIENT; role <= SERVER; role++)
             if (!pair->applications[role].aborted)
                 outcomes[judge(pair, role)]++;
+    for (struct pair *pair = rig.pairs; pair < rig.pairs + PAIRS; pair++)
+        relay_free(&pair->hops[CLIENT].relay);
 
     for (int role = CLIENT; tunnelled && role <= SERVER; role++) {
         assert_int_equal(h2_view(tunnel_h2(rig.tunnels[role])).stream_count, 0);

@@ -123,7 +123,7 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
     struct socket_traits traits;
     if (fd >= 0 && flow->facts.protocol == ROUTE_TCP &&
         far_socket_traits(&inbound->site->pod->place, fd, &traits))
-        socket_traits_apply(&traits, &inbound->site->pod->place, flow->relay.remote.watcher.fd,
+        socket_traits_apply(&traits, &inbound->site->pod->place, flow->relay.remote->watcher.fd,
                             ip_is_v4(&flow->facts.source.ip));
     if (fd < 0)
         flow_close(flow, REASON_CONNECT_FAILED, cause);
@@ -140,7 +140,7 @@ static bool meets_client(struct inbound *inbound, int fd)
     struct address listener;
     struct address source;
     return socket_poll(fd, POLLOUT) == 0 && socket_local_address(fd, &source) &&
-           socket_local_address(inbound->setup.flow->relay.remote.watcher.fd, &listener) &&
+           socket_local_address(inbound->setup.flow->relay.remote->watcher.fd, &listener) &&
            far_socket_exists(&inbound->site->flows.stalls.sockets, &listener, &source);
 }
 

@@ -215,7 +215,10 @@ static void on_dialed(struct dial *dial, int fd, const char *cause)
         fail(attempt, dial->failure == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED, cause);
         return;
     }
-    relay_set_socket(&attempt->flow->relay.remote, fd);
+    if (!relay_set_remote(&attempt->flow->relay, fd)) {
+        fail(attempt, REASON_OVERLOADED, "out of memory");
+        return;
+    }
     attempt->handler->on_proceeding(attempt);
     attempt->handler->on_connected(attempt, NULL);
 }
