@@ -3,7 +3,9 @@
 import argparse
 import collections
 import contextlib
+import dataclasses
 import json
+import math
 import os
 import resource
 import statistics
@@ -18,6 +20,9 @@ from ratios import ratio_cell, times_better
 from testbed.grid import Grid
 
 MEASURES = LOADS | APPLICATIONS  # in running order
+# The longest that a load runs at a stretch. Workers take some tenths of a second to share many flows.
+TURN_S = {"latency": 0.1, "bulk1": 0.25, "connections": 0.25, "bulk8": 0.5, "echoes": 0.5}
+TUNNEL_TURNS = 10
 SUBJECT = "hboned"
 RIVALS = ("relays", "haproxy", "ztunnel", "other")  # the JSON has the ratio to every column
 
@@ -29,7 +34,7 @@ def parse_options():
     add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     add("--rounds", type=int, default=12, help="an interval needs 6")
-    add("--seconds", type=float, default=1.5, help="of each load")
+    add("--seconds", type=float, default=1.5, help="of each load in a round")
     add("--workers", type=int, default=2, help="threads of each proxy")
     add("--idle-flows", type=int, default=5000)
     add("--env", type=json.loads, default={}, help="more variables for the mesh proxies, as JSON")
@@ -46,17 +51,43 @@ def column(name, options):
             yield route
 
 
+def turns_of(key, routes, options):
+    """The routes and the options for each of a measure's turns."""
+    if key == "tunnels":
+        for turn in range(TUNNEL_TURNS):
+            yield (
+                {
+                    name: dataclasses.replace(route, fresh_ips=route.fresh_ips[turn::TUNNEL_TURNS])
+                    for name, route in routes.items()
+                },
+                options,
+            )
+        return
+    count = math.ceil(options.seconds / TURN_S.get(key, options.seconds))
+    each = argparse.Namespace(**vars(options) | {"seconds": options.seconds / count})
+    yield from [(routes, each)] * count
+
+
+def measure(key, routes, options):
+    """The machine's speed drifts within a second, so the columns alternate faster than that. In
+    the ratio of two geometric means, what both met in a turn cancels."""
+    values = collections.defaultdict(list)
+    for turn, (taking, each) in enumerate(turns_of(key, routes, options)):
+        for name, route in list(taking.items())[:: -1 if turn % 2 else 1]:
+            for figure, value in MEASURES[key](route, each):
+                values[figure, name].append(value)
+            settle(route)
+    for (figure, name), turns in values.items():
+        yield figure, name, statistics.geometric_mean(turns) if len(turns) > 1 else turns[0]
+
+
 def run_round(order, options):
-    """All columns stand ready, and take each measure in turn, so that rivals run seconds apart."""
     with contextlib.ExitStack() as stack:
         routes = {name: stack.enter_context(column(name, options)) for name in order}
+        for route in routes.values():
+            settle(route)
         for key in filter(options.measures.__contains__, MEASURES):
-            for name, route in routes.items():
-                settle(route)
-                yield from (
-                    (key, figure, name, value) for figure, value in MEASURES[key](route, options)
-                )
-                settle(route)
+            yield from ((key, *sample) for sample in measure(key, routes, options))
 
 
 def collect(options):

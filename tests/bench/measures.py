@@ -60,8 +60,8 @@ def settle(route):
 
     def is_quiet():
         before = cpu_seconds(route)
-        time.sleep(0.05)
-        return cpu_seconds(route) - before < 0.001
+        time.sleep(0.02)
+        return cpu_seconds(route) - before < 0.0004
 
     wait_until(is_quiet, "the proxies to go idle")
 
@@ -122,6 +122,11 @@ def latency(route, options):
     report = run_load(route, options, "echo", ECHO_PORT, 1)
     yield Figure("1 KiB echo, p50", "µs", False), report["p50_us"]
     yield Figure("1 KiB echo, p99", "µs", False), report["p99_us"]
+    if route.pids:
+        yield (
+            Figure("proxy CPU per lone echo", "µs", False),
+            1e6 * report["cpu_s"] / report["count"],
+        )
 
 
 def paced(route, options):
@@ -131,23 +136,33 @@ def paced(route, options):
 
 
 def running_bulk(route, options):
-    return running(route.client, options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 60)
+    """It outlasts the echoes at a fixed rate, whose first quarter of a second does not count."""
+    words = (options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 0.4)
+    return running(route.client, *words)
+
+
+def gigabits_of(bulk_load):
+    """It is given too, since a proxy could buy a short delay with it."""
+    report = json.loads(bulk_load.stdout.readline())
+    return 8e-9 * report["bytes"] / report["seconds"]
 
 
 def latency_beside_bulk(route, options):
     """The bulk flow is there first, so a proxy can tell and keep the two apart."""
-    with running_bulk(route, options):
+    with running_bulk(route, options) as bulk_load:
         time.sleep(0.1)
         report = run_load(route, options, "paced", ECHO_PORT, 1)
-    yield Figure("the same beside bulk, p99", "µs", False), report["p99_us"]
+        yield Figure("the same beside bulk, p99", "µs", False), report["p99_us"]
+        yield Figure("that bulk flow", "Gbit/s", True), gigabits_of(bulk_load)
 
 
 def latency_under_bulk(route, options):
     """The bulk flow comes second, and so joins the small one's tunnel."""
     words = (options.load, "paced", route.ip, ECHO_PORT, 1, options.seconds)
-    with running(route.client, *words) as load, running_bulk(route, options):
+    with running(route.client, *words) as load, running_bulk(route, options) as bulk_load:
         report = json.loads(load.stdout.readline())
-    yield Figure("the same in one tunnel with bulk, p99", "µs", False), report["p99_us"]
+        yield Figure("the same in one tunnel with bulk, p99", "µs", False), report["p99_us"]
+        yield Figure("that bulk flow, in one tunnel", "Gbit/s", True), gigabits_of(bulk_load)
 
 
 def rate(mode, flows, name, each):

@@ -64,7 +64,8 @@ def observe(options, binary, mode, port):
             with contextlib.ExitStack() as counts:
                 tallies = [counts.enter_context(counting(folder / str(pid))) for pid in pids]
                 time.sleep(SECONDS)
-            connections, moves = (end - start for start, end in zip(before, events(nodes)))
+            opened, moves, seconds = (end - start for start, end in zip(before, events(nodes)))
+            connections = opened * SECONDS / seconds  # the scrapes are further apart
             if moves == 0:  # what moves is, of course, used by two workers
                 break
         for role, pid, found in zip(["client", "server"], pids, tallies):
@@ -76,9 +77,10 @@ def observe(options, binary, mode, port):
 
 
 def events(nodes):
+    now = time.monotonic()
     scrapes = [endpoints.Metrics(node) for node in nodes]
     moves = sum(scrape.total("hboned_worker_moves_total") for scrape in scrapes)
-    return scrapes[0].total("istio_tcp_connections_opened_total"), moves
+    return scrapes[0].total("istio_tcp_connections_opened_total"), moves, now
 
 
 def show_locks(options, mode, port):
