@@ -10,7 +10,8 @@ enum {
     ROUND_SLACK_US = 3000,
     /* A small message waits behind all that a wide window lets in, so beside one there is less. */
     SHARED_SLACK_US = 300,
-    SHARING_LASTS_US = 200000,
+    /* That can halve bulk's speed, so a rare message must not hold it down for long. */
+    SHARING_LASTS_US = 20000,
     SMALL_MESSAGE_BYTES = 4096,
     /* From here on a link holds more than a reader's socket ever asks for. */
     LONG_ROUND_TRIP_US = 5000,
@@ -52,12 +53,22 @@ void credit_note_round_trip(struct h2_session *session, int64_t probe_us)
     session->round_trip_us = MIN(session->round_trip_us, least_us);
 }
 
+/* Bulk has small pieces too, and two flows of it must not keep each other's windows narrow. */
+static bool has_light_stream(struct h2_session *session, int64_t now_us)
+{
+    if (session->light_stream_id == 0)
+        return false;
+    const struct stream *stream = h2_find_stream(session, session->light_stream_id);
+    return !stream || stream->rounds == 0 ||
+           (uint32_t)now_us - stream->round_start_us > SHARING_LASTS_US;
+}
+
 /* A round is one window of bytes. If it took about a round trip, the window was the limit. */
 static void end_round(struct stream *stream)
 {
     struct h2_session *session = stream->session;
     int64_t now_us = session->handler->now_us();
-    if (session->light_stream_id != 0 && session->light_stream_id != stream->id)
+    if (session->light_stream_id != stream->id && has_light_stream(session, now_us))
         session->shared_until_us = now_us + SHARING_LASTS_US;
     session->light_stream_id = 0;
     bool is_shared = now_us < session->shared_until_us;

@@ -97,7 +97,8 @@ static size_t pull(void *owner, const struct iovec *vectors, UNUSED int count, s
     return length;
 }
 
-static const struct stream_handler stream_handler = {on_response, on_data, on_end, on_reset, pull};
+static const struct stream_handler stream_handler = {on_response, on_data, on_end,
+                                                     on_reset,    pull,    NULL};
 
 static struct end *free_end(void)
 {

@@ -28,6 +28,7 @@ static struct end {
     enum reason reset;
 } client, server;
 static int64_t now_us;
+static uint32_t least_us; /* of the transport's round trips */
 
 static void on_response(void *owner, unsigned status, UNUSED const char *baggage)
 {
@@ -101,7 +102,7 @@ static void take_note(UNUSED void *owner)
 
 static uint32_t least_round_trip_us(UNUSED void *owner)
 {
-    return 50;
+    return least_us;
 }
 
 static bool is_blocked(UNUSED void *owner)
@@ -163,6 +164,7 @@ static void send_bytes(struct end *end, size_t length)
 static int set_up(UNUSED void **state)
 {
     now_us = 1000000;
+    least_us = UINT32_MAX;
     client = (struct end){.session = session_for(&client)};
     server = (struct end){.session = session_for(&server), .sure_room = SIZE_MAX};
     assert_true(h2_start(client.session) && h2_start(server.session));
@@ -241,8 +243,9 @@ static size_t window_after_a_while(struct stream *sender, struct stream *reader,
 
 static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUSED void **state)
 {
+    least_us = 50;
     h2_ping(server.session);
-    now_us += 2000; /* the peer is busy, and the link is short */
+    now_us += 2000; /* the peer is busy */
     settle();
     open_stream();
     settle();
@@ -256,6 +259,32 @@ static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUS
     assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
     stream_close(sender, REASON_STOPPED);
     stream_close(reader, REASON_STOPPED);
+}
+
+static void a_small_piece_of_bulk_keeps_no_other_flow_narrow(UNUSED void **state)
+{
+    struct stream *senders[2];
+    struct stream *readers[2];
+    for (size_t i = 0; i < 2; i++) {
+        server.stream = NULL;
+        open_stream();
+        settle();
+        senders[i] = client.stream;
+        readers[i] = server.stream;
+    }
+    for (size_t turn = 0; turn < 2000; turn++) {
+        client.to_send = FIRST_WINDOW / 2;
+        stream_wake(senders[turn % 2]);
+        settle();
+        now_us += 200;
+        size_t sliver = turn % 2 * 100;
+        stream_consume(readers[turn % 2], FIRST_WINDOW / 2 - sliver);
+        stream_consume(readers[turn % 2], sliver);
+        settle();
+    }
+    assert_true(h2_windows(server.session).largest_stream >= MIB / 2);
+    stream_close(senders[0], REASON_STOPPED);
+    stream_close(readers[0], REASON_STOPPED);
 }
 
 /* What comes after the reader has stopped, and its socket has been promising `room`. */
@@ -277,6 +306,7 @@ static void on_a_short_link_credit_goes_no_further_than_the_reader_has_room(UNUS
 
 static void a_long_link_gets_the_window_that_it_needs(UNUSED void **state)
 {
+    least_us = 50; /* to a TCP proxy on the way */
     h2_ping(server.session);
     now_us += 50000;
     settle();
@@ -380,6 +410,7 @@ int main(void)
         TEST(each_direction_of_a_stream_ends_on_its_own),
         TEST(a_stalled_stream_holds_one_window_until_its_sender_closes),
         TEST(bulk_gets_a_narrower_window_while_small_messages_pass_beside_it),
+        TEST(a_small_piece_of_bulk_keeps_no_other_flow_narrow),
         TEST(on_a_short_link_credit_goes_no_further_than_the_reader_has_room),
         TEST(a_long_link_gets_the_window_that_it_needs),
         TEST(an_abort_reaches_the_other_owner),

@@ -89,7 +89,8 @@ static size_t pull(void *owner, const struct iovec *vectors, int count, size_t r
     return length;
 }
 
-static const struct stream_handler stream_handler = {on_response, on_data, on_end, on_reset, pull};
+static const struct stream_handler stream_handler = {on_response, on_data, on_end,
+                                                     on_reset,    pull,    NULL};
 
 static void on_request(UNUSED void *owner, UNUSED struct tunnel *tunnel, struct stream *stream,
                        const struct connect_request *request)
