@@ -19,6 +19,8 @@ from testbed.apps import assert_echoes
 from testbed.daemon import family
 from testbed.waiting import wait_until
 
+PACED_WARM_UP_S = 0.25  # as in load/paced.c
+BULK_LEAD_S = 0.1
 _libc = ctypes.CDLL(None)
 
 
@@ -135,9 +137,10 @@ def paced(route, options):
     yield Figure("2,000 echoes a second, p99", "µs", False), report["p99_us"]
 
 
-def running_bulk(route, options):
-    """It outlasts the echoes at a fixed rate, whose first quarter of a second does not count."""
-    words = (options.load, "bulk", route.ip, SINK_PORT, 1, options.seconds + 0.4)
+def running_bulk(route, options, lead_s=0):
+    """It ends with the echoes at a fixed rate."""
+    seconds = lead_s + PACED_WARM_UP_S + options.seconds
+    words = (options.load, "bulk", route.ip, SINK_PORT, 1, seconds)
     return running(route.client, *words)
 
 
@@ -149,8 +152,8 @@ def gigabits_of(bulk_load):
 
 def latency_beside_bulk(route, options):
     """The bulk flow is there first, so a proxy can tell and keep the two apart."""
-    with running_bulk(route, options) as bulk_load:
-        time.sleep(0.1)
+    with running_bulk(route, options, BULK_LEAD_S) as bulk_load:
+        time.sleep(BULK_LEAD_S)
         report = run_load(route, options, "paced", ECHO_PORT, 1)
         yield Figure("the same beside bulk, p99", "µs", False), report["p99_us"]
         yield Figure("that bulk flow", "Gbit/s", True), gigabits_of(bulk_load)
