@@ -60,7 +60,7 @@ def test_a_reader_that_leaves_ends_nothing(piped):
 def test_no_socket_takes_the_place_of_a_missing_stdout(grid):
     (node,) = grid.add_nodes(1)
     node.settings["adminAddress"] = "localhost:15000"
-    daemon = node.launch(node.config(), preexec_fn=lambda: os.close(1))
+    daemon = node.launch(node.config(), wrapper=["/bin/sh", "-c", 'exec "$@" >&-', "-"])
     wait_until(lambda: node.socket().connect_ex(("127.0.0.1", 15000)) == 0, "the admin port")
     assert os.readlink(f"/proc/{daemon.pid}/fd/1") == "/dev/null"
 

@@ -69,7 +69,9 @@ class Namespace:
             for name, value in values.items():
                 Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
-    def run(self, *command, check=True, **options):
+    def run(self, *command, check=True, user=0, **options):
+        # subprocess would fork to change the user, and on Debian 13 gRPC's handler for that hangs.
+        command = ("/usr/bin/setpriv", f"--reuid={user}", *command) if user else command
         options = {"capture_output": True, "text": True, "timeout": PATIENCE_S * 3, **options}
         if "input" not in options:
             options["stdin"] = subprocess.DEVNULL
