@@ -246,7 +246,7 @@ def sources(metrics):
 
 def test_the_pods_own_network_is_not_foreign_where_the_setting_is_unset(grid, inbound):
     for pod in (inbound.peer, inbound.server):
-        pod.record["network"] = "east"
+        pod.record |= {"network": "east", "workloadName": pod.name}
     grid.reload()
     tunnel = hbone.dial(inbound.peer, inbound.server)
     apps.exchange(tunnel.open(inbound.authority, [("x-forwarded-network", "east")]), b"x")

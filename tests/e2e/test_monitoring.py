@@ -106,10 +106,11 @@ def test_after_ten_thousand_workloads_the_page_and_the_memory_are_as_before(grid
 
     if daemon.has_sanitizer("libtsan"):
         pytest.skip("ThreadSanitizer's own memory grows with the work done")
-    wave(0)
-    # A sanitizer's allocator keeps what the first wave made it map.
+    # A sanitizer's allocator keeps what the first waves made it map.
+    for number in range(3):
+        wave(number)
     settled = daemon.resident_bytes()
-    for number in range(1, 10):
+    for number in range(3, 13):
         wave(number)
     last_page = wait_for_total(node, "hboned_metrics_series", 0).text
     assert last_page.count("\n") == first_page.count("\n")

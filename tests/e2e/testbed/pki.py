@@ -35,7 +35,7 @@ def replace(path, content):
 
 
 def _from_now(seconds):
-    return datetime.datetime.utcnow() + datetime.timedelta(seconds=seconds)
+    return datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)
 
 
 def der(tag, body):
