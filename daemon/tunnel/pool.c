@@ -214,6 +214,11 @@ static bool is_better(const struct tunnel *one, const struct tunnel *other, bool
     return crowd < others || (crowd == others && one->id < other->id);
 }
 
+static bool is_filled_lane(const struct tunnel *tunnel)
+{
+    return h2_view(tunnel->h2).stream_count >= LANE_STREAMS && !carries_bulk(tunnel);
+}
+
 static bool is_spreading(void)
 {
     return workers_count() > 1 && worker_load(worker_self()) < NO_SPARES_FROM_LOAD;
@@ -223,6 +228,8 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
                            const struct expected_peer *expected, bool spreads)
 {
     struct lanes lanes = {.may_add = true};
+    struct pool_entry *best_filled = NULL;
+    size_t filled_count = 0;
     struct pool_entry *entry = NULL;
     for (size_t at = 0; (entry = next_entry(pool, key, &at));) {
         struct tunnel *tunnel = entry->tunnel;
@@ -233,12 +240,20 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
         if (tunnel_has_room(tunnel) && tls_peer_is(tunnel->tls, expected)) {
             if (!lanes.open || is_better(tunnel, lanes.open->tunnel, spreads))
                 lanes.open = entry;
+            if (!is_filled_lane(tunnel))
+                continue;
+            filled_count++;
+            if (!best_filled || is_better(tunnel, best_filled->tunnel, spreads))
+                best_filled = entry;
         } else if (!h2_view(tunnel->h2).is_settled && has_alternatives_of(entry, expected) &&
                    (!lanes.dial || entry->waiting_count < lanes.dial->waiting_count)) {
             lanes.dial = entry;
         }
     }
     lanes.may_add &= lanes.count < workers_count();
+    /* A past burst may have left many tunnels. More lanes than workers would only batch less. */
+    if (spreads && filled_count >= workers_count())
+        lanes.open = best_filled;
     return lanes;
 }
 

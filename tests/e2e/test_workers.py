@@ -45,6 +45,16 @@ def test_a_few_flows_share_a_tunnel_and_more_get_one_for_each_worker(outbound):
     assert total(node, DIALS) == 2
 
 
+@pytest.mark.settings(poolMaxStreams=2 * LANE)
+def test_the_tunnels_that_a_burst_has_left_do_not_thin_the_lanes_out(outbound):
+    node = outbound.client.node
+    for flow in open_idle(outbound.connect, 6 * LANE):
+        flow.close()
+    wait_until(lambda: streams_by_tunnel(node) == [0, 0, 0])
+    open_idle(outbound.connect, 3 * LANE)
+    assert streams_by_tunnel(node) == [0, 3 * LANE // 2, 3 * LANE // 2]
+
+
 @pytest.mark.parametrize("mishap", ["refused", "silent"])
 def test_no_flow_fails_or_waits_long_for_a_spare_tunnel(grid, mishap):
     (node,) = grid.add_nodes(1)
