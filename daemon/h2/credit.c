@@ -15,6 +15,7 @@ enum {
     SMALL_MESSAGE_BYTES = 4096,
     /* From here on a link holds more than a reader's socket ever asks for. */
     LONG_ROUND_TRIP_US = 5000,
+    MOST_EXTRA_PROBES = 8,
 };
 
 void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increment)
@@ -47,20 +48,20 @@ void h2_withhold_credit(struct h2_session *session, bool withhold)
 void credit_note_round_trip(struct h2_session *session, int64_t probe_us)
 {
     session->round_trip_us = (uint32_t)MIN(probe_us, INT32_MAX);
-    if (probe_us >= LONG_ROUND_TRIP_US)
-        return;
     uint32_t least_us = session->handler->least_round_trip_us(session->owner);
-    session->round_trip_us = MIN(session->round_trip_us, least_us);
+    session->doubts_round_trip = probe_us >= LONG_ROUND_TRIP_US && least_us < LONG_ROUND_TRIP_US;
+    if (probe_us < LONG_ROUND_TRIP_US)
+        session->round_trip_us = MIN(session->round_trip_us, least_us);
 }
 
-/* Bulk has small pieces too, and two flows of it must not keep each other's windows narrow. */
-static bool has_light_stream(struct h2_session *session, int64_t now_us)
+/* A slow probe on a short link more often means that the peer was busy. */
+static void settle_doubt(struct h2_session *session)
 {
-    if (session->light_stream_id == 0)
-        return false;
-    const struct stream *stream = h2_find_stream(session, session->light_stream_id);
-    return !stream || stream->rounds == 0 ||
-           (uint32_t)now_us - stream->round_start_us > SHARING_LASTS_US;
+    if (!session->doubts_round_trip || session->probe_sent_us != 0 ||
+        session->extra_probes == MOST_EXTRA_PROBES || session->retirement != RETIREMENT_NONE)
+        return;
+    session->extra_probes++;
+    h2_ping(session);
 }
 
 /* A round is one window of bytes. If it took about a round trip, the window was the limit. */
@@ -68,7 +69,7 @@ static void end_round(struct stream *stream)
 {
     struct h2_session *session = stream->session;
     int64_t now_us = session->handler->now_us();
-    if (session->light_stream_id != stream->id && has_light_stream(session, now_us))
+    if (session->light_stream_id != 0 && session->light_stream_id != stream->id)
         session->shared_until_us = now_us + SHARING_LASTS_US;
     session->light_stream_id = 0;
     bool is_shared = now_us < session->shared_until_us;
@@ -79,6 +80,8 @@ static void end_round(struct stream *stream)
     bool tight = session->wants_narrow || (is_shared && took_us > 2 * quick_us);
     stream->round_start_us = (uint32_t)now_us;
     stream->round_bytes = 0;
+    stream->is_bulk = took_us < SHARING_LASTS_US;
+    settle_doubt(session);
     if (stream->rounds < ROUNDS_BEFORE_GROWTH)
         stream->rounds++;
     else if (!tight && quick && stream->unconsumed < stream->window / 2)
@@ -112,7 +115,9 @@ static uint32_t covered_part(const struct stream *stream, uint32_t window)
 
 void credit_stream(struct stream *stream, uint32_t consumed)
 {
-    if (consumed > 0 && consumed <= SMALL_MESSAGE_BYTES && stream->window <= STREAM_FIRST_WINDOW)
+    /* Bulk has small pieces too, and two flows of it must not keep each other narrow. */
+    if (consumed > 0 && consumed <= SMALL_MESSAGE_BYTES && stream->window <= STREAM_FIRST_WINDOW &&
+        !stream->is_bulk)
         stream->session->light_stream_id = stream->id;
     stream->round_bytes += consumed;
     if (stream->round_bytes >= stream->window)

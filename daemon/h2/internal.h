@@ -64,6 +64,7 @@ struct stream {
     uint32_t round_start_us;
     uint32_t reset_code;
     uint8_t rounds;
+    bool is_bulk; /* by the time of its last round */
 
     bool answered;
     bool sent_end;
@@ -101,6 +102,8 @@ struct h2_session {
     bool is_acknowledged;  /* the peer has read our first SETTINGS */
     int64_t probe_sent_us; /* of the SETTINGS or PING that awaits its answer, or 0 */
     uint32_t round_trip_us;
+    bool doubts_round_trip; /* the transport has seen a far shorter one */
+    uint8_t extra_probes;
     int32_t light_stream_id; /* the last with a small message, since any stream's round ended */
     int64_t shared_until_us; /* as long as such messages are taken to go on */
 

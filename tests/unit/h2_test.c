@@ -10,6 +10,7 @@ enum {
     FIRST_WINDOW = 128 * KIB,
     WIDE_WINDOW = 8 * MIB,
     MOST_STREAMS = 2,
+    SMALL_MESSAGE = 2 * KIB, /* one each millisecond fills several windows in a test */
     IDLE_FRAMES_MOST = 10000,
 };
 
@@ -234,8 +235,8 @@ static size_t window_after_a_while(struct stream *sender, struct stream *reader,
             settle();
         }
         if (chats) {
-            send_bytes(&client, 100);
-            stream_consume(server.stream, 100);
+            send_bytes(&client, SMALL_MESSAGE);
+            stream_consume(server.stream, SMALL_MESSAGE);
         }
     }
     return h2_windows(server.session).largest_stream;
@@ -306,11 +307,44 @@ static void on_a_short_link_credit_goes_no_further_than_the_reader_has_room(UNUS
 
 static void a_long_link_gets_the_window_that_it_needs(UNUSED void **state)
 {
-    least_us = 50; /* to a TCP proxy on the way */
+    least_us = 50000;
     h2_ping(server.session);
     now_us += 50000;
     settle();
     assert_true(overrun_with(0) > WIDE_WINDOW / 2);
+}
+
+/* Returns how many of that many windows of bulk made the reader's side probe the link. */
+static size_t probes_during(size_t rounds, int64_t each_takes_us)
+{
+    least_us = 50;
+    h2_ping(server.session);
+    now_us += 9000;
+    settle();
+    open_stream();
+    settle();
+    size_t probes = 0;
+    for (size_t round = 0; round < rounds; round++) {
+        uint32_t before_us = h2_view(server.session).round_trip_us;
+        send_bytes(&client, FIRST_WINDOW);
+        stream_consume(server.stream, FIRST_WINDOW);
+        now_us += each_takes_us + (int64_t)round;
+        settle();
+        probes += h2_view(server.session).round_trip_us != before_us;
+    }
+    return probes;
+}
+
+static void a_probe_that_met_a_busy_peer_is_repeated(UNUSED void **state)
+{
+    assert_int_equal(probes_during(5, 200), 1);
+    assert_int_equal(h2_view(server.session).round_trip_us, 50);
+}
+
+static void a_long_link_behind_a_tcp_proxy_is_believed_after_a_few_probes(UNUSED void **state)
+{
+    assert_in_range(probes_during(200, 30000), 2, 8);
+    assert_true(h2_view(server.session).round_trip_us >= 30000);
 }
 
 static void an_abort_reaches_the_other_owner(UNUSED void **state)
@@ -413,6 +447,8 @@ int main(void)
         TEST(a_small_piece_of_bulk_keeps_no_other_flow_narrow),
         TEST(on_a_short_link_credit_goes_no_further_than_the_reader_has_room),
         TEST(a_long_link_gets_the_window_that_it_needs),
+        TEST(a_probe_that_met_a_busy_peer_is_repeated),
+        TEST(a_long_link_behind_a_tcp_proxy_is_believed_after_a_few_probes),
         TEST(an_abort_reaches_the_other_owner),
         TEST(a_retiring_server_serves_the_request_on_its_way),
         TEST(a_violation_resets_the_streams_and_tells_the_peer),
