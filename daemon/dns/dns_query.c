@@ -93,8 +93,10 @@ static struct address find_server(const struct dns_asker *asker)
 {
     if (asker->listener.port == 0 || !settings.dns_follows_pod)
         return asker->server;
-    struct address server;
-    int cause = conntrack_ask_keeper(&asker->pod->place, &asker->client, &asker->listener, &server);
+    struct origin origin;
+    int cause = conntrack_ask_keeper(&asker->pod->place, IPPROTO_UDP, &asker->client,
+                                     &asker->listener, &origin);
+    struct address server = origin.destination;
     if (cause != 0 && cause != ENOENT)
         LOG_RATIONED(LOG_WARN, LOG_DNS, "cannot tell which name server was asked",
                      LOG_TEXT("pod", asker->pod->name), LOG_TEXT("error", strerror(cause)));

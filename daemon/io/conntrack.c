@@ -13,23 +13,29 @@ static void put_ip(struct nlmsghdr *request, uint16_t v4_type, uint16_t v6_type,
     mnl_attr_put(request, ip_is_v4(ip) ? v4_type : v6_type, length, bytes);
 }
 
-static void on_entry(const struct nlmsghdr *reply, void *context)
+static struct address read_end(const struct nlattr *tuple, uint16_t v4_type, uint16_t v6_type,
+                               uint16_t port_type)
 {
-    struct address *out = context;
-    const struct nlattr *tuple = netlink_find(reply, sizeof(struct nfgenmsg), CTA_TUPLE_ORIG);
+    struct address end = {0};
     const struct nlattr *ips = netlink_find_in(tuple, CTA_TUPLE_IP);
-    const struct nlattr *ip = netlink_find_in(ips, CTA_IP_V4_DST);
-    if (!ip)
-        ip = netlink_find_in(ips, CTA_IP_V6_DST);
-    const struct nlattr *port =
-        netlink_find_in(netlink_find_in(tuple, CTA_TUPLE_PROTO), CTA_PROTO_DST_PORT);
+    const struct nlattr *ip = netlink_find_in(ips, v4_type) ?: netlink_find_in(ips, v6_type);
+    const struct nlattr *port = netlink_find_in(netlink_find_in(tuple, CTA_TUPLE_PROTO), port_type);
     if (ip && port &&
-        ip_from_bytes(mnl_attr_get_payload(ip), mnl_attr_get_payload_len(ip), &out->ip))
-        out->port = ntohs(mnl_attr_get_u16(port));
+        ip_from_bytes(mnl_attr_get_payload(ip), mnl_attr_get_payload_len(ip), &end.ip))
+        end.port = ntohs(mnl_attr_get_u16(port));
+    return end;
 }
 
-int conntrack_find_destination(int netlink_fd, const struct address *client,
-                               const struct address *listener, struct address *out)
+static void on_entry(const struct nlmsghdr *reply, void *out)
+{
+    const struct nlattr *tuple = netlink_find(reply, sizeof(struct nfgenmsg), CTA_TUPLE_ORIG);
+    *(struct origin *)out =
+        (struct origin){read_end(tuple, CTA_IP_V4_SRC, CTA_IP_V6_SRC, CTA_PROTO_SRC_PORT),
+                        read_end(tuple, CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT)};
+}
+
+int conntrack_find_origin(int netlink_fd, uint8_t protocol, const struct address *client,
+                          const struct address *listener, struct origin *out)
 {
     const struct nfgenmsg family = {.nfgen_family = ip_is_v4(&client->ip) ? AF_INET : AF_INET6};
     union netlink_request room;
@@ -42,21 +48,21 @@ int conntrack_find_destination(int netlink_fd, const struct address *client,
     put_ip(request, CTA_IP_V4_DST, CTA_IP_V6_DST, &client->ip);
     mnl_attr_nest_end(request, ips);
     struct nlattr *ports = mnl_attr_nest_start(request, CTA_TUPLE_PROTO);
-    mnl_attr_put_u8(request, CTA_PROTO_NUM, IPPROTO_UDP);
+    mnl_attr_put_u8(request, CTA_PROTO_NUM, protocol);
     mnl_attr_put_u16(request, CTA_PROTO_SRC_PORT, htons(listener->port));
     mnl_attr_put_u16(request, CTA_PROTO_DST_PORT, htons(client->port));
     mnl_attr_nest_end(request, ports);
     mnl_attr_nest_end(request, tuple);
-    *out = (struct address){0};
+    *out = (struct origin){0};
     return netlink_ask_on(netlink_fd, request, on_entry, out);
 }
 
-int conntrack_ask_keeper(const struct place *place, const struct address *client,
-                         const struct address *listener, struct address *out)
+int conntrack_ask_keeper(const struct place *place, uint8_t protocol, const struct address *client,
+                         const struct address *listener, struct origin *out)
 {
-    *out = (struct address){0};
+    *out = (struct origin){0};
     struct request_call call = {
-        {REQUEST_DESTINATION, place->number, .own = *listener, .other = *client},
+        {REQUEST_ORIGIN, place->number, protocol, .own = *listener, .other = *client},
         .result = {out, sizeof *out}};
     return request_make(&call) < 0 ? errno : 0;
 }

@@ -1,12 +1,19 @@
-/* Asks conntrack where a redirected datagram was going. SO_ORIGINAL_DST tells only of TCP. */
+/* Asks conntrack what a redirection has changed. SO_ORIGINAL_DST tells only of TCP's destination.
+ */
 #pragma once
 
 #include "io/socket.h"
 
-/* `listener` got the datagram from `client`. Both return 0 or an errno value: ENOENT if it is not
- * tracked. The first takes NET_ADMIN and a socket of NETLINK_NETFILTER, so a carrier has the other.
- */
-int conntrack_find_destination(int netlink_fd, const struct address *client,
-                               const struct address *listener, struct address *out);
-int conntrack_ask_keeper(const struct place *place, const struct address *client,
-                         const struct address *listener, struct address *out);
+/* The addresses as the application's socket has them. */
+struct origin {
+    struct address source;
+    struct address destination;
+};
+
+/* `listener` got a datagram or a connection from `client`. Both return 0 or an errno value: ENOENT
+ * if it is not tracked. The first takes NET_ADMIN and a socket of NETLINK_NETFILTER, so a carrier
+ * has the other. */
+int conntrack_find_origin(int netlink_fd, uint8_t protocol, const struct address *client,
+                          const struct address *listener, struct origin *out);
+int conntrack_ask_keeper(const struct place *place, uint8_t protocol, const struct address *client,
+                         const struct address *listener, struct origin *out);

@@ -1,4 +1,5 @@
 #include "io/far_socket.h"
+#include "io/conntrack.h"
 #include "io/netlink.h"
 #include "io/request.h"
 
@@ -78,20 +79,37 @@ bool far_socket_find(int netlink_fd, const struct address *own, const struct add
            out->state != TCP_LISTEN;
 }
 
+/* A redirection changes the source port too, if an earlier connection to anywhere has had it. That
+ * is common in a busy pod. False unless it has, and `own` is then the application's. */
+static bool undo_port_change(const struct place *place, int fd, struct address *own)
+{
+    struct address listener;
+    struct origin origin;
+    if (!socket_local_address(fd, &listener) ||
+        conntrack_ask_keeper(place, IPPROTO_TCP, own, &listener, &origin) != 0 ||
+        origin.source.port == own->port)
+        return false;
+    *own = origin.source;
+    return true;
+}
+
 static bool look_up(struct netlink_line *line, int fd, struct far_socket *out)
 {
     struct address own;
     struct address other;
     return find_addresses(fd, &own, &other) &&
-           far_socket_find(netlink_line_fd(line), &own, &other, false, out);
+           (far_socket_find(netlink_line_fd(line), &own, &other, false, out) ||
+            (undo_port_change(line->place, fd, &own) &&
+             far_socket_find(netlink_line_fd(line), &own, &other, false, out)));
 }
 
 /* The kernel shows a socket's mark only to NET_ADMIN. */
-static bool ask_keeper(const struct place *place, int fd, struct far_socket *out)
+static bool ask_keeper(const struct place *place, struct address own, struct address other,
+                       struct far_socket *out)
 {
-    struct request_call call = {{REQUEST_FAR_SOCKET, .number = place->number},
-                                .result = {out, sizeof *out}};
-    return find_addresses(fd, &call.request.own, &call.request.other) && request_make(&call) >= 0;
+    return request_make(&(struct request_call){
+               {REQUEST_FAR_SOCKET, .number = place->number, .own = own, .other = other},
+               .result = {out, sizeof *out}}) >= 0;
 }
 
 bool far_socket_is_open(struct netlink_line *line, int fd)
@@ -109,7 +127,11 @@ size_t far_socket_unread(struct netlink_line *line, int fd)
 bool far_socket_traits(const struct place *place, int fd, struct socket_traits *out)
 {
     struct far_socket far;
-    bool found = ask_keeper(place, fd, &far);
+    struct address own;
+    struct address other;
+    bool found = find_addresses(fd, &own, &other) &&
+                 (ask_keeper(place, own, other, &far) ||
+                  (undo_port_change(place, fd, &own) && ask_keeper(place, own, other, &far)));
     *out = found ? far.traits : (struct socket_traits){0};
     return found;
 }
@@ -122,6 +144,9 @@ bool far_socket_exists(struct netlink_line *line, const struct address *own,
 
 bool far_socket_find_owner(int fd, struct far_socket *out)
 {
+    struct address own;
+    struct address other;
     /* A socket that has been closed has no inode, and may pass for root's. */
-    return ask_keeper(&PLACE_OWN, fd, out) && out->inode != 0;
+    return find_addresses(fd, &own, &other) && ask_keeper(&PLACE_OWN, own, other, out) &&
+           out->inode != 0;
 }

@@ -10,14 +10,14 @@
 
 enum request_kind {
     /* These name a pod by `number`, or the daemon's own namespace by 0. */
-    REQUEST_SOCKETS,       /* up to `count` of enum socket_kind `choice` */
-    REQUEST_FAR_SOCKET,    /* the struct far_socket of `own` and `other`, with its mark */
-    REQUEST_COPY_TRAITS,   /* gives the passed socket the privileged traits of the last of those */
-    REQUEST_DESTINATION,   /* where a datagram from `other` to the listener `own` was going */
-    REQUEST_SEND_BUFFER,   /* lets the passed socket queue `count` bytes */
-    REQUEST_SIGNATURE,     /* of the tail, by key `number` and the TLS algorithm `choice` */
-    REQUEST_CERTIFICATE,   /* a connection waits for the one whose key is the tail */
-    REQUEST_RESOURCE,      /* as mesh_demand of the tail. The result is its bool */
+    REQUEST_SOCKETS,     /* up to `count` of enum socket_kind `choice` */
+    REQUEST_FAR_SOCKET,  /* the struct far_socket of `own` and `other`, with its mark */
+    REQUEST_COPY_TRAITS, /* gives the passed socket the privileged traits of the last of those */
+    REQUEST_ORIGIN,      /* of what came from `other` to the listener `own`, by protocol `choice` */
+    REQUEST_SEND_BUFFER, /* lets the passed socket queue `count` bytes */
+    REQUEST_SIGNATURE,   /* of the tail, by key `number` and the TLS algorithm `choice` */
+    REQUEST_CERTIFICATE, /* a connection waits for the one whose key is the tail */
+    REQUEST_RESOURCE,    /* as mesh_demand of the tail. The result is its bool */
     REQUEST_RESOLVER_FILE, /* a descriptor of enum resolver_file `choice` */
     /* These only tell something. */
     REQUEST_RESOLVED, /* lookup `number` gave the `count` IPs of the tail; if 0, it is the cause */

@@ -109,16 +109,20 @@ static int copy_traits(const struct question *question, UNUSED struct answer *ou
                : EINVAL;
 }
 
-static int find_destination(const struct question *question, struct answer *out)
+static int find_origin(const struct question *question, struct answer *out)
 {
     if (!settings.dns_enabled || !settings.dns_follows_pod)
         return EPERM;
-    struct address server;
+    const struct request *request = &question->request;
+    if (request->choice != IPPROTO_UDP && request->choice != IPPROTO_TCP)
+        return EINVAL;
+    struct origin origin;
     int fd = netlink_in(&question->place, NETLINK_NETFILTER, &question->answerer->netfilter);
     if (fd < 0)
         return errno;
-    return conntrack_find_destination(fd, &question->request.other, &question->request.own, &server)
-               ?: put_result(out, &server, sizeof server);
+    return conntrack_find_origin(fd, (uint8_t)request->choice, &request->other, &request->own,
+                                 &origin)
+               ?: put_result(out, &origin, sizeof origin);
 }
 
 static int widen_send_buffer(const struct question *question, UNUSED struct answer *out)
@@ -239,7 +243,7 @@ static const struct {
     [REQUEST_SOCKETS] = {make_sockets, true},
     [REQUEST_FAR_SOCKET] = {find_far_socket, true},
     [REQUEST_COPY_TRAITS] = {copy_traits, true},
-    [REQUEST_DESTINATION] = {find_destination, true},
+    [REQUEST_ORIGIN] = {find_origin, true},
     [REQUEST_SEND_BUFFER] = {widen_send_buffer, false},
     [REQUEST_SIGNATURE] = {sign, false},
     [REQUEST_CERTIFICATE] = {want_certificate, false},

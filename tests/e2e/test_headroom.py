@@ -50,6 +50,22 @@ def test_a_stalled_flow_stays_small_until_its_sender_closes(pair, sender, family
         assert apps.read_to_end(reader) == written
 
 
+@pytest.mark.settings(dnsEnabled=True)
+def test_a_sender_is_known_to_be_open_also_if_the_redirection_changed_its_port(pair):
+    listener = pair.server.listen(8081)
+    earlier, writer = pair.client.socket(), pair.client.socket()
+    for connection, port in (earlier, 8080), (writer, 8081):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        connection.bind((pair.client.ip, 40000))
+        connection.connect((pair.server.ip, port))
+    with apps.accept(listener) as reader:
+        written = apps.fill(writer)
+        assert len(written) - in_kernel(pair.client, pair.server) < 256 * KIB
+        writer.shutdown(socket.SHUT_WR)
+        wait_until(lambda: len(written) - in_kernel(pair.client, pair.server) > MIB)
+        assert apps.read_to_end(reader) == written
+
+
 @pytest.mark.slow  # beside other tests, the daemons would take the link for a long one
 @pytest.mark.parametrize("sender", ["client", "server"])
 def test_a_flow_that_stalls_after_running_fast_stays_small(pair, sender):
