@@ -8,8 +8,8 @@ from pathlib import Path
 from bench import median_cell
 from ratios import ratio_cell
 
-LEFT, ROW, TOP, SCALE, WIDTH = 250, 20, 44, 80, 760
-MOST_RATIO = 5.5
+LEFT, ROW, TOP, SCALE, WIDTH = 250, 20, 44, 40, 760
+MOST_RATIO = 11.5
 
 
 def table(figures, columns):
