@@ -105,5 +105,6 @@ void relay_close(struct relay *relay, enum reason reason);
 void relay_free(struct relay *relay);
 
 /* Its local leg, and then the remote one if it has that. */
-#define RELAY_FOREACH_LEG(leg, relay)                                                              \
-    for (__auto_type leg = &(relay)->local; leg; leg = leg->is_remote ? NULL : (relay)->remote)
+#define RELAY_FOREACH_LEG(each, relay)                                                             \
+    for (struct leg * (each) = &(relay)->local; (each);                                            \
+         (each) = (each)->is_remote ? NULL : (relay)->remote)

@@ -20,7 +20,7 @@ from ratios import ratio_cell, times_better
 from testbed.grid import Grid
 
 MEASURES = LOADS | APPLICATIONS  # in running order
-# The longest that a load runs at a stretch. Workers take some tenths of a second to share many flows.
+# The longest that a load runs at a stretch. Workers take a moment to share many flows out.
 TURN_S = {"latency": 0.1, "bulk1": 0.25, "connections": 0.25, "bulk8": 0.5, "echoes": 0.5}
 TUNNEL_TURNS = 10
 SUBJECT = "hboned"
