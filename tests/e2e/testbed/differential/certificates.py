@@ -16,7 +16,6 @@
 """
 
 import datetime
-import functools
 import json
 import ssl
 import zlib
@@ -68,9 +67,12 @@ ALGORITHMS = {
 }
 
 
-@functools.cache
+_keys = {}
+
+
 def key_named(label):
-    return KEY_MAKERS[label.split()[0]]()
+    """Both rigs' CAs may ask for a new one at once, and must get the same."""
+    return _keys.get(label) or _keys.setdefault(label, KEY_MAKERS[label.split()[0]]())
 
 
 def key_pem(label):
