@@ -1,5 +1,4 @@
-/* Asks conntrack what a redirection has changed. SO_ORIGINAL_DST tells only of TCP's destination.
- */
+/* Asks conntrack what a redirection changed. SO_ORIGINAL_DST gives only TCP's destination. */
 #pragma once
 
 #include "io/socket.h"
