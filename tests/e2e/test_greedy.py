@@ -11,7 +11,16 @@ from pathlib import Path
 
 import pytest
 from testbed import apps, endpoints, hbone, links
-from testbed.hoards import BLOCK, KIB, MIB, assert_intact, budget_resets, fill_all, open_flows
+from testbed.hoards import (
+    BLOCK,
+    KIB,
+    MIB,
+    assert_intact,
+    budget_resets,
+    fill_all,
+    open_flows,
+    run_fast,
+)
 from testbed.istio import readiness
 from testbed.waiting import PATIENCE_S, wait_until
 
@@ -20,15 +29,6 @@ pytestmark = [
     pytest.mark.usefixtures("many_descriptors"),
 ]
 measures_memory = pytest.mark.slow  # a sanitizer's allocator keeps what is freed
-
-
-def run_fast(writer, reader, count=12):
-    """Grows the flow's window, as far as the machine is quick enough."""
-    sending = apps.in_background(writer.sendall, BLOCK * count)
-    area, left = bytearray(MIB), count * MIB
-    while left:
-        left -= reader.recv_into(area, min(left, MIB))
-    sending.result()
 
 
 def resident(grid):

@@ -9,7 +9,7 @@ import pytest
 from h2.settings import SettingCodes
 from testbed import apps, endpoints, hbone, upgrades
 from testbed.daemon import BINARY
-from testbed.hoards import BLOCK
+from testbed.hoards import run_fast
 from testbed.peers import CLIENT_PORT, Envoy, peer_binary
 from testbed.waiting import wait_until
 
@@ -73,11 +73,7 @@ def test_a_flow_that_stalls_after_running_fast_stays_small(pair, sender):
     ends = pair.client.connect(pair.server.ip, 8081), apps.accept(listener)
     writer, reader = ends if sender == "client" else ends[::-1]
     with writer, reader:
-        sending = apps.in_background(lambda: [writer.sendall(BLOCK) for _ in range(300)])
-        area, left = bytearray(MIB), 300 * MIB
-        while left:
-            left -= reader.recv_into(area)
-        sending.result()
+        run_fast(writer, reader, 300)
         written = apps.fill(writer)
         held = len(written) - in_kernel(pair.client, pair.server)
         print(f"\n{held / KIB:.0f} KiB in the daemons")

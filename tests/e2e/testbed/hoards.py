@@ -19,6 +19,15 @@ def open_flows(client, server, count, port=8081):
     return zip(*flows)
 
 
+def run_fast(writer, reader, count=12):
+    """Grows the flow's window, as far as the machine is quick enough."""
+    sending = apps.in_background(writer.sendall, BLOCK * count)
+    area, left = bytearray(MIB), count * MIB
+    while left:
+        left -= reader.recv_into(area, min(left, MIB))
+    sending.result()
+
+
 def fill_all(writers):
     """Writes BLOCK over and over until no socket takes more. Returns each one's count of bytes."""
     by_number = {writer.fileno(): writer for writer in writers}
