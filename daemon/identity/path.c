@@ -108,6 +108,19 @@ static bool check_strength(const STACK_OF(X509) *path, struct path_fault *fault)
     return true;
 }
 
+/* BoringSSL looks at the extensions of every issuer but the anchor. Without this, a pinned
+ * certificate of a server could sign for anyone. */
+static bool check_anchor(const STACK_OF(X509) *path, struct path_fault *fault)
+{
+    size_t length = sk_X509_num(path);
+    X509 *anchor = sk_X509_value(path, length - 1);
+    if (length > 1 && !X509_check_ca(anchor))
+        return path_fault_set(fault, SSL_AD_BAD_CERTIFICATE, anchor,
+                              "is no CA's: its basic constraints do not let it sign certificates");
+    return !(X509_get_extension_flags(anchor) & EXFLAG_CRITICAL) ||
+           explain(X509_V_ERR_UNHANDLED_CRITICAL_EXTENSION, anchor, PATH_FOR_EITHER, fault);
+}
+
 static bool out_of_memory(struct path_fault *fault)
 {
     return path_fault_set(fault, SSL_AD_INTERNAL_ERROR, NULL, "did not fit in memory");
@@ -131,7 +144,7 @@ static bool judge(struct search *search, X509_STORE_CTX *context, struct path_fa
                        query->purpose, fault);
     }
     const STACK_OF(X509) *path = X509_STORE_CTX_get0_chain(context);
-    if (!check_strength(path, fault) ||
+    if (!check_anchor(path, fault) || !check_strength(path, fault) ||
         (query->accept && !query->accept(path, query->context, fault)))
         return false;
     search->found = X509_STORE_CTX_get1_chain(context);

@@ -87,6 +87,24 @@ def test_what_spiffe_or_a_ca_forbids_is_refused(grid, meeting, kind):
         meeting.refuses(showing(meeting, *chain), cause)
 
 
+def test_a_root_vouches_only_if_it_is_a_ca_that_we_understand(grid, meeting):
+    flaws = [
+        ({"ca": False, "keyUsage": []}, "is no CA's|invalid CA"),
+        ({"ca": None}, "is no CA's|invalid CA"),
+        ({"strange": True}, "critical extension"),
+    ]
+    roots = [
+        ROOT | {"subject": f"r{number}", "issuer": f"r{number}"} | flaw
+        for number, (flaw, _) in enumerate(flaws)
+    ]
+    trust(grid, ROOT | {"strange": False}, *roots)
+    grid.start()
+    for root, (_, cause) in zip(roots, flaws):
+        meeting.refuses(showing(meeting, leaf(root)), cause)
+        meeting.refuses(showing(meeting, leaf(authority(root)), authority(root)), cause)
+    meeting.accepts(showing(meeting, leaf(ROOT)))
+
+
 def test_their_lawful_neighbours_are_accepted(grid, meeting):
     partner = spiffe("a_b.C-1", trust_domain="eu.partner.example")
     trust(grid, ROOT)
