@@ -75,7 +75,8 @@ test-e2e:
 test-programs: $(UNIT_TESTS) $(BUILD)/hboned $(BUILD)/hboned-probed $(BUILD)/hboned-intruded
 
 unit: $(UNIT_TESTS)
-	@failed=0; for test in $^; do $(EMULATOR) $$test || failed=1; done; exit $$failed
+	@failed=0; for test in $^; do \
+		$(EMULATOR) $$test || { echo "FAILED program $$test"; failed=1; }; done; exit $$failed
 
 .PHONY: reference
 reference: $(BUILD)/tests/unit/reference_test

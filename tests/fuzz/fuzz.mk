@@ -23,4 +23,5 @@ fuzz-%: $(BUILD)/seeds FORCE
 test-programs: $(REPLAYS)
 replay: $(REPLAYS) $(BUILD)/seeds
 	@failed=0; for name in $(FUZZ_NAMES); do \
-		$(BUILD)/tests/fuzz/$${name}_replay $(BUILD)/seeds/$$name/* || failed=1; done; exit $$failed
+		$(BUILD)/tests/fuzz/$${name}_replay $(BUILD)/seeds/$$name/* || \
+		{ echo "FAILED program $${name}_replay"; failed=1; }; done; exit $$failed

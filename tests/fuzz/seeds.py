@@ -1,26 +1,24 @@
 """The fuzzers' seeds, as code. `seeds.py FOLDER` writes each to FOLDER/TARGET/NUMBER.
 
-An input that once found a fault belongs here too.
+They are the same bytes each time. An input that once found a fault belongs here too.
 """
 
 import base64
 import json
 import random
-import ssl
 import struct
 import sys
-import tempfile
 from pathlib import Path
 
 import dns.message
 import dns.rrset
 import hpack
 import yaml
-from testbed import flow_logs, pki, policy_table, protobuf, spiffe_wire, xds_records
-from testbed.differential.certificates import certificate_pem
+from testbed import flow_logs, policy_table, protobuf, xds_records
 
 EXAMPLES = Path(__file__).parents[2] / "config" / "examples"
 SAMPLES = Path(__file__).parents[1] / "samples"
+RECORDED = json.loads((SAMPLES / "seeds.json").read_text())
 DATA, HEADERS, PRIORITY, RESET, SETTINGS, PUSH, PING, GOAWAY, WINDOW, CONTINUATION = range(10)
 END_STREAM, ACK, END_HEADERS, PADDED = 1, 1, 4, 8
 BAGGAGE = "k8s.cluster.name=c,k8s.namespace.name=n,k8s.job.name=j,service.name=s;p=1,other"
@@ -167,31 +165,8 @@ def parcels():
                 yield bytes([len(frames)]) + frames + base64.b64decode("".join(lines))
 
 
-def chains():
-    """Two anchors of one name, and then a leaf and its intermediates."""
-    root = {"subject": "a", "issuer": "a", "key": "rsa a", "signer": "rsa a", "bare": True}
-    namesake = root | {"key": "p256 b", "signer": "p256 b"}
-    middle = root | {"subject": "m", "key": "p256 m", "signature": "pss sha256"}
-    middle |= {"permits": ["URI:.partner.example"], "excludes": ["URI:a.partner.example"]}
-    leaf = {"issuer": "m", "key": "p256 l", "signer": "p256 m", "bare": True}
-    leaf["uris"] = ["spiffe://eu.partner.example/ns/a/sa/b"]
-    for rest in [[], [middle], [middle | {"days": (-9, -2)}, namesake, middle, root]]:
-        texts = map(certificate_pem, [namesake, root, leaf, *rest])
-        yield b"\1" + b"".join(ssl.PEM_cert_to_DER_cert(text.decode()) for text in texts)
-
-
-def spiffe_answers():
-    with tempfile.TemporaryDirectory() as folder:
-        root = pki.Authority(folder)
-        grant = spiffe_wire.Grant("spiffe://example.org/a", root.intermediate(), ["b.example"])
-    bundles = {"example.org": [root], "b.example": [root, root]}
-    yield b"\0" + spiffe_wire.grants([grant], bundles)
-    node = spiffe_wire.node_bundles({"example.org": [root]})
-    while len(node) % 4:
-        node += protobuf.encode({9: "x"})
-    yield bytes([len(node) // 4]) + node + spiffe_wire.delegated_grants([grant])
-    yield spiffe_wire.key_set([root])
-    yield pki.pem(root.certificate)
+def recorded(target):
+    return [base64.b64decode("".join(lines)) for lines in RECORDED[target]]
 
 
 def fleets():
@@ -225,7 +200,7 @@ def flow_lines():
 def seeds():
     settings = {"workers": 2, "logLevel": "info,access=off", "poolMaxStreams": 5}
     return {
-        "chain": chains(),
+        "chain": recorded("chain"),
         "config": [
             *(path.read_bytes() for path in sorted(EXAMPLES.glob("*.json"))),
             json.dumps(mesh() | {"settings": settings, "meshRanges": ["10.0.0.0/8"]}),
@@ -255,7 +230,7 @@ def seeds():
             b"\5\2\2\0\5\1\0" + target + b"\0\x50"
             for target in [b"\1\12\0\0\1", b"\4" + bytes(16), b"\3\3web", b"\3\3::1"]
         ],
-        "spiffe": spiffe_answers(),
+        "spiffe": recorded("spiffe"),
         "h2": conversations(),
         "xds": xds_responses(),
         "yaml": [
