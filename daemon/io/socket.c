@@ -57,11 +57,17 @@ bool socket_may_enter_namespaces(struct error *error)
                      strerror(errno));
 }
 
-bool socket_prepare_namespaces(struct error *error)
+bool socket_note_own_namespace(struct error *error)
 {
     own_namespace_fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    if (own_namespace_fd < 0)
-        return error_set(error, "/proc/self/ns/net: %s. Mount /proc", strerror(errno));
+    return own_namespace_fd >= 0 ||
+           error_set(error, "/proc/self/ns/net: %s. Mount /proc", strerror(errno));
+}
+
+bool socket_prepare_namespaces(struct error *error)
+{
+    if (!socket_note_own_namespace(error))
+        return false;
     int fd = socket_open(&PLACE_UNCAPTURED, AF_INET, SOCK_STREAM);
     if (fd < 0)
         return error_set(error,

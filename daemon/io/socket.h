@@ -20,7 +20,9 @@ struct place {
 /* For the daemon's own dials: its namespace is captured on a host and in dedicated mode. */
 #define PLACE_UNCAPTURED ((struct place){.namespace_fd = -1, .mark = settings.packet_mark})
 
-/* Call once, before threads start, if pods will be served. Checks that the daemon may set marks.
+/* Call once, before threads start and any socket is made in another namespace. */
+bool socket_note_own_namespace(struct error *error);
+/* Does that, if pods will be served, and checks that the daemon may set marks.
  * The errors of these two name the missing capability. */
 bool socket_prepare_namespaces(struct error *error);
 /* After that. A daemon that serves only its host has no need to. */

@@ -1,17 +1,16 @@
 #include "keeper/answers.h"
 
-#include "base/clock.h"
 #include "dns/resolver_files.h"
 #include "grpc/lookup.h"
 #include "identity/cert_store.h"
 #include "identity/signing.h"
-#include "io/conntrack.h"
 #include "keeper/notices.h"
 #include "log/log.h"
 #include "mesh/identity.h"
 #include "mesh/mesh.h"
 #include "mirror/keys.h"
 #include "pod/pod_store.h"
+#include "process/origin_finder.h"
 #include "settings/settings.h"
 #include "tls/tls_context.h"
 
@@ -19,7 +18,6 @@
 #include <unistd.h>
 
 enum {
-    NETLINK_KEPT_MS = 250,
     SEND_BUFFER_MOST_BYTES = 64 * MIB, /* well above all that one flow can hold */
     NAME_MOST_BYTES = IDENTITY_MOST_BYTES,
 };
@@ -59,43 +57,11 @@ static int make_sockets(const struct question *question, struct answer *out)
     return out->fd_count > 0 ? 0 : errno;
 }
 
-static void close_netlink(struct kept_netlink *kept)
-{
-    if (kept->is_open)
-        close(kept->fd);
-    kept->is_open = false;
-}
-
-/* Never one that the carrier has had: the keeper would believe what it reads there. */
-static int netlink_in(const struct place *place, int protocol, struct kept_netlink *kept)
-{
-    if (kept->is_open && kept->number == place->number)
-        return kept->fd;
-    close_netlink(kept);
-    struct place unmarked = {.namespace_fd = place->namespace_fd};
-    int fd = socket_open_protocol(&unmarked, AF_NETLINK, SOCK_DGRAM, protocol);
-    *kept = (struct kept_netlink){fd >= 0, fd, place->number, clock_monotonic_ms()};
-    return fd;
-}
-
-int answerer_tidy(struct answerer *answerer, int64_t now_ms)
-{
-    int wait_ms = -1;
-    struct kept_netlink *all[] = {&answerer->diagnostics, &answerer->netfilter};
-    for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
-        if (now_ms - all[i]->opened_ms >= NETLINK_KEPT_MS)
-            close_netlink(all[i]);
-        if (all[i]->is_open)
-            wait_ms = NETLINK_KEPT_MS;
-    }
-    return wait_ms;
-}
-
 static int find_far_socket(const struct question *question, struct answer *out)
 {
     struct answerer *answerer = question->answerer;
     struct far_socket far;
-    int fd = netlink_in(&question->place, NETLINK_SOCK_DIAG, &answerer->diagnostics);
+    int fd = kept_netlink_fd(&answerer->diagnostics, &question->place, NETLINK_SOCK_DIAG);
     bool found = far_socket_find(fd, &question->request.own, &question->request.other, true, &far);
     answerer->traits = found ? far.traits : (struct socket_traits){0};
     return found ? put_result(out, &far, sizeof far) : ENOENT;
@@ -111,17 +77,12 @@ static int copy_traits(const struct question *question, UNUSED struct answer *ou
 
 static int find_origin(const struct question *question, struct answer *out)
 {
-    if (!settings.dns_enabled || !settings.dns_follows_pod)
-        return EPERM;
     const struct request *request = &question->request;
     if (request->choice != IPPROTO_UDP && request->choice != IPPROTO_TCP)
         return EINVAL;
     struct origin origin;
-    int fd = netlink_in(&question->place, NETLINK_NETFILTER, &question->answerer->netfilter);
-    if (fd < 0)
-        return errno;
-    return conntrack_find_origin(fd, (uint8_t)request->choice, &request->other, &request->own,
-                                 &origin)
+    return origin_finder_ask(&question->place, (uint8_t)request->choice, &request->other,
+                             &request->own, &origin)
                ?: put_result(out, &origin, sizeof origin);
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "io/far_socket.h"
+#include "io/kept_netlink.h"
 #include "io/request.h"
 
 struct answer {
@@ -17,18 +18,10 @@ struct answer {
 /* One thread's. It starts zeroed. */
 struct answerer {
     struct socket_traits traits; /* of the last socket that it found */
-    /* Kept for a moment, since a pod that asks once soon asks again. */
-    struct kept_netlink {
-        bool is_open;
-        int fd;
-        uint32_t number;
-        int64_t opened_ms;
-    } diagnostics, netfilter;
+    /* Never one that the carrier has had: the keeper would believe what it reads there. */
+    struct kept_netlink diagnostics;
 };
 
 /* `passed_fd` may be -1, and stays the caller's. */
 void answer_request(struct answerer *answerer, const uint8_t *packet, size_t length, int passed_fd,
                     struct answer *out);
-/* Closes the sockets that have been kept long enough, and so hold a namespace. Returns how long
- * until the next is due, or -1. */
-int answerer_tidy(struct answerer *answerer, int64_t now_ms);

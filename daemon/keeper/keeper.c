@@ -16,6 +16,7 @@
 #include "process/launcher.h"
 #include "process/lifecycle.h"
 #include "process/open_descriptors.h"
+#include "process/origin_finder.h"
 #include "process/readiness.h"
 #include "process/refused_calls.h"
 #include "process/service_manager.h"
@@ -154,14 +155,15 @@ static bool start_carrier(struct error *error)
            carrier_start(set_carrier_up, drain, error);
 }
 
-/* The order matters. The launcher forks before any secret is read, and the warden of the rules
+/* The order matters. The children fork before any secret is read, and
  * while there is one thread and every privilege. The hand-over comes before any pod, whose
  * listeners it may have to borrow. */
 static bool start(const char *config_path, struct error *error)
 {
     if (!launcher_start(error) || (config_path && !warden_start(config_path, error)) ||
-        !sources_load(config_path, error) ||
+        !origin_finder_start(error) || !sources_load(config_path, error) ||
         !confinement_drop_privileges(sources.has_file, error) || !check_capabilities(error) ||
+        !origin_finder_confine(settings.system_call_filter, error) ||
         !log_start(settings.log_filter, settings.log_json, error) ||
         !reserve_start(settings.memory_reserve_bytes, error) || !workers_start(0, error))
         return false;

@@ -44,7 +44,7 @@ static void serve(int fd)
         uint8_t bytes[sizeof(struct request) + REQUEST_MOST_TAIL + 1];
         struct msghdr packet = {.msg_iov = &(struct iovec){bytes, sizeof bytes}, .msg_iovlen = 1};
         struct descriptors passed = {0};
-        int wait_ms = answerer_tidy(&answerer, clock_monotonic_ms());
+        int wait_ms = kept_netlink_tidy(&answerer.diagnostics, clock_monotonic_ms());
         if (wait_ms >= 0 && poll(&(struct pollfd){fd, POLLIN, 0}, 1, wait_ms) == 0)
             continue;
         ssize_t length = descriptors_receive(fd, &packet, &passed);
@@ -61,7 +61,7 @@ static void serve(int fd)
         else
             poll(NULL, 0, FAILURE_PAUSE_MS);
     }
-    answerer_tidy(&answerer, INT64_MAX);
+    kept_netlink_tidy(&answerer.diagnostics, INT64_MAX);
 }
 
 static void run(void *argument)

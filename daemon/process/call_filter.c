@@ -21,6 +21,7 @@ enum {
     SOCKET_TYPE_MASK = 0xf,
     FIRST_FIREWALL_OPTION = 64, /* iptables changes its rules by setsockopt, from here on */
     FILTER_BOTH = FILTER_KEEPER | FILTER_CARRIER,
+    FILTER_ALL = FILTER_BOTH | FILTER_ORIGIN_FINDER,
 };
 
 /* Names that an architecture lacks are passed over by libseccomp. */
@@ -52,6 +53,12 @@ static const char *const keepers_calls[] = {
     "rename", "renameat", "renameat2", "unlink", "unlinkat", "chmod", "fchmod", "fchmodat", "umask",
     /* libev reaps children, which for a container's process 1 include every orphan */
     "wait4",
+    NULL,
+};
+
+static const char *const origin_finders_calls[] = {
+    "poll", "ppoll", "recvmsg", "recvfrom", "sendto", "close", "brk", "munmap", "madvise",
+    "clock_gettime", "restart_syscall", "exit_group",
     NULL,
 };
 
@@ -93,7 +100,7 @@ static const struct limited_call {
     const char *name;
     struct scmp_arg_cmp conditions[2];
 } limited_calls[] = {
-    {FILTER_BOTH, "mmap", {MASKED(2, PROT_EXEC, 0)}},
+    {FILTER_ALL, "mmap", {MASKED(2, PROT_EXEC, 0)}},
     {FILTER_BOTH, "mprotect", {MASKED(2, PROT_EXEC, 0)}},
     {FILTER_BOTH, "setsockopt", {IS(1, SOL_SOCKET)}},
     {FILTER_BOTH, "setsockopt", {IS(1, IPPROTO_TCP)}},
@@ -111,7 +118,7 @@ static const struct limited_call {
     {FILTER_CARRIER, "fcntl", {BELOW(1, F_SETFL + 1)}},
     {FILTER_CARRIER, "fcntl", {IS(1, F_DUPFD_CLOEXEC)}},
     {FILTER_KEEPER, "kill", {IS(1, SIGKILL)}},
-    {FILTER_KEEPER, "setns", {IS(1, CLONE_NEWNET)}},
+    {FILTER_KEEPER | FILTER_ORIGIN_FINDER, "setns", {IS(1, CLONE_NEWNET)}},
     {FILTER_KEEPER, "open", {MASKED(1, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)}},
     {FILTER_KEEPER, "openat", {MASKED(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)}},
     {FILTER_KEEPER, "socket", {IS(0, AF_UNIX)}},
@@ -121,6 +128,7 @@ static const struct limited_call {
     {FILTER_KEEPER, "socket", {IS(0, AF_INET6), MASKED(1, SOCKET_TYPE_MASK, SOCK_DGRAM)}},
     {FILTER_KEEPER, "socketpair", {IS(0, AF_UNIX)}},
     {FILTER_KEEPER, "ioctl", {IS(1, NS_GET_NSTYPE)}},
+    {FILTER_ORIGIN_FINDER, "socket", {IS(0, AF_NETLINK), IS(2, NETLINK_NETFILTER)}},
 };
 
 /* The rest return 0 or a negative errno value, as libseccomp does. */
@@ -133,18 +141,15 @@ static int add_calls(scmp_filter_ctx filter, uint32_t action, const char *const 
     return result;
 }
 
-/* Netlink could also change the firewall, so netfilter is open only for a DNS proxy, which has no
- * other way to learn where a datagram went. */
+/* Other kinds of netlink could change the firewall or the routes. */
 static int add_netlink_rules(scmp_filter_ctx filter)
 {
-    bool asks_conntrack = settings.dns_enabled && settings.dns_follows_pod;
     int result = 0;
     for (int protocol = 0; result == 0 && protocol < MAX_LINKS; protocol++) {
-        bool is_allowed =
-            protocol == NETLINK_SOCK_DIAG || (protocol == NETLINK_NETFILTER && asks_conntrack);
         result = seccomp_rule_add(
-            filter, is_allowed ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2,
-            SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_EQ, (scmp_datum_t)protocol));
+            filter, protocol == NETLINK_SOCK_DIAG ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT),
+            SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
+            SCMP_A2(SCMP_CMP_EQ, (scmp_datum_t)protocol));
     }
     return result;
 }
@@ -166,10 +171,9 @@ static int add_thread_rules(scmp_filter_ctx filter, bool is_sanitized)
                   : seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAGAIN), SCMP_SYS(clone), 0);
 }
 
-static int add_rules(scmp_filter_ctx filter, enum filtered_process process)
+static int add_limited_calls(scmp_filter_ctx filter, enum filtered_process process)
 {
-    bool is_sanitized = sanitizer_needs_leeway();
-    int result = add_calls(filter, SCMP_ACT_ALLOW, calls_of_both);
+    int result = 0;
     for (size_t i = 0; result == 0 && i < ARRAY_LENGTH(limited_calls); i++) {
         const struct limited_call *call = &limited_calls[i];
         if (call->processes & process)
@@ -177,6 +181,17 @@ static int add_rules(scmp_filter_ctx filter, enum filtered_process process)
                                             seccomp_syscall_resolve_name(call->name),
                                             call->conditions[1].op ? 2 : 1, call->conditions);
     }
+    return result;
+}
+
+static int add_rules(scmp_filter_ctx filter, enum filtered_process process)
+{
+    int result = add_limited_calls(filter, process);
+    if (process == FILTER_ORIGIN_FINDER)
+        return result ?: add_calls(filter, SCMP_ACT_ALLOW, origin_finders_calls);
+    bool is_sanitized = sanitizer_needs_leeway();
+    if (result == 0)
+        result = add_calls(filter, SCMP_ACT_ALLOW, calls_of_both);
     if (result == 0)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
                                   SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid()));
@@ -190,8 +205,10 @@ static int add_rules(scmp_filter_ctx filter, enum filtered_process process)
 
 bool call_filter_start(enum filtered_process process, struct error *error)
 {
-    refused_calls_start();
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
+    bool has_log = process != FILTER_ORIGIN_FINDER;
+    if (has_log)
+        refused_calls_start();
+    scmp_filter_ctx filter = seccomp_init(has_log ? SCMP_ACT_TRAP : SCMP_ACT_ERRNO(ENOSYS));
     int result = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) : -ENOMEM;
     if (result == 0)
         result = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);

@@ -149,7 +149,7 @@ def test_all_end_with_the_keeper_even_a_carrier_that_is_stuck(pair):
     daemon = pair.n1.daemon
     flow = apps.assert_echoes(pair.client.connect(pair.server.ip, 8080))
     others = family(daemon.pid)[1:]
-    assert len(others) == 2
+    assert len(others) == 3
     os.kill(daemon.carrier_pid, signal.SIGSTOP)
     daemon.kill()
     assert all(map(has_ended, others))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from testbed import apps
+from testbed.daemon import children
 from testbed.waiting import wait_until
 
 DAC_READ_SEARCH, NET_BIND_SERVICE, NET_ADMIN, SYS_PTRACE, SYS_ADMIN = 2, 10, 12, 19, 21
@@ -29,13 +30,15 @@ def threads(pid):
 def assert_confined(daemon, capabilities):
     if os.environ.get("HBONED_SYSTEM_CALL_FILTER") == "false":
         pytest.skip("the system call filter is off for this run")
-    assert_process_confined(daemon.pid, "requests-0", capabilities)
-    assert_process_confined(daemon.carrier_pid, "worker-0", ())
+    assert_process_confined(daemon.pid, {"log", "watchdog", "requests-0"}, capabilities)
+    assert_process_confined(daemon.carrier_pid, {"log", "watchdog", "worker-0"}, ())
+    (finder,) = children(daemon.pid, "hboned-origins")
+    assert_process_confined(finder, set(), capabilities & {NET_ADMIN, SYS_ADMIN})
 
 
-def assert_process_confined(pid, thread, capabilities):
+def assert_process_confined(pid, some_threads, capabilities):
     statuses = threads(pid)
-    assert {"log", "watchdog", thread} < statuses.keys()
+    assert some_threads < statuses.keys()
     filters_here = re.search(r"Seccomp_filters:\s*(\d+)", Path("/proc/self/status").read_text())
     for status in statuses.values():
         assert status["NoNewPrivs"] == "1"

@@ -50,7 +50,6 @@ def test_a_stalled_flow_stays_small_until_its_sender_closes(pair, sender, family
         assert apps.read_to_end(reader) == written
 
 
-@pytest.mark.settings(dnsEnabled=True)
 def test_a_sender_is_known_to_be_open_also_if_the_redirection_changed_its_port(pair):
     listener = pair.server.listen(8081)
     earlier, writer = pair.client.socket(), pair.client.socket()

@@ -96,7 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(lookup.count <= RESOLVER_MOST_ADDRESSES &&
             strlen(lookup.failure) < sizeof lookup.failure);
     lookup_cancel(&lookup);
-    REQUIRE(answerer_tidy(&answerer, INT64_MAX) == -1);
+    REQUIRE(kept_netlink_tidy(&answerer.diagnostics, INT64_MAX) == -1);
     /* No descriptor is left over. */
     REQUIRE(dup(lowest_free) == lowest_free + 1);
     close(lowest_free + 1);

@@ -83,19 +83,19 @@ static void make_call(void *argument)
             refused_calls_total() == 1 ? ", counted" : "");
 }
 
-static void confine(void)
+static void confine(enum filtered_process process)
 {
     struct error error;
     if (prctl(PR_GET_SECCOMP) < 0)
         _exit(NO_FILTERS_HERE);
-    if (!call_filter_start(FILTER_KEEPER, &error))
+    if (!call_filter_start(process, &error))
         _exit(EXIT_FAILURE);
 }
 
 /* The worker is older than the filter. */
 static void make_filtered_call(void *call)
 {
-    confine();
+    confine(FILTER_KEEPER);
     worker_call(worker_at(1), make_call, call);
 }
 
@@ -145,7 +145,7 @@ static void other_unlisted_calls_fail_and_are_counted(UNUSED void **state)
 static void start_a_thread(UNUSED void *argument)
 {
     struct error error;
-    confine();
+    confine(FILTER_KEEPER);
     /* A sanitizer needs clone, so there it succeeds. */
     thread_start("late", free, NULL, NULL, &error);
 }
@@ -177,15 +177,44 @@ static void their_harmless_forms_go_on(UNUSED void **state)
     }
 }
 
-static void netfilter_is_open_only_to_a_dns_proxy_that_follows_its_pods(void **state UNUSED)
+static void netfilter_is_closed_to_the_keeper(void **state UNUSED)
 {
     system_call call = {SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_NETFILTER};
     for (int choice = 0; choice < 4; choice++) {
         settings.dns_enabled = choice & 1;
         settings.dns_follows_pod = choice & 2;
-        assert_string_equal(run_child(make_filtered_call, call).stderr_text,
-                            choice == 3 ? "0" : "EAFNOSUPPORT");
+        assert_string_equal(run_child(make_filtered_call, call).stderr_text, "EAFNOSUPPORT");
     }
+}
+
+/* It may not even write, so the outcome is its exit status. */
+static void call_as_origin_finder(void *argument)
+{
+    long *call = argument;
+    confine(FILTER_ORIGIN_FINDER);
+    errno = 0;
+    syscall(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
+    syscall(SYS_exit_group, errno);
+}
+
+static void the_origin_finder_can_do_little_else(void **state UNUSED)
+{
+    struct {
+        system_call call;
+        int failure;
+    } cases[] = {
+        {{SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_NETFILTER}, 0},
+        {{SYS_setns, -1, CLONE_NEWNET}, EBADF},
+        {{SYS_setns, -1, CLONE_NEWNS}, ENOSYS},
+        {{SYS_socket, AF_NETLINK, SOCK_DGRAM, NETLINK_ROUTE}, ENOSYS},
+        {{SYS_socket, AF_INET, SOCK_STREAM}, ENOSYS},
+        {{SYS_openat, -1, 0, O_RDONLY}, ENOSYS},
+        {{SYS_execve}, ENOSYS},
+        {{SYS_mmap, 0, 4096, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1}, ENOSYS},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++)
+        assert_int_equal(run_child(call_as_origin_finder, cases[i].call).status,
+                         W_EXITCODE(cases[i].failure, 0));
 }
 
 static volatile bool bottomless = true;
@@ -245,7 +274,8 @@ int main(void)
         cmocka_unit_test(other_unlisted_calls_fail_and_are_counted),
         cmocka_unit_test(starting_a_thread_is_not_fatal),
         cmocka_unit_test(their_harmless_forms_go_on),
-        cmocka_unit_test(netfilter_is_open_only_to_a_dns_proxy_that_follows_its_pods),
+        cmocka_unit_test(netfilter_is_closed_to_the_keeper),
+        cmocka_unit_test(the_origin_finder_can_do_little_else),
         cmocka_unit_test(a_stack_overflow_is_reported),
         cmocka_unit_test(a_stalled_worker_is_named_before_those_who_wait_for_it),
         cmocka_unit_test(a_stalled_control_thread_is_named),

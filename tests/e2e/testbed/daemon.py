@@ -43,8 +43,8 @@ def children(pid, name):
 
 
 def family(pid):
-    """A daemon's keeper, carrier and launcher. Any other program is alone."""
-    return [pid, *children(pid, "hboned-(carrier|launcher)")]
+    """A daemon's keeper, carrier, launcher and origin finder. Any other program is alone."""
+    return [pid, *children(pid, "hboned-(carrier|launcher|origins)")]
 
 
 def has_ended(pid):
