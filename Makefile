@@ -1,5 +1,6 @@
 # make                    build/hboned, optimised and hardened
 # make BORINGSSL=PREFIX   the same, on the BoringSSL installed under PREFIX
+# make IPSEC_MB=0         with no second engine for records; see docs/builds.md
 # make SANITIZE=address,undefined   an instrumented build, in a folder of its own
 # make WERROR=1           warnings are errors, as in CI
 # make install, make deb  see packaging/packaging.mk
@@ -27,6 +28,13 @@ TLS_LIBRARY := /usr/lib/$(shell $(CC) -print-multiarch)/android
 TLS_VERSION = $(shell dpkg-query --show --showformat='$${Version}' android-libboringssl-dev)
 endif
 
+# Debian's BoringSSL has no AES-GCM for AVX-512. Of Intel's library only that is linked.
+IPSEC_MB ?= $(if $(BORINGSSL),0,$(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),1,0))
+ifeq ($(IPSEC_MB),1)
+ENGINE_FLAG := -DHBONED_IPSEC_MB
+ENGINE_LIBRARY := -l:libIPSec_MB.a
+endif
+
 # For a cross compiler: a folder in which the target's Debian packages are unpacked.
 ifdef SYSROOT
 TARGET_FOLDERS := $(addprefix $(SYSROOT),$(TLS_LIBRARY) $(addsuffix /$(shell $(CC) -print-multiarch),/usr/lib /lib))
@@ -43,12 +51,12 @@ MODE := -O2 -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protectio
 # The result is the same wherever the source lies.
 MODE += -ffile-prefix-map="$$PWD"=.
 endif
-PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' -Idaemon \
+PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' $(ENGINE_FLAG) -Idaemon \
 	-isystem $(BUILD)/generated -isystem $(TLS_INCLUDE) $(CPPFLAGS)
 # libev's macros cast between watcher types, hence no strict aliasing.
 COMPILE := $(CC) $(PREPROCESS) -g -fPIE -fno-strict-aliasing -pthread $(WARNINGS) $(MODE) $(CFLAGS)
 LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS) $(LDFLAGS)
-LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
+LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) $(ENGINE_LIBRARY) \
 	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lmnl -lz -lm
 
 # `wildcard` sorts by the locale, and the order of the objects decides the program's bytes.

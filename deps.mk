@@ -3,7 +3,8 @@
 
 BUILD_PACKAGES := build-essential android-libboringssl-dev libnghttp2-dev libev-dev libjansson-dev \
 	libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libprotobuf-dev libyaml-dev \
-	libc-ares-dev libhttp-parser-dev libseccomp-dev libmnl-dev zlib1g-dev
+	libc-ares-dev libhttp-parser-dev libseccomp-dev libmnl-dev zlib1g-dev \
+	$(if $(filter amd64,$(shell dpkg --print-architecture)),libipsec-mb-dev)
 RUN_PACKAGES := iproute2 nftables openssl
 TESTBED_PACKAGES := $(RUN_PACKAGES) python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \

@@ -23,6 +23,10 @@ for library in $libraries; do
     packages="$packages $(dpkg-query --search "$real" "${real#/usr}" 2>/dev/null | cut -d : -f 1)"
 done
 
+if grep -q 'libIPSec_MB\.a(' "$program.map"; then
+    packages="$packages libipsec-mb-dev"
+fi
+
 install -d "$root/usr/share/hboned"
 version=$("$program" --version | sed -n 's/^hboned //p')
 # shellcheck disable=SC2086 # a word for each library

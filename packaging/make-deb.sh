@@ -21,6 +21,9 @@ python3 packaging/sbom/make_sbom.py "$root/usr/bin/hboned" "$link_map" "$version
     >"$root/usr/share/hboned/sbom.cdx.json"
 gzip -9n "$root/usr/share/man/man8/hboned.8"
 install -m 644 packaging/debian/copyright "$root/usr/share/doc/hboned"
+if grep -q 'libIPSec_MB\.a(' "$link_map"; then
+    install -m 644 /usr/share/doc/libipsec-mb-dev/copyright "$root/usr/share/doc/hboned/copyright.libipsec-mb"
+fi
 install -d "$root/etc/hboned" "$root/DEBIAN" "$tree/debian"
 for script in postinst prerm postrm; do
     install "packaging/debian/$script.sh" "$root/DEBIAN/$script"

@@ -1,4 +1,5 @@
 #include "cli/version.h"
+#include "tls/ipsec_mb.h"
 #include "tls/tls_context.h"
 
 #include <ares.h>
@@ -33,6 +34,9 @@ void version_print(void)
     printf("http-parser %lu.%lu.%lu\n", parser >> 16, parser >> 8 & 0xff, parser & 0xff);
     printf("jansson %s\n", jansson_version_str());
     printf("libev %d.%d\n", ev_version_major(), ev_version_minor());
+    if (ipsec_mb_version())
+        printf("libipsec-mb %s (%s this processor)\n", ipsec_mb_version(),
+               ipsec_mb_engine() ? "fits" : "not for");
     puts("libmnl " HBONED_LIBMNL_VERSION);
     printf("libseccomp %u.%u.%u\n", seccomp->major, seccomp->minor, seccomp->micro);
     printf("libyaml %s\n", yaml_get_version_string());

@@ -1,7 +1,7 @@
 /* The three suites of TLS 1.3, and the one place where records meet an AEAD engine. */
 #pragma once
 
-#include "base/prelude.h"
+#include "tls/ipsec_mb.h"
 
 #include <openssl/aead.h>
 
@@ -11,6 +11,9 @@ enum {
     CIPHER_NONCE = 12,
     CIPHER_TAG = 16,
     CIPHER_HEADER = 5, /* a record's header is its additional data */
+    /* From here on a record may go to the second engine. Each call of that library stores to one
+     * word that all threads share, which only a long record makes up for. */
+    CIPHER_LONG_RECORD = 4096,
 };
 
 struct cipher_suite {
@@ -28,14 +31,23 @@ const struct cipher_suite *cipher_suite_find(uint16_t id);
 /* One key. Zeroed, it has none. */
 struct cipher {
     EVP_AEAD_CTX context;
+    struct second_cipher {
+        const struct gcm_engine *engine; /* or NULL */
+        struct gcm_key *key;             /* NULL until the first long record */
+        size_t key_length;
+        uint8_t key_bytes[CIPHER_MOST_KEY];
+    } second;
 };
+
+/* For the keys that are set from now on; before threads start. Returns whether there is one. */
+bool cipher_use_second_engine(bool is_wanted);
 
 /* Wipes the key that `cipher` had. */
 bool cipher_set_key(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key);
 void cipher_wipe(struct cipher *cipher);
 /* Encrypts `input` followed by the byte `type`, and writes length + 1 + CIPHER_TAG bytes. */
-bool cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_seal(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t type, uint8_t *output);
 /* `length` counts the tag, and is at least that. Writes length - CIPHER_TAG bytes. */
-bool cipher_open(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_open(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t *output);

@@ -1,5 +1,5 @@
 /* The TLS 1.3 record layer after the handshake (RFC 8446, sections 4.6, 5, 6 and 7.2). It is ours
- * so that its whole state can move to another process. Nothing here allocates. */
+ * so that its whole state can move to another process. */
 #pragma once
 
 #include "tls/cipher.h"

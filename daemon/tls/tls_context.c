@@ -1,4 +1,5 @@
 #include "base/reserve.h"
+#include "tls/cipher.h"
 #include "tls/engine.h"
 #include "tls/internal.h"
 
@@ -93,6 +94,7 @@ static bool choose_policy(struct error *error)
                                 "on a current one");
     compliance = &policies[index];
     certificates_hold_to_fips(compliance->is_fips);
+    cipher_use_second_engine(!compliance->is_fips && !tls_library_is_fips());
     return true;
 }
 

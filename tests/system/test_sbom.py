@@ -61,6 +61,12 @@ def test_it_names_the_tls_library_as_the_program_does(root, bill):
     sbom.assert_names_the_tls_library(bill, run(root / "usr/bin/hboned", "--version"))
 
 
+def test_the_second_engine_comes_with_its_licence_if_it_is_linked(root, bill):
+    is_linked = "\nlibipsec-mb " in run(root / "usr/bin/hboned", "--version")
+    assert ("libIPSec_MB.a" in sbom.files(bill, "compiled-in")) == is_linked
+    assert (root / "usr/share/doc/hboned/copyright.libipsec-mb").exists() == is_linked
+
+
 def test_licences_are_in_spdx_terms(bill):
     assert sbom.owner(bill, "libnghttp2")["licenses"] == [{"expression": "MIT"}]
     either = "BSD-2-Clause OR GPL-2.0-or-later"

@@ -1,6 +1,7 @@
 # The libraries are only unpacked, so the machine needs no second architecture.
 ARM64 := $(abspath $(SYSTEM))/arm64
-ARM64_LIBRARIES = $(filter %-dev,$(shell $(MAKE) -s -f deps.mk packages all)) libcmocka-dev
+ARM64_LIBRARIES = libcmocka-dev \
+	$(filter-out libipsec-mb-dev,$(filter %-dev,$(shell $(MAKE) -s -f deps.mk packages all)))
 ARM64_MAKE = $(PARALLEL_MAKE) -s BUILD=$(BUILD)/arm64 CC=aarch64-linux-gnu-gcc \
 	AR=aarch64-linux-gnu-ar SYSROOT=$(ARM64)
 # Some arm64 kernels have 64 KiB pages. With those, qemu leaves a forked child its parent's thread

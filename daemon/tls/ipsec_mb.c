@@ -1,0 +1,137 @@
+#include "tls/ipsec_mb.h"
+
+#ifndef HBONED_IPSEC_MB
+
+const char *ipsec_mb_version(void)
+{
+    return NULL;
+}
+
+const struct gcm_engine *ipsec_mb_engine(void)
+{
+    return NULL;
+}
+
+#else
+
+#include "tls/cipher.h"
+
+#include <cpuid.h>
+#include <openssl/mem.h>
+
+#define LINUX /* or the header does not align its structs */
+#include <intel-ipsec-mb.h>
+
+/* The library exports each function once for each instruction set, and declares only the older
+ * ones. Its own dispatcher would link all 12 MB of it. */
+#define DECLARE(name) extern __typeof__(name##_sse) name##_vaes_avx512
+DECLARE(aes_gcm_precomp_128);
+DECLARE(aes_gcm_init_128);
+DECLARE(aes_gcm_enc_128_update);
+DECLARE(aes_gcm_enc_128_finalize);
+DECLARE(aes_gcm_dec_128);
+DECLARE(aes_gcm_precomp_256);
+DECLARE(aes_gcm_init_256);
+DECLARE(aes_gcm_enc_256_update);
+DECLARE(aes_gcm_enc_256_finalize);
+DECLARE(aes_gcm_dec_256);
+
+struct functions {
+    void (*expand_key)(const void *key, void *expanded);
+    aes_gcm_precomp_t make_hash_keys;
+    aes_gcm_init_t begin;
+    aes_gcm_enc_dec_update_t encrypt;
+    aes_gcm_enc_dec_finalize_t finish;
+    aes_gcm_enc_dec_t decrypt_whole;
+};
+
+static const struct functions aes_128 = {
+    aes_keyexp_128_enc_avx2,
+    aes_gcm_precomp_128_vaes_avx512,
+    aes_gcm_init_128_vaes_avx512,
+    aes_gcm_enc_128_update_vaes_avx512,
+    aes_gcm_enc_128_finalize_vaes_avx512,
+    aes_gcm_dec_128_vaes_avx512,
+};
+
+static const struct functions aes_256 = {
+    aes_keyexp_256_enc_avx2,
+    aes_gcm_precomp_256_vaes_avx512,
+    aes_gcm_init_256_vaes_avx512,
+    aes_gcm_enc_256_update_vaes_avx512,
+    aes_gcm_enc_256_finalize_vaes_avx512,
+    aes_gcm_dec_256_vaes_avx512,
+};
+
+struct gcm_key {
+    _Alignas(64) struct gcm_key_data data;
+    const struct functions *functions;
+};
+
+static struct gcm_key *key_new(const uint8_t *bytes, size_t length)
+{
+    assert(length == IMB_KEY_128_BYTES || length == IMB_KEY_256_BYTES);
+    struct gcm_key *key = aligned_alloc(_Alignof(struct gcm_key), sizeof *key);
+    if (!key)
+        return NULL;
+    key->functions = length == IMB_KEY_128_BYTES ? &aes_128 : &aes_256;
+    key->functions->expand_key(bytes, key->data.expanded_keys);
+    key->functions->make_hash_keys(&key->data);
+    return key;
+}
+
+static void key_free(struct gcm_key *key)
+{
+    OPENSSL_cleanse(key, sizeof *key);
+    free(key);
+}
+
+static void seal_record(const struct gcm_key *key, const uint8_t *nonce, const uint8_t *header,
+                        const uint8_t *input, size_t length, uint8_t type, uint8_t *output)
+{
+    struct gcm_context_data state;
+    key->functions->begin(&key->data, &state, nonce, header, CIPHER_HEADER);
+    key->functions->encrypt(&key->data, &state, output, input, length);
+    key->functions->encrypt(&key->data, &state, output + length, &type, 1);
+    key->functions->finish(&key->data, &state, output + length + 1, CIPHER_TAG);
+    OPENSSL_cleanse(&state, sizeof state);
+}
+
+static bool open_record(const struct gcm_key *key, const uint8_t *nonce, const uint8_t *header,
+                        const uint8_t *input, size_t length, uint8_t *output)
+{
+    struct gcm_context_data state;
+    size_t text_length = length - CIPHER_TAG;
+    /* The library has no result, and would leave the tag unwritten if it refused an argument. */
+    uint8_t tag[CIPHER_TAG];
+    for (size_t i = 0; i < CIPHER_TAG; i++)
+        tag[i] = (uint8_t)~input[text_length + i];
+    key->functions->decrypt_whole(&key->data, &state, output, input, text_length, nonce, header,
+                                  CIPHER_HEADER, tag, CIPHER_TAG);
+    bool is_authentic = CRYPTO_memcmp(tag, input + text_length, CIPHER_TAG) == 0;
+    OPENSSL_cleanse(&state, sizeof state);
+    if (!is_authentic)
+        OPENSSL_cleanse(output, text_length);
+    return is_authentic;
+}
+
+const char *ipsec_mb_version(void)
+{
+    return IMB_VERSION_STR;
+}
+
+const struct gcm_engine *ipsec_mb_engine(void)
+{
+    static const struct gcm_engine engine = {key_new, key_free, seal_record, open_record};
+    /* The compiler's check also asks whether the kernel saves these registers. Clang 14's does not
+     * know VAES. */
+    unsigned unused;
+    unsigned features = 0;
+    __get_cpuid_count(7, 0, &unused, &unused, &features, &unused);
+    bool is_able = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("vpclmulqdq") &&
+                   __builtin_cpu_supports("aes") && (features & bit_VAES);
+    return is_able ? &engine : NULL;
+}
+
+#endif
