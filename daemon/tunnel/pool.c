@@ -5,6 +5,7 @@
 #include "io/socket_dial.h"
 #include "settings/settings.h"
 #include "telemetry/counters.h"
+#include "tunnel/churn.h"
 #include "tunnel/internal.h"
 
 enum {
@@ -27,6 +28,7 @@ struct pool_entry {
         DIAL_SLOW_SPARE, /* they have gone to it */
     } dial;
     int64_t no_spares_until_ms;
+    struct churn churn;
     size_t waiting_count;
     TAILQ_HEAD(, pool_request) waiting;
     ev_timer idle; /* before a spare is open, its callers' patience */
@@ -198,25 +200,38 @@ static bool carries_bulk(const struct tunnel *tunnel)
     return tunnel->bulk_ms != 0 && worker_now_ms() - tunnel->bulk_ms < BULK_LASTS_MS;
 }
 
-/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the
- * newest fall idle. */
-static size_t crowd_of(const struct tunnel *tunnel, bool spreads)
+static void measure_churn(struct pool_entry *entry)
 {
-    size_t streams = h2_view(tunnel->h2).stream_count;
-    return (carries_bulk(tunnel) ? settings.pool_max_streams : 0) +
-           (spreads && streams >= LANE_STREAMS ? streams : 0);
+    struct h2_view session = h2_view(entry->tunnel->h2);
+    int64_t opened = session.highest_stream_id / 2 + session.highest_stream_id % 2;
+    churn_measure(&entry->churn, opened - (int64_t)session.stream_count, worker_now_ms());
 }
 
-static bool is_better(const struct tunnel *one, const struct tunnel *other, bool spreads)
+/* Its streams, if they are a lane's worth and may last; or else 0. */
+static size_t lasting_streams(const struct pool_entry *entry)
+{
+    size_t streams = h2_view(entry->tunnel->h2).stream_count;
+    return streams >= LANE_STREAMS && !churn_is_fast(&entry->churn) ? streams : 0;
+}
+
+/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the
+ * newest fall idle. */
+static size_t crowd_of(const struct pool_entry *entry, bool spreads)
+{
+    return (carries_bulk(entry->tunnel) ? settings.pool_max_streams : 0) +
+           (spreads ? lasting_streams(entry) : 0);
+}
+
+static bool is_better(const struct pool_entry *one, const struct pool_entry *other, bool spreads)
 {
     size_t crowd = crowd_of(one, spreads);
     size_t others = crowd_of(other, spreads);
-    return crowd < others || (crowd == others && one->id < other->id);
+    return crowd < others || (crowd == others && one->tunnel->id < other->tunnel->id);
 }
 
-static bool is_filled_lane(const struct tunnel *tunnel)
+static bool is_filled_lane(const struct pool_entry *entry)
 {
-    return h2_view(tunnel->h2).stream_count >= LANE_STREAMS && !carries_bulk(tunnel);
+    return lasting_streams(entry) > 0 && !carries_bulk(entry->tunnel);
 }
 
 static bool is_spreading(void)
@@ -238,12 +253,13 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
         lanes.count++;
         lanes.may_add &= worker_now_ms() >= entry->no_spares_until_ms;
         if (tunnel_has_room(tunnel) && tls_peer_is(tunnel->tls, expected)) {
-            if (!lanes.open || is_better(tunnel, lanes.open->tunnel, spreads))
+            measure_churn(entry);
+            if (!lanes.open || is_better(entry, lanes.open, spreads))
                 lanes.open = entry;
-            if (!is_filled_lane(tunnel))
+            if (!is_filled_lane(entry))
                 continue;
             filled_count++;
-            if (!best_filled || is_better(tunnel, best_filled->tunnel, spreads))
+            if (!best_filled || is_better(entry, best_filled, spreads))
                 best_filled = entry;
         } else if (!h2_view(tunnel->h2).is_settled && has_alternatives_of(entry, expected) &&
                    (!lanes.dial || entry->waiting_count < lanes.dial->waiting_count)) {
@@ -262,7 +278,7 @@ struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
 {
     bool spreads = is_spreading();
     struct lanes lanes = survey(pool, key, expected, spreads);
-    size_t crowd = lanes.open ? crowd_of(lanes.open->tunnel, spreads) : 0;
+    size_t crowd = lanes.open ? crowd_of(lanes.open, spreads) : 0;
     *wants_spare = crowd > 0 &&
                    (lanes.dial ? lanes.dial->dial == DIAL_SPARE && lanes.dial->waiting_count < crowd
                                : lanes.may_add);
