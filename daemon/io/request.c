@@ -9,6 +9,11 @@ enum {
 static int sockets[1 + WORKERS_MOST];
 static bool are_open;
 static _Thread_local bool is_reply_overdue;
+/* The request that was sent ahead, and whose reply has not been read. */
+static _Thread_local struct {
+    request_receiver *receive;
+    void *context;
+} ahead;
 
 bool requests_open(struct descriptors *list, int64_t patience_ms)
 {
@@ -44,20 +49,52 @@ static ssize_t read_reply(int fd, const struct request_call *call)
     return failure ? -1 : length - (ssize_t)sizeof failure;
 }
 
-ssize_t request_make(const struct request_call *call)
+static int own_socket(void)
 {
     assert(are_open);
-    int fd = sockets[worker_is_control() ? 0 : 1 + worker_index(worker_self())];
+    return sockets[worker_is_control() ? 0 : 1 + worker_index(worker_self())];
+}
+
+static bool send_request(const struct request_call *call)
+{
+    request_collect();
+    int fd = own_socket();
     if (is_reply_overdue && recv(fd, &(char){0}, 1, MSG_DONTWAIT) < 0) {
         errno = ETIMEDOUT;
-        return -1;
+        return false;
     }
     is_reply_overdue = false;
     struct iovec parts[] = {{(void *)&call->request, sizeof call->request}, call->tail};
-    if (descriptors_send(fd, (struct msghdr){.msg_iov = parts, .msg_iovlen = ARRAY_LENGTH(parts)},
-                         call->passed_fd, call->passed_fd ? 1 : 0) < 0)
-        return -1;
-    return read_reply(fd, call);
+    return descriptors_send(fd,
+                            (struct msghdr){.msg_iov = parts, .msg_iovlen = ARRAY_LENGTH(parts)},
+                            call->passed_fd, call->passed_fd ? 1 : 0) >= 0;
+}
+
+ssize_t request_make(const struct request_call *call)
+{
+    return send_request(call) ? read_reply(own_socket(), call) : -1;
+}
+
+bool request_ahead(struct request request, request_receiver *receive, void *context)
+{
+    if (!send_request(&(struct request_call){.request = request}))
+        return false;
+    ahead.receive = receive;
+    ahead.context = context;
+    return true;
+}
+
+void request_collect(void)
+{
+    request_receiver *receive = ahead.receive;
+    if (!receive)
+        return;
+    ahead.receive = NULL;
+    struct descriptors passed = {0};
+    int failure =
+        read_reply(own_socket(), &(struct request_call){.descriptors = &passed}) < 0 ? errno : 0;
+    receive(ahead.context, failure, &passed);
+    descriptors_close(&passed);
 }
 
 bool request_tell(enum request_kind kind)

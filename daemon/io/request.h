@@ -66,5 +66,15 @@ bool requests_are_open(void);
 /* The length of the result, or -1 with errno. A keeper that is stopped costs a thread one wait:
  * until it answers, further requests fail at once. */
 ssize_t request_make(const struct request_call *call);
+
+/* `failure` is an errno value, or 0. The descriptors that it does not take are closed. */
+typedef void request_receiver(void *context, int failure, struct descriptors *passed);
+/* For a kind whose reply has only descriptors. The keeper works on it while this thread goes on,
+ * and `receive` is called by the thread's next request or request_collect. If false, with errno,
+ * never. */
+bool request_ahead(struct request request, request_receiver *receive, void *context);
+/* Waits for that reply, if one is due. */
+void request_collect(void);
+
 /* For a kind that has no arguments and no result. */
 bool request_tell(enum request_kind kind);

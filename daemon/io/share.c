@@ -17,7 +17,8 @@ enum {
 };
 
 struct share {
-    atomic_int references; /* one for each descriptor, and one for the pod */
+    atomic_int references; /* one for each descriptor, and one for each holder */
+    atomic_int descriptors;
 };
 
 static struct share *_Atomic *owners; /* by descriptor; untouched pages cost nothing */
@@ -46,9 +47,13 @@ size_t shares_limit(void)
 
 struct share *share_new(void)
 {
-    struct share *share = malloc(sizeof *share);
+    return share_hold(calloc(1, sizeof(struct share)));
+}
+
+struct share *share_hold(struct share *share)
+{
     if (share)
-        atomic_init(&share->references, 1);
+        share->references++;
     return share;
 }
 
@@ -63,8 +68,10 @@ void share_adopt(struct share *share, int fd)
     if (fd < 0 || fd >= owner_count)
         return;
     if (share)
-        share->references++;
-    struct share *former = atomic_exchange(&owners[fd], share);
+        share->descriptors++;
+    struct share *former = atomic_exchange(&owners[fd], share_hold(share));
+    if (former)
+        former->descriptors--;
     total += (share != NULL) - (former != NULL);
     share_free(former);
 }
@@ -73,7 +80,7 @@ bool share_take(struct share *share, int fd)
 {
     if (!share || !owners)
         return true;
-    int64_t held = share->references - 1;
+    int64_t held = share->descriptors;
     int64_t left_by_others = first_reserved - (total - held);
     /* The kernel gives out the lowest free number, so `fd` tells of uncounted descriptors too. */
     if (fd >= first_reserved || 100 * held >= left_by_others * settings.pod_descriptor_percent)

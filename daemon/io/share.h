@@ -13,6 +13,8 @@ size_t shares_limit(void);
 
 /* NULL when out of memory. A share lasts until it is freed and its last descriptor is closed. */
 struct share *share_new(void);
+/* Returns `share`, which may be NULL. It must then be freed once more. */
+struct share *share_hold(struct share *share);
 void share_free(struct share *share);
 
 /* Charges a new descriptor to `share`, which may be NULL. False if the pod must do without it. */
