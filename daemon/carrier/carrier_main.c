@@ -135,6 +135,7 @@ int carrier_main(void)
     signals_hold();
     prctl(PR_SET_NAME, "hboned-carrier");
     crash_report_signals();
+    descriptors_grow_table(TABLE_AT_START);
     bool is_bare = confinement_keep_only(0, &error);
     /* If the keeper has died already, its channel tells. */
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL);

@@ -3,7 +3,6 @@
 #include "handover/parcel.h"
 #include "handover/parcel_orders.h"
 #include "pod/pod_store.h"
-#include "process/launcher.h"
 
 static struct {
     struct parcel *parcel;
@@ -16,7 +15,7 @@ static struct {
 
 enum order_outcome arrival_expect(UNUSED struct message *order, UNUSED struct message *answer)
 {
-    descriptors_grow_table(CARRIER_CHANNEL_FD);
+    descriptors_grow_table(TABLE_FOR_HANDOVER);
     return ORDER_DONE;
 }
 

@@ -253,7 +253,7 @@ static bool on_greeting(const HandoverMessage *message)
                LOG_NUMBER("format", agreement.format));
     enter(SUCCESSOR_FOLLOWING);
     predecessor.awaits_answer = false;
-    descriptors_grow_table(predecessor.socket.fd);
+    descriptors_grow_table(TABLE_FOR_HANDOVER);
     synced_ms = 0;
     readiness_set(BLOCKER_CERTIFICATES, true);
     worker_start_timer(&ready_poll, 0);

@@ -5,10 +5,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum {
-    TABLE_MOST_GROWN = 65536
-};
-
 uint32_t descriptors_add(struct descriptors *list, int fd)
 {
     if (fd < 0 || !buffer_append(&list->fds, &fd, sizeof fd))
@@ -80,10 +76,10 @@ ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptor
     return length;
 }
 
-void descriptors_grow_table(int any_fd)
+void descriptors_grow_table(enum table_size size)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    int highest = fcntl(any_fd, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, TABLE_MOST_GROWN) - 1);
+    int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit.rlim_cur, size) - 1);
     file_close(highest);
 }

@@ -35,6 +35,13 @@ ssize_t descriptors_send(int socket, struct msghdr packet, const int *fds, size_
 /* As recvmsg(2). Descriptors go to `list`; MSG_CTRUNC in the packet's flags tells of lost ones. */
 ssize_t descriptors_receive(int socket, struct msghdr *packet, struct descriptors *list);
 
-/* Before many arrive. Each doubling of a threaded process's table stalls it for milliseconds, which
- * would fall within some parcel's pause. */
-void descriptors_grow_table(int any_fd);
+/* The kernel takes 8 bytes for each entry. */
+enum table_size {
+    TABLE_AT_START = 16384,
+    TABLE_FOR_HANDOVER = 65536,
+};
+
+/* Once a process has threads, each doubling of its table of descriptors stalls for 10 to 30 ms
+ * every one of them that wants a new descriptor. So it is grown before they start, and before many
+ * arrive. */
+void descriptors_grow_table(enum table_size size);

@@ -161,7 +161,10 @@ static bool start_carrier(struct error *error)
 static bool start(const char *config_path, struct error *error)
 {
     if (!launcher_start(error) || (config_path && !warden_start(config_path, error)) ||
-        !origin_finder_start(error) || !sources_load(config_path, error) ||
+        !origin_finder_start(error))
+        return false;
+    descriptors_grow_table(TABLE_AT_START);
+    if (!sources_load(config_path, error) ||
         !confinement_drop_privileges(sources.has_file, error) || !check_capabilities(error) ||
         !origin_finder_confine(settings.system_call_filter, error) ||
         !log_start(settings.log_filter, settings.log_json, error) ||

@@ -1,8 +1,11 @@
 """Flows are spread over tunnels, and tunnels move between workers."""
 
 import json
+import re
+import resource
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +37,13 @@ def open_idle(connect, count):
 def streams_by_tunnel(node):
     tunnels = json.loads(hboned(node, "status", "--json").stdout)["tunnels"]
     return sorted(tunnel["streams"] for tunnel in tunnels if tunnel["direction"] == "outbound")
+
+
+def test_no_connection_waits_for_the_table_of_descriptors_to_grow(outbound):
+    daemon = outbound.client.node.daemon
+    for pid in daemon.pid, daemon.carrier_pid:
+        size = re.search(r"FDSize:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+        assert int(size) >= min(16384, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
 
 
 def test_a_few_flows_share_a_tunnel_and_more_get_one_for_each_worker(outbound):
