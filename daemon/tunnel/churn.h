@@ -6,12 +6,14 @@
 
 /* It starts zeroed. */
 struct churn {
-    int64_t since_ms;
-    int64_t ended_before;
-    unsigned fast_periods; /* in a row */
+    int64_t period_start_ms;
+    int64_t ended_before_period;
+    /* A run is fast periods in a row. */
+    int64_t ended_before_run;
+    int64_t most_open_in_run;
 };
 
-/* `ended` counts all streams that the tunnel has ended so far. */
-void churn_measure(struct churn *churn, int64_t ended, int64_t now_ms);
+/* Before each stream is opened, with the counts of all that have been opened and that still are. */
+void churn_measure(struct churn *churn, int64_t opened, int64_t open, int64_t now_ms);
 /* As of the last measure. */
 bool churn_is_fast(const struct churn *churn);

@@ -204,7 +204,7 @@ static void measure_churn(struct pool_entry *entry)
 {
     struct h2_view session = h2_view(entry->tunnel->h2);
     int64_t opened = session.highest_stream_id / 2 + session.highest_stream_id % 2;
-    churn_measure(&entry->churn, opened - (int64_t)session.stream_count, worker_now_ms());
+    churn_measure(&entry->churn, opened, (int64_t)session.stream_count, worker_now_ms());
 }
 
 /* Its streams, if they are a lane's worth and may last; or else 0. */
