@@ -11,9 +11,11 @@ enum {
     /* A worker sheds once it has had this percentage of another's processor time: 57 to 43. */
     UNEVEN_PERCENT = 133,
     MOST_PARCELS = 256, /* in one look, which is how long their flows are held */
-    /* More than a unit of a relay's work ever takes. The rest of a worker's time went on flows that
-     * have ended, and must not make a light one seem heavy. */
+    /* More than a unit of a relay's work ever takes. The rest of a worker's time went on plain
+     * flows that have ended, and must not make a light one seem heavy. */
     WORK_MOST_US = 4,
+    /* Without this, a tunnel of short flows would seem light, and go to and fro. */
+    WORK_OF_A_NEW_STREAM = 150,
 };
 
 static struct account {
@@ -61,9 +63,14 @@ static void add(struct shedding *shedding, struct parcel *parcel)
     shedding->count++;
 }
 
+static uint64_t opening_work_of(const struct tunnel *tunnel)
+{
+    return (uint64_t)WORK_OF_A_NEW_STREAM * tunnel_new_streams(tunnel);
+}
+
 static uint64_t work_of(const struct tunnel *outer)
 {
-    uint64_t work = 0;
+    uint64_t work = opening_work_of(outer);
     for (const struct stream *stream = NULL; (stream = h2_next_stream(tunnel_h2(outer), stream));) {
         const struct flow *flow = parcel_flow_in(stream);
         work += flow ? flow->relay.work : 0;
@@ -73,10 +80,12 @@ static uint64_t work_of(const struct tunnel *outer)
 
 static void choose_in(struct site *site, struct shedding *shedding)
 {
-    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
+    for (struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));) {
         if (!tunnel_view(tunnel).is_inner && tunnel_mobility(tunnel) == MOBILITY_READY &&
             !pool_is_awaited(tunnel) && is_worth_moving(shedding, work_of(tunnel)))
             add(shedding, parcel_of_tunnel(site, tunnel));
+        tunnel_restart_count(tunnel);
+    }
     struct flow *flow = NULL;
     LIST_FOREACH (flow, &site->flows.members, listed) {
         if (flow->state == FLOW_ESTABLISHED && !flow->relay.stream &&
@@ -86,14 +95,23 @@ static void choose_in(struct site *site, struct shedding *shedding)
     }
 }
 
+static uint64_t work_in(const struct site *site)
+{
+    uint64_t work = 0;
+    for (const struct tunnel *tunnel = NULL; (tunnel = tunnel_next(tunnel, &site->tunnels));)
+        work += opening_work_of(tunnel);
+    const struct flow *flow = NULL;
+    LIST_FOREACH (flow, &site->flows.members, listed)
+        work += flow->relay.work;
+    return work;
+}
+
 static void shed(void *argument)
 {
     struct shedding *shedding = argument;
     tasks_run_deferred(); /* none may be left to touch what moves */
-    const struct flow *flow = NULL;
     for (struct site *site = NULL; (site = site_next(site));)
-        LIST_FOREACH (flow, &site->flows.members, listed)
-            shedding->all_work += flow->relay.work;
+        shedding->all_work += work_in(site);
     for (struct site *site = NULL; (site = site_next(site));)
         if (!atomic_load(&site->pod->removed))
             choose_in(site, shedding);

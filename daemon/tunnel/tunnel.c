@@ -436,6 +436,16 @@ struct tunnel_view tunnel_view(const struct tunnel *tunnel)
     };
 }
 
+uint32_t tunnel_new_streams(const struct tunnel *tunnel)
+{
+    return (uint32_t)(h2_view(tunnel->h2).highest_stream_id - tunnel->counted_stream_id) / 2;
+}
+
+void tunnel_restart_count(struct tunnel *tunnel)
+{
+    tunnel->counted_stream_id = h2_view(tunnel->h2).highest_stream_id;
+}
+
 struct tunnel *tunnel_next(const struct tunnel *tunnel, const struct tunnel_group *group)
 {
     return tunnel ? LIST_NEXT(tunnel, listed) : LIST_FIRST(&group->members);

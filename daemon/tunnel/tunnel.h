@@ -70,6 +70,9 @@ struct tunnel_view {
     struct address local;
 };
 struct tunnel_view tunnel_view(const struct tunnel *tunnel);
+/* The streams that have been opened on it since the count was restarted, ended ones too. */
+uint32_t tunnel_new_streams(const struct tunnel *tunnel);
+void tunnel_restart_count(struct tunnel *tunnel);
 /* Logs `event` at debug, with what identifies the tunnel. */
 void tunnel_log(const struct tunnel *tunnel, const char *event);
 

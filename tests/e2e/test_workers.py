@@ -3,6 +3,7 @@
 import json
 import re
 import resource
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from testbed import apps, endpoints, faults, hbone, upgrades
 from testbed.command import hboned
+from testbed.daemon import BINARY
 from testbed.waiting import PATIENCE_S, wait_until
 
 MOVES, DIALS = "hboned_worker_moves_total", "hboned_pool_dials_total"
@@ -141,6 +143,24 @@ def test_what_was_opened_idle_moves_under_load_and_loses_nothing(night, target):
     assert total(node, "istio_tcp_connections_opened_total") == len(flows)
     assert total(node, "istio_tcp_sent_bytes_total") == first_echoes + echoed + 4 * len(flows)
     assert len(node.daemon.find("connection complete")) == len(flows)
+
+
+@pytest.mark.slow
+def test_a_lone_tunnel_of_short_flows_does_not_go_to_and_fro(grid):
+    """Python is too slow for this, so the benchmark's load plays both applications."""
+    load = BINARY.with_name("bench-load")
+    if not load.exists():
+        pytest.skip(f"{load} has not been built")
+    n1, n2 = grid.add_nodes(2)
+    client, server = n1.add_pod("client"), n2.add_pod("server")
+    grid.settings.update(logLevel="info,access=off", workers=1)
+    n1.start()
+    grid.settings.update(workers=2)
+    n2.start()
+    server.spawn(load, "serve", server.ip, 8080, stdout=subprocess.PIPE).stdout.readline()
+    client.run(load, "connect", server.ip, 8080, 16, 5)
+    assert total(n1, DIALS) == 1
+    assert total(n2, MOVES) == 0
 
 
 def test_flows_in_every_state_move_with_their_tunnel(night):
