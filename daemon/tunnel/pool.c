@@ -187,52 +187,47 @@ static bool has_alternatives_of(const struct pool_entry *entry,
     return same;
 }
 
-/* A key's tunnels, as one caller sees them. */
-struct lanes {
-    struct pool_entry *open; /* the best with room, or NULL */
-    struct pool_entry *dial; /* the one under way that the fewest wait for, or NULL */
-    size_t count;
-    bool may_add;
-};
-
 static bool carries_bulk(const struct tunnel *tunnel)
 {
     return tunnel->bulk_ms != 0 && worker_now_ms() - tunnel->bulk_ms < BULK_LASTS_MS;
 }
 
-static void measure_churn(struct pool_entry *entry)
+/* A tunnel with room, as a new flow finds it. */
+struct lane {
+    struct pool_entry *entry; /* NULL for none */
+    size_t crowd;             /* 0 for all that are under a lane's worth, which count as equal */
+    bool is_filled;
+};
+
+static struct lane weigh(struct pool_entry *entry, bool spreads)
 {
     struct h2_view session = h2_view(entry->tunnel->h2);
     int64_t opened = session.highest_stream_id / 2 + session.highest_stream_id % 2;
     churn_measure(&entry->churn, opened, (int64_t)session.stream_count, worker_now_ms());
+    bool is_crowded =
+        spreads && session.stream_count >= LANE_STREAMS && !churn_is_fast(&entry->churn);
+    bool has_bulk = carries_bulk(entry->tunnel);
+    size_t crowd =
+        (has_bulk ? settings.pool_max_streams : 0) + (is_crowded ? session.stream_count : 0);
+    return (struct lane){entry, crowd, is_crowded && !has_bulk};
 }
 
-/* Its streams, if they are a lane's worth and may last; or else 0. */
-static size_t lasting_streams(const struct pool_entry *entry)
+/* Of equals the oldest is taken, so that the newest fall idle. */
+static struct lane better_of(struct lane best, struct lane other)
 {
-    size_t streams = h2_view(entry->tunnel->h2).stream_count;
-    return streams >= LANE_STREAMS && !churn_is_fast(&entry->churn) ? streams : 0;
+    bool stays =
+        best.entry && (best.crowd == other.crowd ? best.entry->tunnel->id < other.entry->tunnel->id
+                                                 : best.crowd < other.crowd);
+    return stays ? best : other;
 }
 
-/* All that are under a lane's worth count as equal. Of equals the oldest is taken, so that the
- * newest fall idle. */
-static size_t crowd_of(const struct pool_entry *entry, bool spreads)
-{
-    return (carries_bulk(entry->tunnel) ? settings.pool_max_streams : 0) +
-           (spreads ? lasting_streams(entry) : 0);
-}
-
-static bool is_better(const struct pool_entry *one, const struct pool_entry *other, bool spreads)
-{
-    size_t crowd = crowd_of(one, spreads);
-    size_t others = crowd_of(other, spreads);
-    return crowd < others || (crowd == others && one->tunnel->id < other->tunnel->id);
-}
-
-static bool is_filled_lane(const struct pool_entry *entry)
-{
-    return lasting_streams(entry) > 0 && !carries_bulk(entry->tunnel);
-}
+/* A key's tunnels, as one caller sees them. */
+struct lanes {
+    struct lane open;        /* the best with room */
+    struct pool_entry *dial; /* the one under way that the fewest wait for, or NULL */
+    size_t count;
+    bool may_add;
+};
 
 static bool is_spreading(void)
 {
@@ -243,7 +238,7 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
                            const struct expected_peer *expected, bool spreads)
 {
     struct lanes lanes = {.may_add = true};
-    struct pool_entry *best_filled = NULL;
+    struct lane best_filled = {0};
     size_t filled_count = 0;
     struct pool_entry *entry = NULL;
     for (size_t at = 0; (entry = next_entry(pool, key, &at));) {
@@ -253,14 +248,11 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
         lanes.count++;
         lanes.may_add &= worker_now_ms() >= entry->no_spares_until_ms;
         if (tunnel_has_room(tunnel) && tls_peer_is(tunnel->tls, expected)) {
-            measure_churn(entry);
-            if (!lanes.open || is_better(entry, lanes.open, spreads))
-                lanes.open = entry;
-            if (!is_filled_lane(entry))
-                continue;
-            filled_count++;
-            if (!best_filled || is_better(entry, best_filled, spreads))
-                best_filled = entry;
+            struct lane lane = weigh(entry, spreads);
+            lanes.open = better_of(lanes.open, lane);
+            filled_count += lane.is_filled;
+            if (lane.is_filled)
+                best_filled = better_of(best_filled, lane);
         } else if (!h2_view(tunnel->h2).is_settled && has_alternatives_of(entry, expected) &&
                    (!lanes.dial || entry->waiting_count < lanes.dial->waiting_count)) {
             lanes.dial = entry;
@@ -268,7 +260,7 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
     }
     lanes.may_add &= lanes.count < workers_count();
     /* A past burst may have left many tunnels. More lanes than workers would only batch less. */
-    if (spreads && filled_count >= workers_count())
+    if (filled_count >= workers_count())
         lanes.open = best_filled;
     return lanes;
 }
@@ -276,13 +268,12 @@ static struct lanes survey(struct pool *pool, const struct pool_key *key,
 struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
                          const struct expected_peer *expected, bool *wants_spare)
 {
-    bool spreads = is_spreading();
-    struct lanes lanes = survey(pool, key, expected, spreads);
-    size_t crowd = lanes.open ? crowd_of(lanes.open, spreads) : 0;
+    struct lanes lanes = survey(pool, key, expected, is_spreading());
+    size_t crowd = lanes.open.crowd;
     *wants_spare = crowd > 0 &&
                    (lanes.dial ? lanes.dial->dial == DIAL_SPARE && lanes.dial->waiting_count < crowd
                                : lanes.may_add);
-    return lanes.open ? lanes.open->tunnel : NULL;
+    return lanes.open.entry ? lanes.open.entry->tunnel : NULL;
 }
 
 void pool_note_reuse(struct tunnel *tunnel)
@@ -300,7 +291,7 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
     struct pool_entry *entry = lanes.dial;
     /* A burst that finds no tunnel at all is spread too. */
     if (!entry ||
-        (spreads && !lanes.open && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
+        (spreads && !lanes.open.entry && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
             enum reason reason = errno == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED;
@@ -318,7 +309,7 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
             return REASON_OVERLOADED;
         }
         counters[COUNTER_POOL_DIALS]++;
-        if (lanes.open) {
+        if (lanes.open.entry) {
             entry->dial = DIAL_SPARE;
             worker_start_timer(&entry->idle, SPARE_PATIENCE_MS);
         }
