@@ -44,8 +44,10 @@ struct setup {
     struct task reap;
 };
 
+/* Half of an idle flow's memory is this, so it and its parts are laid out without holes. */
 struct flow {
-    enum flow_state state;
+    struct address target; /* inbound: what the policies judge, again after each change */
+    enum flow_state state : 8;
     unsigned mark; /* a note that only the hand-over reads; 0 at first */
     struct flow_group *group;
     union {
@@ -54,8 +56,7 @@ struct flow {
     };
     struct setup *setup; /* NULL once established */
     struct flow_facts facts;
-    struct address target; /* inbound: what the policies judge, again after each change */
-    uint32_t *load;        /* a count of the flows on its route that includes it, or NULL */
+    uint32_t *load; /* a count of the flows on its route that includes it, or NULL */
     struct relay relay;
 };
 

@@ -54,22 +54,22 @@ struct relay {
     /* Runs once, with the first cause, and must call relay_close. `cause` is NULL after a clean
      * end. */
     void (*on_done)(struct relay *relay, enum reason reason, const char *cause);
-    bool is_patrolled;
-    bool discarded; /* the application has written since its peer went */
-    bool is_bare;   /* the local socket was dialled with SOCKET_BARE, and is yet to be equipped */
-    uint8_t state;  /* enum relay_state */
-    uint8_t reason; /* while flushing: the enum reason to end with, */
-    char *cause;    /* and its cause */
-
+    struct stall stall; /* its list must be set before the relay runs */
     uint32_t work;      /* since it was last weighed: a unit for each KiB, and more for each call */
     uint32_t charged;   /* to the account of its stalls */
-    struct stall stall; /* its list must be set before the relay runs */
+
+    char *cause;        /* while flushing: the cause to end with, */
+    uint8_t reason;     /* and its enum reason */
+    uint8_t state;      /* enum relay_state */
+    bool discarded : 1; /* the application has written since its peer went */
+    bool is_bare : 1; /* the local socket was dialled with SOCKET_BARE, and is yet to be equipped */
 
     /* For relays that no event would wake; see relay_patrol.c. */
-    LIST_ENTRY(relay) patrolled;
+    bool is_patrolled : 1;
     uint32_t patrols;
     uint32_t patrols_stuck;
-    uint64_t progress;
+    uint32_t progress; /* a count of bytes that is only compared with the last, and may wrap */
+    LIST_ENTRY(relay) patrolled;
 };
 
 void relay_init(struct relay *relay,

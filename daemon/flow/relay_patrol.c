@@ -109,9 +109,9 @@ static bool patrol_leg(struct relay *relay, struct leg *leg)
 
 static bool is_stuck(struct relay *relay, const struct leg *leg)
 {
-    uint64_t progress = relay->bytes.sent + relay->bytes.received;
+    uint32_t progress = (uint32_t)(relay->bytes.sent + relay->bytes.received);
     if (relay->state == RELAY_FLUSHING)
-        progress -= socket_unacknowledged(leg->watcher.fd);
+        progress -= (uint32_t)socket_unacknowledged(leg->watcher.fd);
     relay->patrols_stuck = progress == relay->progress ? relay->patrols_stuck + 1 : 0;
     relay->progress = progress;
     bool expects_reset = relay->discarded && relay_is_aborting(relay);

@@ -7,7 +7,7 @@
  */
 struct flow_facts {
     bool inbound;
-    enum route_protocol protocol; /* anything but ROUTE_TCP is mutual TLS */
+    enum route_protocol protocol : 8; /* anything but ROUTE_TCP is mutual TLS */
     struct address source;
     struct address application; /* inbound: the client's, if its tunnel has the other family */
     struct address original;    /* what the client dialled */
