@@ -10,7 +10,7 @@ TESTBED_PACKAGES := $(RUN_PACKAGES) python3-pytest python3-pytest-xdist \
 	python3-pytest-timeout python3-cryptography python3-h2 python3-grpcio python3-protobuf \
 	python3-yaml python3-jsonschema python3-dnspython python3-prometheus-client
 TEST_PACKAGES := $(TESTBED_PACKAGES) libcmocka-dev bind9-dnsutils conntrack curl iptables \
-	musl-tools prometheus python3-pip
+	mount musl-tools prometheus python3-pip
 CLANG_PACKAGES := clang libclang-rt-dev libcmocka-dev
 SYSTEM_TEST_PACKAGES := $(TESTBED_PACKAGES) mmdebstrap
 

@@ -21,49 +21,48 @@ const struct cipher_suite *cipher_suite_find(uint16_t id)
 }
 
 static const struct gcm_engine *second_engine;
+static bool uses_second_engine;
 
 bool cipher_use_second_engine(bool is_wanted)
 {
-    second_engine = is_wanted ? ipsec_mb_engine() : NULL;
-    return second_engine != NULL;
+    second_engine = ipsec_mb_engine();
+    uses_second_engine = is_wanted && second_engine;
+    return uses_second_engine;
+}
+
+bool cipher_wants_second(const struct cipher *cipher, const struct cipher_suite *suite,
+                         size_t length)
+{
+    return length >= CIPHER_LONG_RECORD && !cipher->second && uses_second_engine &&
+           suite->aead != EVP_aead_chacha20_poly1305;
+}
+
+void cipher_add_second(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key)
+{
+    assert(cipher_wants_second(cipher, suite, CIPHER_LONG_RECORD));
+    cipher->second = second_engine->key_new(key, suite->key_length);
 }
 
 bool cipher_set_key(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key)
 {
     cipher_wipe(cipher);
-    if (second_engine && suite->aead != EVP_aead_chacha20_poly1305) {
-        cipher->second.engine = second_engine;
-        cipher->second.key_length = suite->key_length;
-        memcpy(cipher->second.key_bytes, key, suite->key_length);
-    }
     return EVP_AEAD_CTX_init(&cipher->context, suite->aead(), key, suite->key_length, CIPHER_TAG,
                              NULL);
 }
 
 void cipher_wipe(struct cipher *cipher)
 {
-    if (cipher->second.key)
-        cipher->second.engine->key_free(cipher->second.key);
+    if (cipher->second)
+        second_engine->key_free(cipher->second);
     EVP_AEAD_CTX_cleanup(&cipher->context);
     OPENSSL_cleanse(cipher, sizeof *cipher);
 }
 
-/* Its key takes over 1 KiB, so it is made only for a tunnel that needs it. */
-static bool goes_to_second(struct cipher *cipher, size_t length)
-{
-    struct second_cipher *second = &cipher->second;
-    if (!second->engine || length < CIPHER_LONG_RECORD)
-        return false;
-    if (!second->key)
-        second->key = second->engine->key_new(second->key_bytes, second->key_length);
-    return second->key != NULL;
-}
-
-bool cipher_seal(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t type, uint8_t *output)
 {
-    if (goes_to_second(cipher, length)) {
-        cipher->second.engine->seal(cipher->second.key, nonce, header, input, length, type, output);
+    if (cipher->second && length >= CIPHER_LONG_RECORD) {
+        second_engine->seal(cipher->second, nonce, header, input, length, type, output);
         return true;
     }
     size_t trailer_length;
@@ -72,12 +71,11 @@ bool cipher_seal(struct cipher *cipher, const uint8_t *nonce, const uint8_t *hea
                                      header, CIPHER_HEADER);
 }
 
-bool cipher_open(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_open(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t *output)
 {
-    if (goes_to_second(cipher, length))
-        return cipher->second.engine->open(cipher->second.key, nonce, header, input, length,
-                                           output);
+    if (cipher->second && length >= CIPHER_LONG_RECORD)
+        return second_engine->open(cipher->second, nonce, header, input, length, output);
     size_t text_length = length - CIPHER_TAG;
     if (EVP_AEAD_CTX_open_gather(&cipher->context, output, nonce, CIPHER_NONCE, input, text_length,
                                  input + text_length, CIPHER_TAG, header, CIPHER_HEADER))

@@ -31,23 +31,24 @@ const struct cipher_suite *cipher_suite_find(uint16_t id);
 /* One key. Zeroed, it has none. */
 struct cipher {
     EVP_AEAD_CTX context;
-    struct second_cipher {
-        const struct gcm_engine *engine; /* or NULL */
-        struct gcm_key *key;             /* NULL until the first long record */
-        size_t key_length;
-        uint8_t key_bytes[CIPHER_MOST_KEY];
-    } second;
+    struct gcm_key *second; /* the same key for the second engine, or NULL */
 };
 
-/* For the keys that are set from now on; before threads start. Returns whether there is one. */
+/* Before threads start. Returns whether there is one to use. */
 bool cipher_use_second_engine(bool is_wanted);
+/* Whether a record of that length would be faster after cipher_add_second. That takes over 1 KiB,
+ * so it is done only for a tunnel that has such records. */
+bool cipher_wants_second(const struct cipher *cipher, const struct cipher_suite *suite,
+                         size_t length);
+/* `key` is the one that it has. Without the memory, it goes on as it was. */
+void cipher_add_second(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key);
 
 /* Wipes the key that `cipher` had. */
 bool cipher_set_key(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key);
 void cipher_wipe(struct cipher *cipher);
 /* Encrypts `input` followed by the byte `type`, and writes length + 1 + CIPHER_TAG bytes. */
-bool cipher_seal(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t type, uint8_t *output);
 /* `length` counts the tag, and is at least that. Writes length - CIPHER_TAG bytes. */
-bool cipher_open(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool cipher_open(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t *output);

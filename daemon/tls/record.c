@@ -37,6 +37,17 @@ static bool keys_update(struct record_keys *keys, const struct cipher_suite *sui
     return ok;
 }
 
+static void keys_prepare_for(struct record_keys *keys, const struct cipher_suite *suite,
+                             size_t length)
+{
+    if (!cipher_wants_second(&keys->cipher, suite, length))
+        return;
+    uint8_t key[CIPHER_MOST_KEY];
+    if (expand(suite, keys->secret, "tls13 key", key, suite->key_length))
+        cipher_add_second(&keys->cipher, suite, key);
+    OPENSSL_cleanse(key, sizeof key);
+}
+
 /* Uses up a sequence number (section 5.3). They never wrap. */
 static bool keys_next_nonce(struct record_keys *keys, uint8_t nonce[CIPHER_NONCE])
 {
@@ -82,6 +93,7 @@ size_t record_seal(struct record_layer *layer, const uint8_t *input, size_t leng
         layer->update_owed = false;
         written = sizeof update + RECORD_OVERHEAD;
     }
+    keys_prepare_for(&layer->write, layer->suite, length);
     for (size_t done = 0; done < length;) {
         size_t part = MIN(length - done, RECORD_MOST_PLAINTEXT);
         if (!seal_one(&layer->write, SSL3_RT_APPLICATION_DATA, input + done, part,
@@ -202,6 +214,7 @@ static enum record_status open_one(struct record_layer *layer, const uint8_t *re
 {
     size_t length = record_size(record) - RECORD_HEADER;
     uint8_t nonce[CIPHER_NONCE];
+    keys_prepare_for(&layer->read, layer->suite, length);
     if (length < CIPHER_TAG || !keys_next_nonce(&layer->read, nonce) ||
         !cipher_open(&layer->read.cipher, nonce, record, record + RECORD_HEADER, length, output))
         return fail(fault, SSL_AD_BAD_RECORD_MAC, "a record that fails authentication");

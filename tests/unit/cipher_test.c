@@ -10,6 +10,7 @@ enum {
     MOST_SHIFT = 64,
     ROOM = RECORD_MOST_BODY + 2 * MOST_SHIFT,
     UNTOUCHED = 0xa5,
+    CHACHA_SUITE = 0x1303,
 };
 
 static const uint16_t GCM_SUITES[] = {0x1301, 0x1302};
@@ -29,18 +30,24 @@ static void fill(uint8_t *bytes, size_t length)
         bytes[i] = (uint8_t)dice_next(&dice);
 }
 
-static void set_keys(uint16_t suite)
+static void need_second_engine(void)
 {
-    uint8_t key[CIPHER_MOST_KEY];
-    fill(key, sizeof key);
-    fill(plain, sizeof plain);
-    assert_false(cipher_use_second_engine(false));
-    assert_true(cipher_set_key(&first, cipher_suite_find(suite), key));
     if (!cipher_use_second_engine(true)) {
         print_message("this build or this processor has no second engine\n");
         skip();
     }
-    assert_true(cipher_set_key(&second, cipher_suite_find(suite), key));
+}
+
+static void set_keys(uint16_t suite_id)
+{
+    const struct cipher_suite *suite = cipher_suite_find(suite_id);
+    uint8_t key[CIPHER_MOST_KEY];
+    fill(key, sizeof key);
+    fill(plain, sizeof plain);
+    need_second_engine();
+    assert_true(cipher_set_key(&first, suite, key) && cipher_set_key(&second, suite, key));
+    cipher_add_second(&second, suite, key);
+    assert_true(!first.second && second.second);
 }
 
 static int wipe_keys(UNUSED void **state)
@@ -83,8 +90,6 @@ static void both_engines_give_the_same_bytes(UNUSED void **state)
             assert_equal_at(RECORD_MOST_BODY - 1 - CIPHER_TAG - step);
             assert_equal_at(dice_next(&dice) % RECORD_MOST_PLAINTEXT);
         }
-        assert_null(first.second.key);
-        assert_non_null(second.second.key);
     }
 }
 
@@ -111,30 +116,50 @@ static void a_changed_bit_is_refused_and_leaves_no_plaintext(UNUSED void **state
             }
         }
         assert_true(cipher_open(&second, nonce, header, sealed, length, opened));
-        assert_non_null(second.second.key);
     }
 }
 
-static void short_records_and_chacha_stay_with_boringssl(UNUSED void **state)
+/* Sends a record from a layer to itself, and then one under the next key. */
+static bool is_carried_by_second(uint16_t suite_id, size_t length)
 {
-    set_keys(GCM_SUITES[0]);
-    assert_equal_at(CIPHER_LONG_RECORD / 2);
-    assert_null(second.second.key);
-    set_keys(0x1303);
-    assert_equal_at(RECORD_MOST_PLAINTEXT);
-    assert_null(second.second.key);
+    struct record_layer layer = {.suite = cipher_suite_find(suite_id)};
+    fill(plain, sizeof plain);
+    assert_true(record_keys_set(&layer.write, layer.suite, plain, 0));
+    assert_true(record_keys_set(&layer.read, layer.suite, plain, 0));
+    for (int i = 0; i < 2; i++, layer.update_owed = true) {
+        size_t consumed = 0;
+        size_t produced = 0;
+        size_t size = record_seal(&layer, plain, length, sealed);
+        assert_int_equal(record_open(&layer, sealed, size, &consumed, opened, &produced,
+                                     &(struct record_fault){0}),
+                         RECORD_OK);
+        assert_int_equal(produced, length);
+        assert_memory_equal(opened, plain, length);
+    }
+    bool by_second = layer.write.cipher.second;
+    assert_int_equal(layer.read.cipher.second != NULL, by_second);
+    record_layer_wipe(&layer);
+    return by_second;
+}
+
+static void it_takes_only_long_records_of_gcm(UNUSED void **state)
+{
+    need_second_engine();
+    assert_true(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT));
+    assert_true(is_carried_by_second(GCM_SUITES[1], CIPHER_LONG_RECORD));
+    assert_false(is_carried_by_second(GCM_SUITES[0], CIPHER_LONG_RECORD / 2));
+    assert_false(is_carried_by_second(CHACHA_SUITE, RECORD_MOST_PLAINTEXT));
 }
 
 static void a_fips_policy_turns_it_off(UNUSED void **state)
 {
-    set_keys(GCM_SUITES[0]);
+    need_second_engine();
     const char *policies[] = {"fips-140-2", "fips-140-3", ""};
     for (size_t i = 0; i < ARRAY_LENGTH(policies); i++) {
         struct error error;
         assert_true(tls_start((struct tls_options){policies[i], "", false}, &error));
-        assert_true(cipher_set_key(&second, cipher_suite_find(GCM_SUITES[0]), plain));
-        assert_true(cipher_seal(&second, nonce, header, plain, RECORD_MOST_PLAINTEXT, 1, sealed));
-        assert_int_equal(second.second.key != NULL, !*policies[i] && !tls_library_is_fips());
+        assert_int_equal(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT),
+                         !*policies[i] && !tls_library_is_fips());
     }
 }
 
@@ -143,7 +168,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_engines_give_the_same_bytes),
         cmocka_unit_test(a_changed_bit_is_refused_and_leaves_no_plaintext),
-        cmocka_unit_test(short_records_and_chacha_stay_with_boringssl),
+        cmocka_unit_test(it_takes_only_long_records_of_gcm),
         cmocka_unit_test(a_fips_policy_turns_it_off),
     };
     return cmocka_run_group_tests(tests, NULL, wipe_keys);

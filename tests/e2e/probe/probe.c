@@ -101,7 +101,7 @@ void __wrap_link_close(struct link *link)
     __real_link_close(link);
 }
 
-bool __wrap_cipher_seal(struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
+bool __wrap_cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                         const uint8_t *input, size_t length, uint8_t type, uint8_t *output)
 {
     /* An empty record under a fixed nonce tells keys apart. */
