@@ -76,14 +76,21 @@ void share_adopt(struct share *share, int fd)
     share_free(former);
 }
 
+size_t share_room(const struct share *share)
+{
+    if (!share || !owners)
+        return SIZE_MAX;
+    int64_t held = share->descriptors;
+    int64_t left_by_others = first_reserved - (total - held);
+    return (size_t)MAX((left_by_others * settings.pod_descriptor_percent + 99) / 100 - held, 0);
+}
+
 bool share_take(struct share *share, int fd)
 {
     if (!share || !owners)
         return true;
-    int64_t held = share->descriptors;
-    int64_t left_by_others = first_reserved - (total - held);
     /* The kernel gives out the lowest free number, so `fd` tells of uncounted descriptors too. */
-    if (fd >= first_reserved || 100 * held >= left_by_others * settings.pod_descriptor_percent)
+    if (fd >= first_reserved || share_room(share) == 0)
         return false;
     share_adopt(share, fd);
     return true;

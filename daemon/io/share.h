@@ -17,6 +17,8 @@ struct share *share_new(void);
 struct share *share_hold(struct share *share);
 void share_free(struct share *share);
 
+/* How many more it may take now. */
+size_t share_room(const struct share *share);
 /* Charges a new descriptor to `share`, which may be NULL. False if the pod must do without it. */
 bool share_take(struct share *share, int fd);
 /* Charges one that cannot be refused. Takes -1. */

@@ -6,7 +6,8 @@
 enum {
     BATCH_LASTS_MS = 50, /* at the rate of the last one */
     STOCK_KEPT_MS = 200,
-    BUSY_BATCH = 8, /* from here on the next is ordered when half of one is left */
+    ROOM_PER_SOCKET = 4, /* so that a stock does not take what its pod's last flows need */
+    BUSY_BATCH = 8,      /* from here on the next is ordered when half of one is left */
 };
 
 /* For one thread, pod and kind. There are only as many as have been in use for a moment. */
@@ -58,7 +59,8 @@ static size_t next_batch(const struct stock *stock)
 {
     size_t lasted_ms = (size_t)MAX(worker_now_ms() - stock->ordered_ms, 1);
     size_t at_that_rate = stock->batch * BATCH_LASTS_MS / lasted_ms;
-    return MAX(MIN(MIN(at_that_rate, 2 * stock->batch), REQUEST_MOST_SOCKETS), 1);
+    size_t most = MIN(share_room(stock->share) / ROOM_PER_SOCKET, REQUEST_MOST_SOCKETS);
+    return MAX(MIN(MIN(at_that_rate, 2 * stock->batch), most), 1);
 }
 
 static void on_made(void *context, int failure, struct descriptors *made)
