@@ -1,4 +1,4 @@
-# Tests of what is shipped. CI runs test-package and test-reproducible; see docs/testing.md.
+# Tests of what is shipped. CI runs test-package; see docs/testing.md.
 SYSTEM := $(BUILD)/system
 SYSTEM_PYTEST = $(PYTHON) -m pytest -q $(PYTEST_ARGS)
 DEBIAN = mmdebstrap --quiet --aptopt='Acquire::Languages "none"' $(1) $(or $(2),bookworm) $@.new && \
