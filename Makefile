@@ -32,7 +32,7 @@ endif
 IPSEC_MB ?= $(if $(BORINGSSL),0,$(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),1,0))
 ifeq ($(IPSEC_MB),1)
 ENGINE_FLAG := -DHBONED_IPSEC_MB
-ENGINE_LIBRARY := -l:libIPSec_MB.a
+ENGINE_PART := $(BUILD)/ipsec_mb_part.o
 endif
 
 # For a cross compiler: a folder in which the target's Debian packages are unpacked.
@@ -56,14 +56,14 @@ PREPROCESS := -std=c11 -D_GNU_SOURCE -DHBONED_VERSION='"$(VERSION)"' $(ENGINE_FL
 # libev's macros cast between watcher types, hence no strict aliasing.
 COMPILE := $(CC) $(PREPROCESS) -g -fPIE -fno-strict-aliasing -pthread $(WARNINGS) $(MODE) $(CFLAGS)
 LINK := $(CC) -pie -pthread $(MODE) -Wl,-z,relro,-z,now -Wl,--as-needed $(CFLAGS) $(LDFLAGS)
-LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) $(ENGINE_LIBRARY) \
+LIBRARIES := -L$(TLS_LIBRARY) -Wl,-rpath,$(TLS_LIBRARY) -lssl -lcrypto $(TLS_RUNTIME) \
 	-lnghttp2 -lev -ljansson -lprotobuf-c -lyaml -lcares -lresolv -lhttp_parser -lseccomp -lmnl -lz -lm
 
 # `wildcard` sorts by the locale, and the order of the objects decides the program's bytes.
 SCHEMAS := $(sort $(wildcard daemon/*/*.proto daemon/*/*/*.proto))
 GENERATED := $(SCHEMAS:daemon/%.proto=$(BUILD)/generated/%.pb-c.c)
 SOURCES := $(sort $(wildcard daemon/*/*.c daemon/*/*/*.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o) $(ENGINE_PART)
 
 .PHONY: all clean
 .SECONDARY:
@@ -73,6 +73,10 @@ all: $(BUILD)/hboned
 # The map tells the SBOM what was linked statically.
 $(BUILD)/hboned: $(BUILD)/daemon/main.o $(BUILD)/libhboned.a Makefile
 	$(LINK) -Wl,-Map=$@.map -o $@ $(filter-out Makefile,$^) $(LIBRARIES)
+	$(if $(ENGINE_PART),cat $(ENGINE_PART).map >>$@.map)
+
+$(BUILD)/ipsec_mb_part.o: $(BUILD)/daemon/tls/ipsec_mb.o packaging/take-ipsec-mb.sh
+	packaging/take-ipsec-mb.sh $< $@ $(CC) $(LDFLAGS)
 
 $(BUILD)/libhboned.a: $(OBJECTS)
 	$(RM) $@ && $(AR) qcsD $@ $^

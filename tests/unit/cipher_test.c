@@ -151,6 +151,21 @@ static void it_takes_only_long_records_of_gcm(UNUSED void **state)
     assert_false(is_carried_by_second(CHACHA_SUITE, RECORD_MOST_PLAINTEXT));
 }
 
+/* Or all workers would write to one cache line for each record. */
+static void it_writes_to_no_global_word(UNUSED void **state)
+{
+    need_second_engine();
+#ifdef HBONED_IPSEC_MB
+    extern int imb_errno;
+    set_keys(GCM_SUITES[0]);
+    imb_errno = 1;
+    assert_equal_at(RECORD_MOST_PLAINTEXT);
+    set_keys(GCM_SUITES[1]);
+    assert_equal_at(RECORD_MOST_PLAINTEXT);
+    assert_int_equal(imb_errno, 1);
+#endif
+}
+
 static void a_fips_policy_turns_it_off(UNUSED void **state)
 {
     need_second_engine();
@@ -169,6 +184,7 @@ int main(void)
         cmocka_unit_test(both_engines_give_the_same_bytes),
         cmocka_unit_test(a_changed_bit_is_refused_and_leaves_no_plaintext),
         cmocka_unit_test(it_takes_only_long_records_of_gcm),
+        cmocka_unit_test(it_writes_to_no_global_word),
         cmocka_unit_test(a_fips_policy_turns_it_off),
     };
     return cmocka_run_group_tests(tests, NULL, wipe_keys);
