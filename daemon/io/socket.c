@@ -1,5 +1,6 @@
 #include "io/socket.h"
 
+#include "io/pacing.h"
 #include "io/request.h"
 #include "settings/settings.h"
 
@@ -175,9 +176,8 @@ static bool set_keepalive(int fd)
 
 bool socket_equip(int fd, unsigned flags)
 {
-    /* Where the machine's default is BBR, its pacing costs loopback 6% of a bulk flow's speed. */
     if (flags & SOCKET_INSIDE_POD)
-        setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+        pacing_stop(fd);
     return socket_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, MOST_UNSENT_BYTES) &&
            set_keepalive(fd);
 }

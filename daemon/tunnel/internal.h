@@ -70,6 +70,7 @@ struct tunnel {
     enum output_state output;
     bool is_blocked; /* nothing is sealed until `unsent` has gone */
     bool is_flush_deferred;
+    uint8_t pacing_checks;
     struct task flush;
     ev_timer next_turn;
 };

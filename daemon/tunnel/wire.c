@@ -2,12 +2,15 @@
  * straight into the plaintext area and sealed into the other, and back. A tunnel keeps only what
  * is left over: half a record, or ciphertext that the socket would not take. */
 #include "base/reserve.h"
+#include "io/pacing.h"
 #include "tunnel/internal.h"
 
 enum {
     SEALED_BYTES = TLS_SEALED_BOUND(TUNNEL_TURN_BYTES) + TLS_MOST_RECORD,
     SHORT_TURN_BYTES = 16 * 1024,
     BULK_TURN_BYTES = 120 * 1024, /* more than a burst of small messages makes */
+    PACED_TURN_BYTES = 32 * 1024, /* a timer for less is rare */
+    MOST_PACING_CHECKS = 64,      /* by then the least round trip is known */
 };
 
 struct work_areas {
@@ -88,6 +91,16 @@ static void read_socket(struct tunnel *tunnel)
     }
 }
 
+static void note_output(struct tunnel *tunnel, size_t length)
+{
+    if (length >= BULK_TURN_BYTES)
+        tunnel->bulk_ms = worker_now_ms();
+    if (length >= PACED_TURN_BYTES && tunnel->pacing_checks < MOST_PACING_CHECKS) {
+        tunnel->pacing_checks++;
+        pacing_fit(tunnel->socket.fd, wire_least_round_trip_us(tunnel));
+    }
+}
+
 /* Seals one turn's worth of frames, and returns their length in the sealed area. */
 static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
 {
@@ -98,8 +111,7 @@ static size_t seal_turn(struct tunnel *tunnel, struct work_areas *areas)
         h2_take_output(tunnel->h2, areas->plain, is_short ? SHORT_TURN_BYTES : TUNNEL_TURN_BYTES);
     if (length == 0)
         return 0;
-    if (length >= BULK_TURN_BYTES)
-        tunnel->bulk_ms = worker_now_ms();
+    note_output(tunnel, length);
     size_t sealed = tls_seal(tunnel->tls, areas->plain, length, areas->sealed);
     if (sealed == 0)
         tunnel_on_lost(tunnel, REASON_TLS, "cannot encrypt");

@@ -1,0 +1,23 @@
+#include "io/pacing.h"
+
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+enum {
+    NAME_BYTES = 16 /* TCP_CA_NAME_MAX */
+};
+
+/* Reno is the one that every kernel has, and lets anyone choose. */
+void pacing_stop(int fd)
+{
+    setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
+void pacing_fit(int fd, uint32_t least_round_trip_us)
+{
+    char name[NAME_BYTES] = "";
+    if (least_round_trip_us < PACING_LEAST_ROUND_TRIP_US &&
+        getsockopt(fd, SOL_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name}) == 0 &&
+        strncmp(name, "bbr", strlen("bbr")) == 0)
+        pacing_stop(fd);
+}
