@@ -8,8 +8,9 @@ enum {
     ROUNDS_BEFORE_GROWTH = 3,
     /* Scheduling delays that a round trip measured at a quiet time does not show. */
     ROUND_SLACK_US = 3000,
-    /* A small message waits behind all that a wide window lets in, so beside one there is less. */
-    SHARED_SLACK_US = 300,
+    /* A small message waits behind all that a wide window lets in, in its tunnel or for a core. So
+     * beside one there is less. */
+    SHARED_SLACK_US = 150,
     /* That can halve bulk's speed, so a rare message must not hold it down for long. */
     SHARING_LASTS_US = 20000,
     SMALL_MESSAGE_BYTES = 4096,
@@ -72,7 +73,7 @@ static void end_round(struct stream *stream)
     if (session->light_stream_id != 0 && session->light_stream_id != stream->id)
         session->shared_until_us = now_us + SHARING_LASTS_US;
     session->light_stream_id = 0;
-    bool is_shared = now_us < session->shared_until_us;
+    bool is_shared = now_us < session->shared_until_us || session->handler->is_crowded();
     uint64_t quick_us =
         2 * (uint64_t)session->round_trip_us + (is_shared ? SHARED_SLACK_US : ROUND_SLACK_US);
     uint32_t took_us = (uint32_t)now_us - stream->round_start_us;
@@ -117,8 +118,10 @@ void credit_stream(struct stream *stream, uint32_t consumed)
 {
     /* Bulk has small pieces too, and two flows of it must not keep each other narrow. */
     if (consumed > 0 && consumed <= SMALL_MESSAGE_BYTES && stream->window <= STREAM_FIRST_WINDOW &&
-        !stream->is_bulk)
+        !stream->is_bulk) {
         stream->session->light_stream_id = stream->id;
+        stream->session->handler->on_small_message();
+    }
     stream->round_bytes += consumed;
     if (stream->round_bytes >= stream->window)
         end_round(stream);

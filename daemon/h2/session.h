@@ -45,6 +45,10 @@ struct h2_handler {
     bool (*is_blocked)(void *owner);
     /* The shortest that the transport has seen, or UINT32_MAX if it cannot tell. */
     uint32_t (*least_round_trip_us)(void *owner);
+    /* A stream that is not bulk has passed a few bytes on. */
+    void (*on_small_message)(void);
+    /* Whether bulk competes for cores with the small messages of other sessions. */
+    bool (*is_crowded)(void);
     int64_t (*now_us)(void); /* by a monotonic clock */
 };
 

@@ -4,6 +4,7 @@
 #include "base/queue.h"
 #include "base/reserve.h"
 #include "base/thread.h"
+#include "io/load.h"
 
 #include <malloc.h>
 #include <semaphore.h>
@@ -12,7 +13,6 @@
 #include <unistd.h>
 
 enum {
-    LOAD_PERIOD_US = 50000,
     TRIM_DELAY_MS = 2000,
     TRIM_MOST_LOAD = 10,
     REWATCH_DELAY_MS = 100,
@@ -27,8 +27,8 @@ struct worker {
     ev_timer trim;
     ev_timer rewatch; /* runs while epoll refuses descriptors */
     int64_t awake_since_us;
-    int64_t period_start_us;
-    int64_t period_awake_us;
+    struct load_meter meter;
+    bool is_crowded;
     bool just_trimmed;
     uint64_t turns;
     _Atomic uint64_t turn; /* the watchdog reads it, seldom */
@@ -39,6 +39,7 @@ struct worker {
     ev_async doorbell;
     pthread_t thread;
     atomic_uint load;
+    atomic_bool is_chatty;
     _Atomic int64_t load_measured_us;
 };
 
@@ -83,11 +84,26 @@ static void on_rewatch(UNUSED struct ev_loop *loop, UNUSED ev_timer *timer, UNUS
     /* Waking is enough. */
 }
 
-static void publish_load(unsigned load, int64_t now_us)
+/* A worker that has fallen asleep publishes nothing more. */
+static bool is_load_current(const struct worker *worker, int64_t now_us)
 {
-    atomic_store(&self->load, load);
+    return now_us - atomic_load(&worker->load_measured_us) <= 4 * (int64_t)LOAD_PERIOD_US;
+}
+
+static bool is_any_chatty(int64_t now_us)
+{
+    for (unsigned i = 0; i < worker_count; i++)
+        if (atomic_load(&workers[i].is_chatty) && is_load_current(&workers[i], now_us))
+            return true;
+    return false;
+}
+
+static void publish_load(struct load load, int64_t now_us)
+{
+    atomic_store(&self->load, load.percent);
+    atomic_store(&self->is_chatty, load.is_chatty);
     atomic_store(&self->load_measured_us, now_us);
-    struct task *task = self != &control && on_awaited_load && load >= awaited_load
+    struct task *task = self != &control && on_awaited_load && load.percent >= awaited_load
                             ? atomic_exchange(&on_awaited_load, NULL)
                             : NULL;
     if (task)
@@ -102,13 +118,12 @@ static void on_sleep(struct ev_loop *loop)
         ev_async_send(loop, &self->doorbell);
     atomic_store_explicit(&self->turn, 0, memory_order_relaxed);
     int64_t now_us = clock_monotonic_us();
-    self->period_awake_us += now_us - self->awake_since_us;
-    int64_t period_us = now_us - self->period_start_us;
-    if (period_us < LOAD_PERIOD_US)
+    self->meter.awake_us += now_us - self->awake_since_us;
+    if (!load_is_due(&self->meter, now_us))
         return;
-    publish_load((unsigned)(100 * self->period_awake_us / period_us), now_us);
-    self->period_start_us = now_us;
-    self->period_awake_us = 0;
+    struct load load = load_take(&self->meter, now_us, clock_read_us(CLOCK_THREAD_CPUTIME_ID));
+    publish_load(load, now_us);
+    self->is_crowded = load.is_starved && is_any_chatty(now_us);
 }
 
 static void on_wake(UNUSED struct ev_loop *loop)
@@ -133,7 +148,7 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
     worker->loop = loop;
     worker->epoll_fd = epoll_fd;
     worker->turn = worker->turns = 1;
-    worker->awake_since_us = worker->period_start_us = clock_monotonic_us();
+    worker->awake_since_us = worker->meter.start_us = clock_monotonic_us();
     pthread_mutex_init(&worker->mailbox_lock, NULL);
     ev_async_init(&worker->doorbell, on_doorbell);
     ev_async_start(loop, &worker->doorbell);
@@ -327,8 +342,17 @@ int64_t worker_used_us(const struct worker *worker)
 
 unsigned worker_load(const struct worker *worker)
 {
-    int64_t age_us = clock_monotonic_us() - atomic_load(&worker->load_measured_us);
-    return age_us > 4 * (int64_t)LOAD_PERIOD_US ? 0 : atomic_load(&worker->load);
+    return is_load_current(worker, clock_monotonic_us()) ? atomic_load(&worker->load) : 0;
+}
+
+void worker_count_small_message(void)
+{
+    self->meter.small_messages++;
+}
+
+bool worker_is_crowded(void)
+{
+    return self->is_crowded;
 }
 
 uint64_t worker_turn(const struct worker *worker)

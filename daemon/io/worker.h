@@ -63,6 +63,9 @@ void workers_await_load(unsigned load, struct task *task);
 int64_t worker_used_us(const struct worker *worker);
 /* The share of the last moments that `worker` spent awake, 0 to 100. From any thread. */
 unsigned worker_load(const struct worker *worker);
+/* Whether this thread is short of a core while any worker counts many small messages. */
+bool worker_is_crowded(void);
+void worker_count_small_message(void);
 /* Numbers the turn of its loop that `worker` is in; 0 while it sleeps. From any thread. */
 uint64_t worker_turn(const struct worker *worker);
 pthread_t worker_thread(const struct worker *worker);

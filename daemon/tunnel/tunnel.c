@@ -315,10 +315,19 @@ static void on_idle(void *owner)
 }
 
 static const struct h2_handler session_handler = {
-    on_request,          on_settings,     on_violation,
-    wire_flush_soon,     on_idle,         arm_deadline,
-    wire_on_wide_credit, wire_is_blocked, wire_least_round_trip_us,
-    clock_monotonic_us};
+    .on_request = on_request,
+    .on_settings = on_settings,
+    .on_violation = on_violation,
+    .on_output = wire_flush_soon,
+    .on_idle = on_idle,
+    .on_pulse = arm_deadline,
+    .on_wide_credit = wire_on_wide_credit,
+    .is_blocked = wire_is_blocked,
+    .least_round_trip_us = wire_least_round_trip_us,
+    .on_small_message = worker_count_small_message,
+    .is_crowded = worker_is_crowded,
+    .now_us = clock_monotonic_us,
+};
 
 struct tunnel *tunnel_new(int fd, bool is_server, struct tls_session *tls,
                           struct tunnel_group *group)

@@ -143,6 +143,15 @@ static void on_wide_credit(UNUSED void *owner, UNUSED uint32_t round_trip_us)
 {
 }
 
+static void on_small_message(void)
+{
+}
+
+static bool is_crowded(void)
+{
+    return rig.is_server;
+}
+
 static uint32_t least_round_trip_us(UNUSED void *owner)
 {
     return 50;
@@ -206,8 +215,8 @@ static void take_turn(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct h2_handler handler = {
-        on_request, on_settings,    close_session, take_note,           take_note,
-        take_note,  on_wide_credit, is_blocked,    least_round_trip_us, now_us};
+        on_request,     on_settings, close_session,       take_note,        take_note,  take_note,
+        on_wide_credit, is_blocked,  least_round_trip_us, on_small_message, is_crowded, now_us};
     if (size < 2)
         return 0;
     rig = (struct rig){.dice = data[1], .now_us = 1, .is_server = data[0] % 2};

@@ -29,6 +29,8 @@ static struct end {
     enum reason reset;
 } client, server;
 static int64_t now_us;
+static size_t small_messages;
+static bool crowded;
 static uint32_t least_us; /* of the transport's round trips */
 
 static void on_response(void *owner, unsigned status, UNUSED const char *baggage)
@@ -111,6 +113,16 @@ static bool is_blocked(UNUSED void *owner)
     return false;
 }
 
+static void on_small_message(void)
+{
+    small_messages++;
+}
+
+static bool is_crowded(void)
+{
+    return crowded;
+}
+
 static int64_t read_clock(void)
 {
     return now_us;
@@ -119,8 +131,8 @@ static int64_t read_clock(void)
 static struct h2_session *session_for(struct end *end)
 {
     static const struct h2_handler handler = {
-        on_request, on_settings,    on_violation, take_note,           on_idle,
-        take_note,  on_wide_credit, is_blocked,   least_round_trip_us, read_clock};
+        on_request,     on_settings, on_violation,        take_note,        on_idle,    take_note,
+        on_wide_credit, is_blocked,  least_round_trip_us, on_small_message, is_crowded, read_clock};
     struct h2_settings settings = {WIDE_WINDOW, 2 * WIDE_WINDOW, 16 * KIB, MOST_STREAMS};
     return h2_new(end == &server, settings, 1, &handler, end);
 }
@@ -166,6 +178,8 @@ static int set_up(UNUSED void **state)
 {
     now_us = 1000000;
     least_us = UINT32_MAX;
+    small_messages = 0;
+    crowded = false;
     client = (struct end){.session = session_for(&client)};
     server = (struct end){.session = session_for(&server), .sure_room = SIZE_MAX};
     assert_true(h2_start(client.session) && h2_start(server.session));
@@ -260,6 +274,43 @@ static void bulk_gets_a_narrower_window_while_small_messages_pass_beside_it(UNUS
     assert_in_range(window_after_a_while(sender, reader, false), 2 * MIB, WIDE_WINDOW);
     stream_close(sender, REASON_STOPPED);
     stream_close(reader, REASON_STOPPED);
+}
+
+static void bulk_gets_a_narrower_window_while_its_worker_is_crowded(UNUSED void **state)
+{
+    open_stream();
+    settle();
+    assert_in_range(window_after_a_while(client.stream, server.stream, false), 2 * MIB,
+                    WIDE_WINDOW);
+    crowded = true;
+    assert_in_range(window_after_a_while(client.stream, server.stream, false), FIRST_WINDOW,
+                    MIB / 2);
+    crowded = false;
+    assert_in_range(window_after_a_while(client.stream, server.stream, false), 2 * MIB,
+                    WIDE_WINDOW);
+}
+
+static void a_crowded_worker_still_fills_a_long_link(UNUSED void **state)
+{
+    crowded = true;
+    least_us = 50000;
+    h2_ping(server.session);
+    now_us += least_us;
+    settle();
+    open_stream();
+    settle();
+    assert_int_equal(window_after_a_while(client.stream, server.stream, false), WIDE_WINDOW);
+}
+
+static void only_flows_that_are_not_bulk_report_small_messages(UNUSED void **state)
+{
+    open_stream();
+    settle();
+    send_bytes(&client, SMALL_MESSAGE);
+    stream_consume(server.stream, SMALL_MESSAGE);
+    assert_int_equal(small_messages, 1);
+    window_after_a_while(client.stream, server.stream, true);
+    assert_int_equal(small_messages, 1);
 }
 
 static void a_small_piece_of_bulk_keeps_no_other_flow_narrow(UNUSED void **state)
@@ -444,6 +495,9 @@ int main(void)
         TEST(each_direction_of_a_stream_ends_on_its_own),
         TEST(a_stalled_stream_holds_one_window_until_its_sender_closes),
         TEST(bulk_gets_a_narrower_window_while_small_messages_pass_beside_it),
+        TEST(bulk_gets_a_narrower_window_while_its_worker_is_crowded),
+        TEST(a_crowded_worker_still_fills_a_long_link),
+        TEST(only_flows_that_are_not_bulk_report_small_messages),
         TEST(a_small_piece_of_bulk_keeps_no_other_flow_narrow),
         TEST(on_a_short_link_credit_goes_no_further_than_the_reader_has_room),
         TEST(a_long_link_gets_the_window_that_it_needs),
