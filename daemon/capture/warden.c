@@ -4,6 +4,7 @@
 #include "capture/last_good.h"
 #include "capture/routes.h"
 #include "capture/watch.h"
+#include "process/child.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -143,13 +144,12 @@ static _Noreturn void keep(struct warden *warden)
 
 bool warden_start(const char *config_path, struct error *error)
 {
-    int ends[2];
-    pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    int link_fd = -1;
+    pid_t child = child_fork("hboned-rules", 0, &link_fd, error);
     if (child < 0)
-        return error_set(error, "cannot start the warden of the rules: %s", strerror(errno));
-    close(ends[child == 0 ? 0 : 1]);
+        return false;
     if (child > 0) {
-        warden_link_open(ends[0]);
+        warden_link_open(link_fd);
         return true;
     }
     /* Signals that are sent to the daemon's name, group or unit must not end it early. */
@@ -157,7 +157,6 @@ bool warden_start(const char *config_path, struct error *error)
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     signal(SIGCHLD, SIG_DFL); /* if ignored, a child's status would be lost */
-    prctl(PR_SET_NAME, "hboned-rules");
     prctl(PR_SET_DUMPABLE, 0L);
-    keep(&(struct warden){.config_path = config_path, .link_fd = ends[1]});
+    keep(&(struct warden){.config_path = config_path, .link_fd = link_fd});
 }

@@ -1,6 +1,7 @@
 #include "process/launcher.h"
 
 #include "io/channel.h"
+#include "process/child.h"
 #include "process/confinement.h"
 
 #include <fnmatch.h>
@@ -8,7 +9,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -53,11 +53,8 @@ static pid_t start_carrier(int channel_fd)
 static _Noreturn void serve(int fd)
 {
     /* The keeper may have been given anything, such as a namespace. */
-    if (dup2(fd, CARRIER_CHANNEL_FD) < 0)
-        _exit(EXIT_FAILURE);
+    child_close_the_rest(fd, CARRIER_CHANNEL_FD);
     fd = CARRIER_CHANNEL_FD;
-    closefrom(fd + 1);
-    prctl(PR_SET_NAME, "hboned-launcher");
     /* The program's libraries may lie in another user's folder. A carrier drops this at once. */
     bool is_fit = confinement_keep_only(CAPABILITY(CAP_DAC_READ_SEARCH), &(struct error){0});
     while (is_fit) {
@@ -77,16 +74,10 @@ static _Noreturn void serve(int fd)
 
 bool launcher_start(struct error *error)
 {
-    int ends[2];
-    int type = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC;
-    pid_t child = socketpair(AF_UNIX, type, 0, ends) == 0 ? fork() : -1;
-    if (child < 0)
-        return error_set(error, "cannot start the launcher: %s", strerror(errno));
+    pid_t child = child_fork("hboned-launcher", SOCK_NONBLOCK, &link_fd, error);
     if (child == 0)
-        serve(ends[1]);
-    close(ends[1]);
-    link_fd = ends[0];
-    return true;
+        serve(link_fd);
+    return child > 0;
 }
 
 pid_t launcher_launch(int channel_fd, int64_t patience_ms, struct error *error)

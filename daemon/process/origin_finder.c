@@ -5,12 +5,12 @@
 #include "io/descriptors.h"
 #include "io/kept_netlink.h"
 #include "process/call_filter.h"
+#include "process/child.h"
 #include "process/confinement.h"
 
 #include <linux/netlink.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 enum {
@@ -80,10 +80,7 @@ static bool answer_one(struct kept_netlink *netfilter)
 
 static _Noreturn void serve(int fd)
 {
-    if (dup2(fd, LINK_FD) < 0)
-        _exit(EXIT_FAILURE);
-    closefrom(LINK_FD + 1);
-    prctl(PR_SET_NAME, "hboned-origins");
+    child_close_the_rest(fd, LINK_FD);
     struct kept_netlink netfilter = {0};
     for (bool goes_on = accept_terms(); goes_on;) {
         int wait_ms = kept_netlink_tidy(&netfilter, clock_monotonic_ms());
@@ -101,15 +98,10 @@ static bool is_reply_overdue;
 
 bool origin_finder_start(struct error *error)
 {
-    int ends[2];
-    pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
-    if (child < 0)
-        return error_set(error, "cannot start hboned-origins: %s", strerror(errno));
+    pid_t child = child_fork("hboned-origins", 0, &link_fd, error);
     if (child == 0)
-        serve(ends[1]);
-    close(ends[1]);
-    link_fd = ends[0];
-    return true;
+        serve(link_fd);
+    return child > 0;
 }
 
 bool origin_finder_confine(bool is_filtered, struct error *error)
