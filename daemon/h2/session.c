@@ -239,7 +239,7 @@ struct h2_view h2_view(const struct h2_session *session)
         .retirement = session->retirement,
         .stream_count = session->stream_count,
         .peer_most_streams = session->theirs.most_streams,
-        .highest_stream_id = session->highest_stream_id,
+        .opened_streams = ((uint32_t)session->highest_stream_id + 1) / 2,
         .round_trip_us = session->round_trip_us,
         .send_window = session->send_window,
         .peer_goaway_code = session->peer_goaway_code,

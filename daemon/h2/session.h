@@ -68,7 +68,7 @@ struct h2_view {
     enum retirement retirement;
     size_t stream_count;
     uint32_t peer_most_streams;
-    int32_t highest_stream_id;
+    uint32_t opened_streams; /* so far, with the numbers that a peer has skipped */
     uint32_t round_trip_us;
     int32_t send_window;
     uint32_t peer_goaway_code;

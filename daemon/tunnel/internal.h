@@ -40,7 +40,7 @@ struct tunnel {
     bool is_inner;
     bool is_leaving; /* for a successor */
     unsigned mark;
-    int32_t counted_stream_id; /* the highest at tunnel_restart_count */
+    uint32_t counted_streams; /* those opened before tunnel_restart_count */
     uint64_t id;
     const struct tunnel_handler *handler;
     void *owner;

@@ -122,7 +122,7 @@ static void on_room(void *owner, struct tunnel *tunnel)
         return;
     /* Asking again would dial for ever if no tunnel to this peer takes a stream. */
     bool useless =
-        !entry->is_withdrawn && (session.peer_most_streams == 0 || session.highest_stream_id == 0);
+        !entry->is_withdrawn && (session.peer_most_streams == 0 || session.opened_streams == 0);
     if (useless && !TAILQ_EMPTY(&entry->waiting))
         h2_retire(tunnel->h2);
     while (!TAILQ_EMPTY(&entry->waiting))
@@ -202,8 +202,8 @@ struct lane {
 static struct lane weigh(struct pool_entry *entry, bool spreads)
 {
     struct h2_view session = h2_view(entry->tunnel->h2);
-    int64_t opened = session.highest_stream_id / 2 + session.highest_stream_id % 2;
-    churn_measure(&entry->churn, opened, (int64_t)session.stream_count, worker_now_ms());
+    churn_measure(&entry->churn, session.opened_streams, (int64_t)session.stream_count,
+                  worker_now_ms());
     bool is_crowded =
         spreads && session.stream_count >= LANE_STREAMS && !churn_is_fast(&entry->churn);
     bool has_bulk = carries_bulk(entry->tunnel);

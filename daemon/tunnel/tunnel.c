@@ -447,12 +447,12 @@ struct tunnel_view tunnel_view(const struct tunnel *tunnel)
 
 uint32_t tunnel_new_streams(const struct tunnel *tunnel)
 {
-    return (uint32_t)(h2_view(tunnel->h2).highest_stream_id - tunnel->counted_stream_id) / 2;
+    return h2_view(tunnel->h2).opened_streams - tunnel->counted_streams;
 }
 
 void tunnel_restart_count(struct tunnel *tunnel)
 {
-    tunnel->counted_stream_id = h2_view(tunnel->h2).highest_stream_id;
+    tunnel->counted_streams = h2_view(tunnel->h2).opened_streams;
 }
 
 struct tunnel *tunnel_next(const struct tunnel *tunnel, const struct tunnel_group *group)
