@@ -45,7 +45,7 @@ struct worker {
 
 static struct worker control;
 static struct worker *workers;
-static unsigned worker_count;
+static atomic_uint worker_count; /* the first workers read it while the rest are started */
 static _Thread_local struct worker *self;
 static atomic_uint awaited_load;
 static struct task *_Atomic on_awaited_load;
