@@ -38,6 +38,7 @@ def parse_options():
     add("--workers", type=int, default=2, help="threads of each proxy")
     add("--idle-flows", type=int, default=5000)
     add("--env", type=json.loads, default={}, help="more variables for the mesh proxies, as JSON")
+    add("--congestion", help="the pods' congestion control, in place of the machine's")
     add("--json", type=Path, help="where to write every sample")
     return parser.parse_args()
 
@@ -47,6 +48,8 @@ def column(name, options):
     """Its route, in fresh namespaces and through fresh processes."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         route = COLUMNS[name](grid, options)
+        for pod in (route.client, route.server) if options.congestion else ():
+            pod.sysctl({"net.ipv4.tcp_congestion_control": options.congestion})
         with running(route.server, options.load, "serve", "0.0.0.0", ECHO_PORT):
             yield route
 
