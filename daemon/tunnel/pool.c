@@ -270,9 +270,9 @@ struct tunnel *pool_find(struct pool *pool, const struct pool_key *key,
 {
     struct lanes lanes = survey(pool, key, expected, is_spreading());
     size_t crowd = lanes.open.crowd;
-    *wants_spare = crowd > 0 &&
-                   (lanes.dial ? lanes.dial->dial == DIAL_SPARE && lanes.dial->waiting_count < crowd
-                               : lanes.may_add);
+    const struct pool_entry *dial = lanes.dial;
+    *wants_spare = crowd > 0 && (!dial || dial->dial == DIAL_SPARE) &&
+                   (lanes.may_add || (dial && dial->waiting_count < crowd));
     return lanes.open.entry ? lanes.open.entry->tunnel : NULL;
 }
 
@@ -289,9 +289,8 @@ enum reason pool_wait(struct pool *pool, const struct pool_key *key,
     bool spreads = is_spreading();
     struct lanes lanes = survey(pool, key, expected, spreads);
     struct pool_entry *entry = lanes.dial;
-    /* A burst that finds no tunnel at all is spread too. */
-    if (!entry ||
-        (spreads && !lanes.open.entry && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
+    /* A burst would be over before one handshake after another had spread it. */
+    if (!entry || (spreads && lanes.may_add && entry->waiting_count >= LANE_STREAMS)) {
         int fd = socket_dial(pool->place, NULL, &key->next_hop, 0);
         if (fd < 0) {
             enum reason reason = errno == EMFILE ? REASON_OVERLOADED : REASON_CONNECT_FAILED;

@@ -3,6 +3,7 @@
 import json
 import re
 import resource
+import signal
 import subprocess
 import threading
 import time
@@ -55,6 +56,32 @@ def test_a_few_flows_share_a_tunnel_and_more_get_one_for_each_worker(outbound):
     flows += open_idle(outbound.connect, 3 * LANE)
     assert streams_by_tunnel(node) == [2 * LANE, 2 * LANE]
     assert total(node, DIALS) == 2
+
+
+@pytest.mark.settings(workers=3, **endpoints.SETTINGS)
+def test_a_burst_beside_an_open_tunnel_gets_one_for_each_worker(grid):
+    n1, n2 = grid.add_nodes(2)
+    client, servers = n1.add_pod("client"), [n2.add_pod(f"server-{i}") for i in range(5)]
+    grid.start()
+
+    def dials_for_a_burst(server):
+        """It is over before any handshake is, since the far end stands still."""
+        server.serve(8080)
+        open_idle(lambda: client.connect(server.ip, 8080), 1)
+        before = total(n1, DIALS)
+        for node in n1, n2:
+            node.daemon.signal(signal.SIGSTOP)
+        flows = [client.connect(server.ip, 8080) for _ in range(3 * LANE)]
+        n1.daemon.signal(signal.SIGCONT)
+        wait_until(lambda: client.run("ss", "-Hltn", "sport = :15001").stdout.split()[1] == "0")
+        dials = total(n1, DIALS) - before
+        n2.daemon.signal(signal.SIGCONT)
+        for flow in flows:
+            apps.assert_echoes(flow)
+        return dials
+
+    # On a busy machine the first spare may be given up before the burst has been accepted.
+    assert 2 in map(dials_for_a_burst, servers)
 
 
 @pytest.mark.settings(poolMaxStreams=2 * LANE)
