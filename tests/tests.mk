@@ -10,6 +10,7 @@ $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/lib
 	$(LINK) -o $@ $^ $(LIBRARIES) -lcmocka
 
 $(BUILD)/tests/unit/mesh_memory_test: private LIBRARIES += -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
+$(BUILD)/tests/unit/worker_test: private LIBRARIES += -Wl,--wrap=ev_loop_new
 
 $(BUILD)/hboned-probed: $(BUILD)/daemon/main.o $(BUILD)/tests/e2e/probe/probe.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES) \

@@ -45,7 +45,7 @@ struct worker {
 
 static struct worker control;
 static struct worker *workers;
-static atomic_uint worker_count; /* the first workers read it while the rest are started */
+static unsigned worker_count;
 static _Thread_local struct worker *self;
 static atomic_uint awaited_load;
 static struct task *_Atomic on_awaited_load;
@@ -185,12 +185,15 @@ bool workers_start(unsigned count, struct error *error)
     if (!workers)
         return error_set(error, "out of memory for %u workers", count);
 
-    for (; worker_count < count; worker_count++) {
-        struct worker *worker = &workers[worker_count];
+    /* All loops first: a running worker could take the descriptor that one counts on. glibc opens
+     * a file when a ninth thread allocates. */
+    for (; worker_count < count; worker_count++)
+        if (!prepare_worker(&workers[worker_count], ev_loop_new, error))
+            return false;
+    for (unsigned i = 0; i < count; i++) {
         char name[16];
-        snprintf(name, sizeof name, "worker-%u", (uint8_t)worker_count);
-        if (!prepare_worker(worker, ev_loop_new, error) ||
-            !thread_start(name, run_worker, worker, &worker->thread, error))
+        snprintf(name, sizeof name, "worker-%u", (uint8_t)i);
+        if (!thread_start(name, run_worker, &workers[i], &workers[i].thread, error))
             return false;
     }
     return true;

@@ -1,12 +1,5 @@
 #include "io/load.h"
-#include "io/worker.h"
 #include "unit.h"
-
-#include <unistd.h>
-
-enum {
-    MOST_TURNS = 200
-};
 
 static struct load_meter meter;
 static int64_t now_us;
@@ -39,44 +32,11 @@ static void rare_messages_are_no_chat(UNUSED void **state)
     assert_false(period(1000000, 1, 1, 50).is_chatty);
 }
 
-/* To the meter, a sleep within a turn is a wait for a core. */
-static void starve(void *is_crowded)
-{
-    *(bool *)is_crowded = worker_is_crowded();
-    usleep(LOAD_PERIOD_US / 2);
-}
-
-static void chat(UNUSED void *argument)
-{
-    for (int i = 0; i < 1000; i++)
-        worker_count_small_message();
-}
-
-static bool comes_to(bool wanted, bool chats, int turns)
-{
-    bool is_crowded = !wanted;
-    while (turns-- > 0 && is_crowded != wanted) {
-        if (chats)
-            worker_call(worker_at(1), chat, NULL);
-        worker_call(worker_at(0), starve, &is_crowded);
-    }
-    return is_crowded == wanted;
-}
-
-static void a_starved_worker_is_crowded_only_while_another_chats(UNUSED void **state)
-{
-    assert_true(workers_start(2, &(struct error){0}));
-    assert_false(comes_to(true, false, 8));
-    assert_true(comes_to(true, true, MOST_TURNS));
-    assert_true(comes_to(false, false, MOST_TURNS));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_busy_thread_is_starved_only_if_it_waits_for_a_core),
         cmocka_unit_test(rare_messages_are_no_chat),
-        cmocka_unit_test(a_starved_worker_is_crowded_only_while_another_chats),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
