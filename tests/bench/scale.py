@@ -85,10 +85,12 @@ def memory_mib(pid, field):
 
 
 @contextlib.contextmanager
-def cluster(options, **env):
+def cluster(options, client_pods=1, **env):
     """Two ready nodes under the stand-in istiod, with a warm route from one to the other."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         client, server = add_pods(grid, captured=True)
+        for number in range(1, client_pods):
+            client.node.add_pod(f"client-{number}")
         istio = Istio(grid)
         istio.env.update({"RUST_LOG": "warn,access=off", "ZTUNNEL_WORKER_THREADS": 2, **env})
         for node in grid.nodes:  # one at a time, so that the first stream is the client's

@@ -55,15 +55,16 @@ def worker_times(pid):
     return [int((task / "schedstat").read_text().split()[0]) for task in workers]
 
 
-def observe(options, binary, mode, port):
+def observe(options, binary, mode, port, pods):
     """For each node, its carrier and tallies under a load that has settled, and its connections."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         env = {"ZTUNNEL_WORKER_THREADS": WORKERS, "HBONED_TEST_TALLIES": folder, "RUST_LOG": "info"}
         chosen = SimpleNamespace(load=options.load, binary=binary)
-        _, route = stack.enter_context(cluster(chosen, **env))
+        _, route = stack.enter_context(cluster(chosen, pods, **env))
         nodes = route.client.node, route.server.node
-        stack.enter_context(running(route.client, options.load, mode, route.ip, port, FLOWS, 60))
+        for pod in route.client.node.pods:
+            stack.enter_context(running(pod, options.load, mode, route.ip, port, FLOWS // pods, 60))
         time.sleep(SECONDS)
         pids = [node.daemon.carrier_pid for node in nodes]
         for _ in range(TRIES):
@@ -77,7 +78,7 @@ def observe(options, binary, mode, port):
                 break
         for role, pid, found, starts in zip(["client", "server"], pids, tallies, times_before):
             busy = sum(end - start > BUSY_NS for start, end in zip(starts, worker_times(pid)))
-            print(f"\n{mode}, {role}: {busy} workers were busy, and there were {moves:.0f} moves")
+            print(f"\n{mode}, {pods} client pods, {role}: {busy} busy workers, {moves:.0f} moves")
             yield pid, found, connections
 
 
@@ -88,8 +89,8 @@ def events(nodes):
     return scrapes[0].total("istio_tcp_connections_opened_total"), moves, now
 
 
-def show_locks(options, mode, port):
-    for pid, tallies, connections in observe(options, options.locks, mode, port):
+def show_locks(options, mode, port, pods):
+    for pid, tallies, connections in observe(options, options.locks, mode, port, pods):
         by_place = collections.defaultdict(collections.Counter)
         for tally, held_ns in tallies:
             if tally.users.bit_count() > 1:
@@ -106,8 +107,8 @@ def show_locks(options, mode, port):
             )
 
 
-def show_lines(options, mode, port):
-    for pid, tallies, _ in observe(options, options.lines, mode, port):
+def show_lines(options, mode, port, pods):
+    for pid, tallies, _ in observe(options, options.lines, mode, port, pods):
         shared = collections.Counter()
         for tally, _ in tallies:
             if tally.writers and tally.users.bit_count() > 1:
@@ -123,10 +124,12 @@ def main():
     parser.add_argument("--load", type=lambda path: Path(path).resolve(), required=True)
     options = parser.parse_args()
     options.locks, options.lines = (BINARY.with_name(f"hboned-{n}") for n in ("locks", "lines"))
-    show_locks(options, "connect", ECHO_PORT)
+    show_locks(options, "connect", ECHO_PORT, 1)
+    # One pod's tunnels have moved, and many pods keep every worker busy.
     for mode, port in ("echo", ECHO_PORT), ("bulk", SINK_PORT):
-        show_locks(options, mode, port)
-        show_lines(options, mode, port)
+        for pods in 1, WORKERS:
+            show_locks(options, mode, port, pods)
+            show_lines(options, mode, port, pods)
 
 
 if __name__ == "__main__":
