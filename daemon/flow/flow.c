@@ -179,6 +179,8 @@ void flow_establish(struct flow *flow)
     end_setup(flow, REASON_NONE);
     report(flow, FLOW_EVENT_OPENED, REASON_NONE, NULL);
     relay_start(&flow->relay);
+    if (!flow->facts.inbound) /* most clients have written by now */
+        relay_read_unasked(&flow->relay);
 }
 
 void flow_hold(struct flow *flow)

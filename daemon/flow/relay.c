@@ -495,6 +495,12 @@ void relay_start(struct relay *relay)
     finish_writing(relay, &relay->local);
 }
 
+void relay_read_unasked(struct relay *relay)
+{
+    if (relay->state == RELAY_RUNNING && relay->stream && relay->local.reading == READ_OPEN)
+        stream_wake(relay->stream);
+}
+
 void relay_pause(struct relay *relay)
 {
     if (relay->state != RELAY_DONE)

@@ -81,6 +81,8 @@ bool relay_set_remote(struct relay *relay, int fd);
 void relay_set_stream(struct relay *relay, struct stream *stream);
 /* Needs the local socket, the remote one or a stream, and `series_bytes`. */
 void relay_start(struct relay *relay);
+/* Has the tunnel read the socket in this turn, which saves waiting for the next one's event. */
+void relay_read_unasked(struct relay *relay);
 /* Leaves the sockets alone. Its stream's tunnel must be held too. */
 void relay_pause(struct relay *relay);
 /* Watches the sockets as their states require. For a relay that was paused or restored. */
