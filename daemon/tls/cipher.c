@@ -31,15 +31,16 @@ bool cipher_use_second_engine(bool is_wanted)
 }
 
 bool cipher_wants_second(const struct cipher *cipher, const struct cipher_suite *suite,
-                         size_t length)
+                         uint64_t sequence, size_t length)
 {
-    return length >= CIPHER_LONG_RECORD && !cipher->second && uses_second_engine &&
+    return !cipher->second && uses_second_engine &&
+           (length >= CIPHER_LONG_RECORD || sequence >= CIPHER_MANY_RECORDS) &&
            suite->aead != EVP_aead_chacha20_poly1305;
 }
 
 void cipher_add_second(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key)
 {
-    assert(cipher_wants_second(cipher, suite, CIPHER_LONG_RECORD));
+    assert(cipher_wants_second(cipher, suite, 0, CIPHER_LONG_RECORD));
     cipher->second = second_engine->key_new(key, suite->key_length);
 }
 
@@ -61,7 +62,7 @@ void cipher_wipe(struct cipher *cipher)
 bool cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t type, uint8_t *output)
 {
-    if (cipher->second && length >= CIPHER_LONG_RECORD) {
+    if (cipher->second) {
         second_engine->seal(cipher->second, nonce, header, input, length, type, output);
         return true;
     }
@@ -74,7 +75,7 @@ bool cipher_seal(const struct cipher *cipher, const uint8_t *nonce, const uint8_
 bool cipher_open(const struct cipher *cipher, const uint8_t *nonce, const uint8_t *header,
                  const uint8_t *input, size_t length, uint8_t *output)
 {
-    if (cipher->second && length >= CIPHER_LONG_RECORD)
+    if (cipher->second)
         return second_engine->open(cipher->second, nonce, header, input, length, output);
     size_t text_length = length - CIPHER_TAG;
     if (EVP_AEAD_CTX_open_gather(&cipher->context, output, nonce, CIPHER_NONCE, input, text_length,

@@ -11,9 +11,9 @@ enum {
     CIPHER_NONCE = 12,
     CIPHER_TAG = 16,
     CIPHER_HEADER = 5, /* a record's header is its additional data */
-    /* From here on a record may go to the second engine. Each call of that library stores to one
-     * word that all threads share, which only a long record makes up for. */
+    /* A key goes to the second engine with the first record this long, or after this many. */
     CIPHER_LONG_RECORD = 4096,
+    CIPHER_MANY_RECORDS = 256,
 };
 
 struct cipher_suite {
@@ -36,10 +36,9 @@ struct cipher {
 
 /* Before threads start. Returns whether there is one to use. */
 bool cipher_use_second_engine(bool is_wanted);
-/* Whether a record of that length would be faster after cipher_add_second. That takes over 1 KiB,
- * so it is done only for a tunnel that has such records. */
+/* Whether cipher_add_second is worth its 1 KiB, before the record of that number and length. */
 bool cipher_wants_second(const struct cipher *cipher, const struct cipher_suite *suite,
-                         size_t length);
+                         uint64_t sequence, size_t length);
 /* `key` is the one that it has. Without the memory, it goes on as it was. */
 void cipher_add_second(struct cipher *cipher, const struct cipher_suite *suite, const uint8_t *key);
 

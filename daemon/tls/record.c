@@ -40,7 +40,7 @@ static bool keys_update(struct record_keys *keys, const struct cipher_suite *sui
 static void keys_prepare_for(struct record_keys *keys, const struct cipher_suite *suite,
                              size_t length)
 {
-    if (!cipher_wants_second(&keys->cipher, suite, length))
+    if (!cipher_wants_second(&keys->cipher, suite, keys->sequence, length))
         return;
     uint8_t key[CIPHER_MOST_KEY];
     if (expand(suite, keys->secret, "tls13 key", key, suite->key_length))

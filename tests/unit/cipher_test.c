@@ -4,6 +4,9 @@
 #include "tls/tls_context.h"
 #include "unit.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 enum {
     /* The library's widest loop takes 48 blocks, so twice that meets every kind of tail. */
     LENGTHS_IN_A_ROW = 2 * 48 * 16,
@@ -86,11 +89,35 @@ static void both_engines_give_the_same_bytes(UNUSED void **state)
     for (size_t i = 0; i < ARRAY_LENGTH(GCM_SUITES); i++) {
         set_keys(GCM_SUITES[i]);
         for (size_t step = 0; step < LENGTHS_IN_A_ROW; step++) {
-            assert_equal_at(CIPHER_LONG_RECORD - 2 * CIPHER_TAG + step);
+            assert_equal_at(step);
             assert_equal_at(RECORD_MOST_BODY - 1 - CIPHER_TAG - step);
             assert_equal_at(dice_next(&dice) % RECORD_MOST_PLAINTEXT);
         }
     }
+}
+
+/* A peer chooses the length, down to a tag alone. */
+static void no_byte_past_a_short_record_is_touched(UNUSED void **state)
+{
+    set_keys(GCM_SUITES[0]);
+    size_t page = (size_t)getpagesize();
+    uint8_t *pages =
+        mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *text_end = pages + page;
+    uint8_t *record_end = pages + 3 * page;
+    assert_int_equal(mprotect(text_end, page, PROT_NONE) | mprotect(record_end, page, PROT_NONE),
+                     0);
+    assert_false(
+        cipher_open(&second, nonce, header, record_end - CIPHER_TAG, CIPHER_TAG, text_end));
+    for (size_t length = 0; length < LENGTHS_IN_A_ROW; length++) {
+        size_t size = length + 1 + CIPHER_TAG;
+        uint8_t *record = record_end - size;
+        assert_true(cipher_seal(&second, nonce, header, text_end - length, length, 1, record));
+        assert_true(cipher_open(&second, nonce, header, record, size, text_end - length - 1));
+        *record ^= 1;
+        assert_false(cipher_open(&second, nonce, header, record, size, text_end - length - 1));
+    }
+    munmap(pages, 4 * page);
 }
 
 static void a_changed_bit_is_refused_and_leaves_no_plaintext(UNUSED void **state)
@@ -119,14 +146,15 @@ static void a_changed_bit_is_refused_and_leaves_no_plaintext(UNUSED void **state
     }
 }
 
-/* Sends a record from a layer to itself, and then one under the next key. */
-static bool is_carried_by_second(uint16_t suite_id, size_t length)
+/* Sends `count` records from a layer to itself, and then as many under the next key. */
+static bool is_carried_by_second(uint16_t suite_id, size_t length, int count)
 {
     struct record_layer layer = {.suite = cipher_suite_find(suite_id)};
     fill(plain, sizeof plain);
     assert_true(record_keys_set(&layer.write, layer.suite, plain, 0));
     assert_true(record_keys_set(&layer.read, layer.suite, plain, 0));
-    for (int i = 0; i < 2; i++, layer.update_owed = true) {
+    for (int i = 0; i < 2 * count; i++) {
+        layer.update_owed = i == count;
         size_t consumed = 0;
         size_t produced = 0;
         size_t size = record_seal(&layer, plain, length, sealed);
@@ -142,13 +170,14 @@ static bool is_carried_by_second(uint16_t suite_id, size_t length)
     return by_second;
 }
 
-static void it_takes_only_long_records_of_gcm(UNUSED void **state)
+static void it_takes_only_busy_keys_of_gcm(UNUSED void **state)
 {
     need_second_engine();
-    assert_true(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT));
-    assert_true(is_carried_by_second(GCM_SUITES[1], CIPHER_LONG_RECORD));
-    assert_false(is_carried_by_second(GCM_SUITES[0], CIPHER_LONG_RECORD / 2));
-    assert_false(is_carried_by_second(CHACHA_SUITE, RECORD_MOST_PLAINTEXT));
+    assert_true(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT, 1));
+    assert_true(is_carried_by_second(GCM_SUITES[1], CIPHER_LONG_RECORD, 1));
+    assert_false(is_carried_by_second(GCM_SUITES[0], CIPHER_LONG_RECORD / 2, CIPHER_MANY_RECORDS));
+    assert_true(is_carried_by_second(GCM_SUITES[0], 1, CIPHER_MANY_RECORDS + 1));
+    assert_false(is_carried_by_second(CHACHA_SUITE, RECORD_MOST_PLAINTEXT, 1));
 }
 
 /* Or all workers would write to one cache line for each record. */
@@ -173,7 +202,7 @@ static void a_fips_policy_turns_it_off(UNUSED void **state)
     for (size_t i = 0; i < ARRAY_LENGTH(policies); i++) {
         struct error error;
         assert_true(tls_start((struct tls_options){policies[i], "", false}, &error));
-        assert_int_equal(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT),
+        assert_int_equal(is_carried_by_second(GCM_SUITES[0], RECORD_MOST_PLAINTEXT, 1),
                          !*policies[i] && !tls_library_is_fips());
     }
 }
@@ -182,8 +211,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_engines_give_the_same_bytes),
+        cmocka_unit_test(no_byte_past_a_short_record_is_touched),
         cmocka_unit_test(a_changed_bit_is_refused_and_leaves_no_plaintext),
-        cmocka_unit_test(it_takes_only_long_records_of_gcm),
+        cmocka_unit_test(it_takes_only_busy_keys_of_gcm),
         cmocka_unit_test(it_writes_to_no_global_word),
         cmocka_unit_test(a_fips_policy_turns_it_off),
     };
