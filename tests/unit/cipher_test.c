@@ -186,6 +186,10 @@ static void it_writes_to_no_global_word(UNUSED void **state)
     need_second_engine();
 #ifdef HBONED_IPSEC_MB
     extern int imb_errno;
+    if (ipsec_mb_version()[0] != '1') {
+        print_message("this version stores only to clear an error, so it is linked unchanged\n");
+        skip();
+    }
     set_keys(GCM_SUITES[0]);
     imb_errno = 1;
     assert_equal_at(RECORD_MOST_PLAINTEXT);
