@@ -1,11 +1,9 @@
 #include "io/pacing.h"
 
+#include "io/socket_traits.h"
+
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-
-enum {
-    NAME_BYTES = 16 /* TCP_CA_NAME_MAX */
-};
 
 /* Reno is the one that every kernel has, and lets anyone choose. */
 void pacing_stop(int fd)
@@ -15,7 +13,7 @@ void pacing_stop(int fd)
 
 void pacing_fit(int fd, uint32_t least_round_trip_us)
 {
-    char name[NAME_BYTES] = "";
+    char name[CONGESTION_NAME_SIZE] = "";
     if (least_round_trip_us < PACING_LEAST_ROUND_TRIP_US &&
         getsockopt(fd, SOL_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name}) == 0 &&
         strncmp(name, "bbr", strlen("bbr")) == 0)
