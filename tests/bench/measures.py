@@ -41,6 +41,13 @@ def cpu_seconds(route):
     return total
 
 
+def worker_seconds(pid):
+    """The processor time so far of each of a proxy's workers, always in one order."""
+    threads = (path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir())
+    workers = sorted(path for path in threads if "worker" in (path / "comm").read_text())
+    return [int((path / "schedstat").read_text().split()[0]) / 1e9 for path in workers]
+
+
 def resident_bytes(pid):
     """Of all of a proxy's processes. A page that several of them map counts once."""
     present, frame = 1 << 63, (1 << 55) - 1

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from columns import ECHO_PORT, Route, add_pods
-from measures import cpu_seconds, resident_bytes, run_load, running, settle
+from measures import cpu_seconds, resident_bytes, run_load, running, settle, worker_seconds
 from testbed import xds_records
 from testbed.apps import assert_echoes, in_background
 from testbed.daemon import BINARY, family, has_ended
@@ -222,24 +222,12 @@ def worker_spread(options):
         load = SimpleNamespace(load=options.load, seconds=3)
         run_load(route, load, "connect", ECHO_PORT, 128)
         for pid, role in zip(route.pids, ["client", "server"]):
-            threads = (
-                path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir()
-            )
-            workers = [path for path in threads if "worker" in (path / "comm").read_text()]
-            times = [int((path / "schedstat").read_text().split()[0]) for path in workers]
+            times = worker_seconds(pid)
             show(f"share of the busier of 2 workers, {role}", 100 * max(times) / sum(times), "%")
 
 
 def night_pool(options):
     """64 flows that were opened while the node was idle, and are then all busy."""
-
-    def worker_seconds(pid):
-        threads = (
-            path for member in family(pid) for path in Path(f"/proc/{member}/task").iterdir()
-        )
-        workers = sorted(path for path in threads if "worker" in (path / "comm").read_text())
-        return [int((path / "schedstat").read_text().split()[0]) / 1e9 for path in workers]
-
     with cluster(options) as (_, route):
         with running(route.client, options.load, "night", route.ip, ECHO_PORT, 64, 2.5):
             time.sleep(1)

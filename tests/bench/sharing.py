@@ -13,13 +13,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from columns import ECHO_PORT, SINK_PORT
-from measures import running
+from measures import running, worker_seconds
 from scale import cluster
 from testbed import endpoints
 from testbed.daemon import BINARY
 
 WORKERS, FLOWS, SECONDS, TRIES = 16, 128, 2, 8
-BUSY_NS = 10_000_000  # of processor time in those seconds
+BUSY_S = 0.01  # of processor time in those seconds
 TALLY = struct.Struct("32Q")  # of sharing/tally.h
 # A longer hold, of 33 µs or more, is one in which 16 workers on few cores lost the processor.
 RUNNING_BUCKETS = 15
@@ -49,12 +49,6 @@ def counting(path):
         tallies += [(Tally(*row[:6]), row[6:]) for row in rows]
 
 
-def worker_times(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    workers = sorted(task for task in tasks if (task / "comm").read_text().startswith("worker-"))
-    return [int((task / "schedstat").read_text().split()[0]) for task in workers]
-
-
 def observe(options, binary, mode, port, pods):
     """For each node, its carrier and tallies under a load that has settled, and its connections."""
     with contextlib.ExitStack() as stack:
@@ -68,7 +62,7 @@ def observe(options, binary, mode, port, pods):
         time.sleep(SECONDS)
         pids = [node.daemon.carrier_pid for node in nodes]
         for _ in range(TRIES):
-            before, times_before = events(nodes), list(map(worker_times, pids))
+            before, times_before = events(nodes), list(map(worker_seconds, pids))
             with contextlib.ExitStack() as counts:
                 tallies = [counts.enter_context(counting(folder / str(pid))) for pid in pids]
                 time.sleep(SECONDS)
@@ -77,7 +71,7 @@ def observe(options, binary, mode, port, pods):
             if moves == 0:  # what moves is, of course, used by two workers
                 break
         for role, pid, found, starts in zip(["client", "server"], pids, tallies, times_before):
-            busy = sum(end - start > BUSY_NS for start, end in zip(starts, worker_times(pid)))
+            busy = sum(end - start > BUSY_S for start, end in zip(starts, worker_seconds(pid)))
             print(f"\n{mode}, {pods} client pods, {role}: {busy} busy workers, {moves:.0f} moves")
             yield pid, found, connections
 
