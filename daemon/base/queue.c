@@ -1,26 +1,52 @@
 #include "base/queue.h"
 
+#include "base/margin.h"
 #include "base/reserve.h"
 
 #include <stdatomic.h>
 
 enum {
-    BLOCK_BYTES = 17 * 1024 - 32, /* holds any TLS 1.3 record */
+    BLOCK_BYTES = 17 * 1024 - 128, /* holds any TLS 1.3 record */
     STOCK_MOST_BLOCKS = 128,
+    MOST_LEDGERS = 512,
+};
+
+/* Counts the blocks that one thread has allocated, also after their queue has moved to another. */
+struct ledger {
+    _Alignas(CACHE_LINE) atomic_size_t blocks;
 };
 
 struct queue_block {
+    struct margin before;
     struct queue_block *next;
+    struct ledger *ledger;
     uint32_t start;
     uint32_t end;
     uint8_t bytes[BLOCK_BYTES];
+    struct margin after;
 };
 
 static _Thread_local struct queue_block *stock;
 static _Thread_local size_t stock_count;
 static _Thread_local bool is_frugal;
-/* Written only beside malloc and free, so that steady traffic shares no cache line. */
-static atomic_size_t block_count;
+
+static struct ledger ledgers[MOST_LEDGERS];
+static _Thread_local struct ledger *own_ledger = ledgers;
+static unsigned ledger_count = 1;
+static size_t share_blocks;
+static atomic_int ledgers_past_share;
+
+void queue_share_out(size_t bytes, unsigned count)
+{
+    assert(count > 0 && queue_total_bytes() == 0);
+    ledger_count = MIN(count, MOST_LEDGERS);
+    share_blocks = bytes / ledger_count / sizeof(struct queue_block);
+}
+
+void queue_take_share(unsigned number)
+{
+    own_ledger = &ledgers[number % ledger_count];
+}
 
 static struct queue_block *borrow_block(bool is_shared)
 {
@@ -32,7 +58,9 @@ static struct queue_block *borrow_block(bool is_shared)
         block = is_shared ? reserve_malloc(sizeof *block) : malloc(sizeof *block);
         if (!block)
             return NULL;
-        atomic_fetch_add_explicit(&block_count, 1, memory_order_relaxed);
+        block->ledger = own_ledger;
+        if (block->ledger->blocks++ == share_blocks)
+            ledgers_past_share++;
     }
     block->next = NULL;
     block->start = block->end = 0;
@@ -41,14 +69,16 @@ static struct queue_block *borrow_block(bool is_shared)
 
 static void free_block(struct queue_block *block)
 {
+    if (--block->ledger->blocks == share_blocks)
+        ledgers_past_share--;
     reserve_free(block);
-    atomic_fetch_sub_explicit(&block_count, 1, memory_order_relaxed);
 }
 
 static void return_block(struct queue_block *block)
 {
     /* The reserve gets its blocks back at once: it is for emergencies, not for stock. */
-    if (stock_count == STOCK_MOST_BLOCKS || is_frugal || reserve_owns(block)) {
+    if (stock_count == STOCK_MOST_BLOCKS || is_frugal || block->ledger != own_ledger ||
+        reserve_owns(block)) {
         free_block(block);
         return;
     }
@@ -153,7 +183,15 @@ size_t queue_footprint(const struct queue *queue)
 
 size_t queue_total_bytes(void)
 {
-    return atomic_load_explicit(&block_count, memory_order_relaxed) * sizeof(struct queue_block);
+    size_t blocks = 0;
+    for (unsigned i = 0; i < ledger_count; i++)
+        blocks += ledgers[i].blocks;
+    return blocks * sizeof(struct queue_block);
+}
+
+bool queue_is_within_shares(void)
+{
+    return ledgers_past_share == 0;
 }
 
 bool queue_release_stock(void)

@@ -32,8 +32,15 @@ void queue_clear(struct queue *queue);
 
 /* The memory in the queue's blocks. */
 size_t queue_footprint(const struct queue *queue);
-/* Memory in all threads' blocks, lent or in stock. */
+/* Memory in all threads' blocks, lent or in stock. It reads what each of them writes. */
 size_t queue_total_bytes(void);
+/* Divides `bytes` into `count` even shares. Call before any thread has a block. */
+void queue_share_out(size_t bytes, unsigned count);
+/* Counts this thread's new blocks against that share. Until then it is the first, number 0. */
+void queue_take_share(unsigned number);
+/* Whether no share is overdrawn, so that the total is at most those `bytes`. As long as that
+ * holds, nothing that it reads is written. */
+bool queue_is_within_shares(void);
 /* Frees this thread's stock. False if it had none. */
 bool queue_release_stock(void);
 

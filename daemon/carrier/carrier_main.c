@@ -107,7 +107,7 @@ static bool set_up(struct message *order, struct error *error)
 {
     struct setup setup = {0};
     mirror_read_setup(order, &setup);
-    budget_start(setup.budget_bytes);
+    budget_start(setup.budget_bytes, settings.workers);
     open_descriptors_start();
     tzset(); /* gmtime would read the zone's file at its first call */
     if (!sources_configure(setup.has_file, true, error))

@@ -1,6 +1,7 @@
 /* A flow: one application connection, from its arrival to its line in the access log. */
 #pragma once
 
+#include "base/margin.h"
 #include "flow/relay.h"
 #include "telemetry/flow_event.h"
 
@@ -46,6 +47,8 @@ struct setup {
 
 /* Half of an idle flow's memory is this, so it and its parts are laid out without holes. */
 struct flow {
+    struct flow_facts facts;
+    struct relay relay;
     struct address target; /* inbound: what the policies judge, again after each change */
     enum flow_state state : 8;
     unsigned mark; /* a note that only the hand-over reads; 0 at first */
@@ -55,10 +58,9 @@ struct flow {
         struct task reap; /* once it is closed, and in no group */
     };
     struct setup *setup; /* NULL once established */
-    struct flow_facts facts;
-    uint32_t *load; /* a count of the flows on its route that includes it, or NULL */
-    struct relay relay;
+    uint32_t *load;      /* a count of the flows on its route that includes it, or NULL */
 };
+ASSERT_MARGINS(struct flow, relay, relay);
 
 /* Begins the sweep, or goes on with it, until about `until_us` by the monotonic clock. True once it
  * has reached the end. It passes over flows that joined meanwhile. `visit` may close any. */

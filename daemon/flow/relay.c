@@ -1,3 +1,4 @@
+#include "base/margin.h"
 #include "flow/relay_internal.h"
 #include "settings/settings.h"
 
@@ -11,8 +12,16 @@ enum {
 };
 
 struct remote_leg {
+    struct margin before;
     struct leg leg;
     struct relay *relay;
+    struct margin after;
+};
+
+struct copy_area {
+    struct margin before;
+    uint8_t bytes[COPY_BYTES];
+    struct margin after;
 };
 
 struct leg *relay_other_leg(struct relay *relay, const struct leg *leg)
@@ -322,22 +331,22 @@ static void pass_what_fits(struct relay *relay, struct leg *leg, struct leg *sin
 
 static void copy_to_socket(struct relay *relay, struct leg *leg, struct leg *sink)
 {
-    static _Thread_local uint8_t *area;
-    if (!area && !(area = malloc(COPY_BYTES))) {
+    static _Thread_local struct copy_area *area;
+    if (!area && !(area = malloc(sizeof *area))) {
         relay_end(relay, REASON_OVERLOADED, "out of memory");
         return;
     }
     bool peeks = relay_is_narrow(relay) && sink->pending.length == 0 && !sink->failure;
-    ssize_t length = recv(leg->watcher.fd, area, COPY_BYTES, peeks ? MSG_PEEK : 0);
+    ssize_t length = recv(leg->watcher.fd, area->bytes, COPY_BYTES, peeks ? MSG_PEEK : 0);
     if (length <= 0) {
         on_nothing_read(relay, leg, length);
         return;
     }
     if (peeks) {
-        pass_what_fits(relay, leg, sink, area, (size_t)length);
+        pass_what_fits(relay, leg, sink, area->bytes, (size_t)length);
         return;
     }
-    deliver(relay, sink, area, (size_t)length);
+    deliver(relay, sink, area->bytes, (size_t)length);
     bool goes_on = leg->runs_ahead && !relay_is_narrow(relay) && leg_has_room_ahead(sink);
     if (relay->state == RELAY_RUNNING && sink->pending.length > 0 && !goes_on)
         relay_set_reading(relay, leg, READ_PAUSED);
@@ -557,7 +566,7 @@ void relay_close(struct relay *relay, enum reason reason)
 
 void relay_free(struct relay *relay)
 {
-    static_assert(offsetof(struct remote_leg, leg) == 0, "the leg's address is the allocation's");
-    free(relay->remote);
+    if (relay->remote)
+        free(CONTAINER_OF(relay->remote, struct remote_leg, leg));
     relay->remote = NULL;
 }

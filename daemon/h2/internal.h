@@ -18,6 +18,7 @@
  * taken after every call, so its queue is always empty, and its callbacks only fill in a report. */
 #pragma once
 
+#include "base/margin.h"
 #include "base/queue.h"
 #include "base/task.h"
 #include "h2/framer.h"
@@ -52,28 +53,31 @@ struct stream {
     const struct stream_handler *handler; /* NULL once the owner has closed the stream */
     void *owner;
     TAILQ_ENTRY(stream) listed; /* in tunnel->streams, in id order */
-    TAILQ_ENTRY(stream) queued; /* in tunnel->ready, if is_queued */
-    struct task reap;
     int32_t id;
-    int32_t send_window; /* negative after the peer has lowered its initial window */
-
-    uint32_t window;      /* the receive window that we aim for, without headroom */
-    int32_t credit;       /* what the peer may still send, with it */
-    uint32_t unconsumed;  /* received, and still with the owner */
-    uint32_t round_bytes; /* consumed since round_start_us */
-    uint32_t round_start_us;
     uint32_t reset_code;
+
+    /* Passing bytes write these. */
+    TAILQ_ENTRY(stream) queued; /* in tunnel->ready, if is_queued */
+    int32_t send_window;        /* negative after the peer has lowered its initial window */
+    uint32_t window;            /* the receive window that we aim for, without headroom */
+    int32_t credit;             /* what the peer may still send, with it */
+    uint32_t unconsumed;        /* received, and still with the owner */
+    uint32_t round_bytes;       /* consumed since round_start_us */
+    uint32_t round_start_us;
     uint8_t rounds;
-    bool is_bulk; /* by the time of its last round */
+    bool is_bulk;   /* by the time of its last round */
+    bool has_bytes; /* the owner may have something to pull */
+    bool is_queued;
 
     bool answered;
     bool sent_end;
     bool received_end;
-    bool has_bytes; /* the owner may have something to pull */
-    bool is_queued;
     bool uses_headroom; /* the peer's, since our sender has closed */
     bool was_closed;    /* by nghttp2, with reset_code, and the owner has yet to hear */
+    struct task reap;
+    uint8_t rest_of_margin[16];
 };
+ASSERT_MARGINS(struct stream, queued, is_queued);
 TAILQ_HEAD(stream_list, stream);
 
 /* The bytes of consecutive DATA frames of one stream, joined so that they take one write. */
@@ -84,6 +88,7 @@ struct payload {
 };
 
 struct h2_session {
+    struct margin before;
     enum h2_state state;
     bool is_server;
     uint64_t id;
@@ -132,6 +137,7 @@ struct h2_session {
     struct allowance idle_frames;
     struct allowance early_resets;
     struct allowance sent_resets;
+    struct margin after;
 };
 
 /* session.c */

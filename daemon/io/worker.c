@@ -1,6 +1,7 @@
 #include "io/worker.h"
 
 #include "base/clock.h"
+#include "base/margin.h"
 #include "base/queue.h"
 #include "base/reserve.h"
 #include "base/thread.h"
@@ -16,7 +17,6 @@ enum {
     TRIM_DELAY_MS = 2000,
     TRIM_MOST_LOAD = 10,
     REWATCH_DELAY_MS = 100,
-    CACHE_LINE = 64,
 };
 
 struct worker {
@@ -163,13 +163,16 @@ static bool prepare_worker(struct worker *worker, struct ev_loop *(*make_loop)(u
 static void run_worker(void *argument)
 {
     self = argument;
+    queue_take_share(1 + worker_index(self));
     ev_run(self->loop, 0);
 }
 
-/* libev aborts if this fails. */
+/* libev aborts if this fails. One thread makes all loops, so theirs would lie side by side. */
 static void *resize_for_loop(void *memory, long size)
 {
-    return reserve_realloc(memory, (size_t)size);
+    struct margin *before = reserve_realloc(memory ? (struct margin *)memory - 1 : NULL,
+                                            size > 0 ? (size_t)size + 2 * sizeof *before : 0);
+    return before ? before + 1 : NULL;
 }
 
 bool workers_start(unsigned count, struct error *error)

@@ -20,9 +20,10 @@ size_t budget_choose(void)
                ?: memory_limit_bytes("/proc/self/cgroup", "/sys/fs/cgroup") / LIMIT_DIVISOR;
 }
 
-void budget_start(size_t bytes)
+void budget_start(size_t bytes, unsigned workers)
 {
     whole_bytes = bytes;
+    queue_share_out(bytes / 2, 1 + workers); /* the first is for all other threads */
 }
 
 size_t budget_bytes(void)
@@ -32,7 +33,7 @@ size_t budget_bytes(void)
 
 bool budget_is_ample(void)
 {
-    return queue_total_bytes() <= whole_bytes / 2;
+    return queue_is_within_shares() || queue_total_bytes() <= whole_bytes / 2;
 }
 
 enum budget_level budget_level_for(size_t held_bytes)

@@ -5,7 +5,7 @@
  * much another holds. */
 #pragma once
 
-#include "base/prelude.h"
+#include "base/margin.h"
 
 #include <stdatomic.h>
 
@@ -18,7 +18,7 @@ enum budget_level {
 
 /* What one pod holds on one worker. Other threads read `bytes` alone. */
 struct budget_account {
-    _Alignas(64) atomic_size_t bytes;
+    _Alignas(CACHE_LINE) atomic_size_t bytes;
     enum budget_level level;
     void (*on_growth)(void *owner); /* may be NULL. May raise `level`, and else only take note */
     void *owner;
@@ -26,8 +26,8 @@ struct budget_account {
 
 /* By the settings, or else the memory that the daemon may use. It reads files. */
 size_t budget_choose(void);
-/* Call before threads start. Until then the budget has no end. */
-void budget_start(size_t bytes);
+/* Call before the workers start. Until then the budget has no end. */
+void budget_start(size_t bytes, unsigned workers);
 
 size_t budget_bytes(void);
 

@@ -1,6 +1,7 @@
 /* A pod as one worker sees it: its flows and tunnels there, and its latest record. */
 #pragma once
 
+#include "base/margin.h"
 #include "flow/flow.h"
 #include "pod/pod.h"
 #include "proxy/inbound/allow_cache.h"
@@ -9,6 +10,7 @@
 #include "tunnel/pool.h"
 
 struct site {
+    struct margin before;
     struct pod *pod;
     struct flow_group flows;
     struct tunnel_group tunnels;
@@ -33,6 +35,7 @@ struct site {
 
     ev_timer stopping;
     int64_t stop_by_ms;
+    struct margin after;
 };
 
 /* This worker's site for the pod. NULL if the pod is removed or memory ran out. */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash_index.h"
+#include "base/margin.h"
 #include "io/worker.h"
 #include "settings/settings.h"
 #include "telemetry/counters.h"
@@ -27,11 +28,13 @@ struct series {
 };
 
 struct tally {
+    struct margin before;
     union counts counts;
     struct series *series;
     struct subjects subjects; /* the latest ones */
     size_t users;
     LIST_ENTRY(tally) link;
+    struct margin after;
 };
 
 /* Taken when a worker first counts for a series since the last collection, and to remove one. */

@@ -1,6 +1,7 @@
 /* The inside of a tls_session, for the files of this folder. */
 #pragma once
 
+#include "base/margin.h"
 #include "identity/verify.h"
 #include "tls/record.h"
 #include "tls/tls_context.h"
@@ -28,11 +29,12 @@ struct tls_session {
     char *cause;
     struct engine *engine;
     struct buffer output; /* records that tls_take_output has yet to take */
+    struct record_layer records;
     struct verified_peer peer;
     struct chain_digest own_chain; /* that we showed; zeros if a predecessor did not say */
     int64_t expiry_ms;
-    struct record_layer records;
 };
+ASSERT_MARGINS(struct tls_session, records, records);
 
 /* From tls_start. Certificates and verification are set for each connection. */
 extern struct tls_options tls_options;

@@ -7,6 +7,7 @@
  *   pool.c          which tunnel a flow gets */
 #pragma once
 
+#include "base/margin.h"
 #include "io/worker.h"
 #include "tunnel/remainder.h"
 #include "tunnel/saved_tunnel.h"
@@ -35,6 +36,7 @@ enum output_state {
 };
 
 struct tunnel {
+    struct margin before;
     enum tunnel_state state;
     bool is_server;
     bool is_inner;
@@ -73,6 +75,7 @@ struct tunnel {
     uint8_t pacing_checks;
     struct task flush;
     ev_timer next_turn;
+    struct margin after;
 };
 
 /* tunnel.c */

@@ -1,22 +1,28 @@
 #include "tunnel/remainder.h"
 
+#include "base/margin.h"
 #include "base/reserve.h"
 #include "tls/tls_session.h"
 
+struct storage {
+    struct margin before;
+    uint8_t bytes[TLS_MOST_RECORD];
+    struct margin after;
+};
+
 /* A busy tunnel gives one back with each read, and needs one again right after. */
-static _Thread_local uint8_t *spare;
+static _Thread_local struct storage *spare;
 
 bool remainder_keep(struct remainder *remainder, const uint8_t *bytes, size_t length)
 {
     assert(!remainder->bytes);
     if (length == 0 || length > TLS_MOST_RECORD)
         return length == 0;
-    remainder->bytes = spare ? spare : reserve_malloc(TLS_MOST_RECORD);
+    struct storage *storage = spare ? spare : reserve_malloc(sizeof *storage);
     spare = NULL;
-    if (!remainder->bytes)
+    if (!storage)
         return false;
-    memcpy(remainder->bytes, bytes, length);
-    remainder->length = length;
+    *remainder = (struct remainder){memcpy(storage->bytes, bytes, length), length};
     return true;
 }
 
@@ -31,9 +37,12 @@ size_t remainder_take(struct remainder *remainder, uint8_t *out)
 
 void remainder_clear(struct remainder *remainder)
 {
-    if (spare || reserve_owns(remainder->bytes))
-        reserve_free(remainder->bytes);
+    if (!remainder->bytes)
+        return;
+    struct storage *storage = CONTAINER_OF(remainder->bytes, struct storage, bytes);
+    if (spare || reserve_owns(storage))
+        reserve_free(storage);
     else
-        spare = remainder->bytes;
+        spare = storage;
     *remainder = (struct remainder){0};
 }

@@ -1,6 +1,7 @@
 /* Bytes pass through two areas that the worker lends for one turn: the application's are read
  * straight into the plaintext area and sealed into the other, and back. A tunnel keeps only what
  * is left over: half a record, or ciphertext that the socket would not take. */
+#include "base/margin.h"
 #include "base/reserve.h"
 #include "io/pacing.h"
 #include "tunnel/internal.h"
@@ -14,8 +15,10 @@ enum {
 };
 
 struct work_areas {
+    struct margin before;
     uint8_t sealed[SEALED_BYTES];
     uint8_t plain[SEALED_BYTES];
+    struct margin after;
 };
 
 /* An inner tunnel receives while the outer one's bytes are still in the outer areas. */
