@@ -56,7 +56,9 @@ static void on_period(UNUSED struct ev_loop *loop, ev_timer *timer, UNUSED int e
             stall_remove(stall);
     }
     if (stalls->count == 0) {
-        stalls_stop(stalls);
+        /* The socket closes once it is idle: bulk flows stall over and over, and each new one costs
+         * a request to the keeper. */
+        stalls->period_ms = 0;
         return;
     }
     stalls->period_ms = MIN(2 * stalls->period_ms, LONGEST_PERIOD_MS);

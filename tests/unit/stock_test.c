@@ -1,4 +1,5 @@
 /* A thread's stock of sockets, with the test for its keeper. */
+#include "flow/stalls.h"
 #include "io/request.h"
 #include "io/stock.h"
 #include "io/worker.h"
@@ -98,6 +99,28 @@ static void only_a_busy_stock_orders_ahead_and_no_reply_goes_astray(UNUSED void 
     assert_int_equal(made, BEFORE_THE_FIFTH + FIFTH_BATCH);
 }
 
+static bool look_once(struct stall *stall)
+{
+    assert_true(netlink_line_fd(&stall->stalls->sockets) >= 0);
+    return false;
+}
+
+static void stalls_that_come_and_go_keep_their_socket(UNUSED void **state)
+{
+    struct place place = {.number = 3, .namespace_fd = -1};
+    struct stalls stalls;
+    struct stall stall = {.stalls = &stalls};
+    stalls_init(&stalls, &place, look_once);
+    for (int round = 0; round < 3; round++) {
+        stall_add(&stall);
+        while (stalls.count > 0)
+            ev_run(worker_loop(), EVRUN_ONCE);
+        assert_true(stalls.sockets.is_open);
+    }
+    while (stalls.sockets.is_open) /* until it is idle */
+        ev_run(worker_loop(), EVRUN_ONCE);
+}
+
 static int start(UNUSED void **state)
 {
     struct error error;
@@ -115,6 +138,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_order_that_outlasts_its_pod_is_closed_with_the_stock),
         cmocka_unit_test(only_a_busy_stock_orders_ahead_and_no_reply_goes_astray),
+        cmocka_unit_test(stalls_that_come_and_go_keep_their_socket),
     };
     return cmocka_run_group_tests(tests, start, NULL);
 }
