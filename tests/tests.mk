@@ -26,7 +26,8 @@ SHARING := $(BUILD)/tests/bench/sharing
 $(BUILD)/hboned-locks: $(BUILD)/daemon/main.o $(SHARING)/locks.o $(SHARING)/tally.o $(BUILD)/libhboned.a
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
-$(BUILD)/hboned-lines: $(SHARING)/lines.o $(SHARING)/tally.o FORCE
+# TRACED_LIBRARIES may name objects of libraries, compiled with -fsanitize=thread, to trace too.
+$(BUILD)/hboned-lines: $(SHARING)/lines.o $(SHARING)/tally.o $(TRACED_LIBRARIES) FORCE
 	+@$(PARALLEL_MAKE) -s BUILD=$(BUILD)/traced CPPFLAGS=-fsanitize=thread $(addprefix $(BUILD)/traced/,daemon/main.o libhboned.a)
 	$(LINK) -o $@ $(BUILD)/traced/daemon/main.o $(filter %.o,$^) $(BUILD)/traced/libhboned.a $(LIBRARIES)
 

@@ -85,10 +85,11 @@ def memory_mib(pid, field):
 
 
 @contextlib.contextmanager
-def cluster(options, client_pods=1, **env):
+def cluster(options, client_pods=1, protocol="HBONE", **env):
     """Two ready nodes under the stand-in istiod, with a warm route from one to the other."""
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Grid(folder)) as grid:
         client, server = add_pods(grid, captured=True)
+        server.record["protocol"] = protocol
         for number in range(1, client_pods):
             client.node.add_pod(f"client-{number}")
         istio = Istio(grid)

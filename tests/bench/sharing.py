@@ -7,6 +7,7 @@ import mmap
 import re
 import struct
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,12 +19,22 @@ from scale import cluster
 from testbed import endpoints
 from testbed.daemon import BINARY
 
-WORKERS, FLOWS, SECONDS, TRIES = 16, 128, 2, 8
+WORKERS, FLOWS, SECONDS, TRIES = 16, 128, 2, 30
 BUSY_S = 0.01  # of processor time in those seconds
 TALLY = struct.Struct("32Q")  # of sharing/tally.h
 # A longer hold, of 33 µs or more, is one in which 16 workers on few cores lost the processor.
 RUNNING_BUCKETS = 15
 Tally = collections.namedtuple("Tally", "address users writers writes uses code")
+Load = collections.namedtuple("Load", "mode port pods protocol")
+# What the clock bounds, however many bytes pass: the most writes a second for each worker. A line
+# that each turn of a loop wrote would be far past these.
+BY_THE_CLOCK = {
+    "io/worker.c": 80,  # a report of its load, every 50 ms
+    "handover/rebalance.c": 10,  # being asked to shed some, through these two
+    "base/task.c": 10,
+    "ev.c": 10,
+    "io/share.c": 40,  # ten for each socket that looks at stalls, which lasts 250 ms at least
+}
 
 
 def place_in_code(pid, address):
@@ -32,7 +43,7 @@ def place_in_code(pid, address):
     path = next(path for first, last, path in rows if int(first, 16) <= address < int(last, 16))
     offset = address - min(int(first, 16) for first, _, other in rows if other == path) - 1
     source = subprocess.check_output(["addr2line", "-e", path, hex(offset)], text=True)
-    found = re.search(r"daemon/(\S+)", source)
+    found = re.search(r"daemon/(\S+)", source) or re.search(r"(\w+\.[ch]:\d+)", source)
     return found[1] if found else Path(path).name
 
 
@@ -49,16 +60,17 @@ def counting(path):
         tallies += [(Tally(*row[:6]), row[6:]) for row in rows]
 
 
-def observe(options, binary, mode, port, pods):
+def observe(options, binary, load):
     """For each node, its carrier and tallies under a load that has settled, and its connections."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         env = {"ZTUNNEL_WORKER_THREADS": WORKERS, "HBONED_TEST_TALLIES": folder, "RUST_LOG": "info"}
         chosen = SimpleNamespace(load=options.load, binary=binary)
-        _, route = stack.enter_context(cluster(chosen, pods, **env))
+        _, route = stack.enter_context(cluster(chosen, load.pods, load.protocol, **env))
         nodes = route.client.node, route.server.node
+        words = (options.load, load.mode, route.ip, load.port, FLOWS // load.pods, 300)
         for pod in route.client.node.pods:
-            stack.enter_context(running(pod, options.load, mode, route.ip, port, FLOWS // pods, 60))
+            stack.enter_context(running(pod, *words))
         time.sleep(SECONDS)
         pids = [node.daemon.carrier_pid for node in nodes]
         for _ in range(TRIES):
@@ -68,11 +80,15 @@ def observe(options, binary, mode, port, pods):
                 time.sleep(SECONDS)
             opened, moves, seconds = (end - start for start, end in zip(before, events(nodes)))
             connections = opened * SECONDS / seconds  # the scrapes are further apart
-            if moves == 0:  # what moves is, of course, used by two workers
+            # What moves is, of course, used by two workers. So is a pod's count of descriptors.
+            if moves == 0 and (opened == 0 or load.mode == "connect"):
                 break
+        else:
+            sys.exit(f"{load} did not settle in {TRIES} tries")
         for role, pid, found, starts in zip(["client", "server"], pids, tallies, times_before):
             busy = sum(end - start > BUSY_S for start, end in zip(starts, worker_seconds(pid)))
-            print(f"\n{mode}, {pods} client pods, {role}: {busy} busy workers, {moves:.0f} moves")
+            name = f"{load.mode} over {load.protocol}, {load.pods} client pods, {role}"
+            print(f"\n{name}: {busy} busy workers")
             yield pid, found, connections
 
 
@@ -83,8 +99,8 @@ def events(nodes):
     return scrapes[0].total("istio_tcp_connections_opened_total"), moves, now
 
 
-def show_locks(options, mode, port, pods):
-    for pid, tallies, connections in observe(options, options.locks, mode, port, pods):
+def show_locks(options, load):
+    for pid, tallies, connections in observe(options, options.locks, load):
         by_place = collections.defaultdict(collections.Counter)
         for tally, held_ns in tallies:
             if tally.users.bit_count() > 1:
@@ -93,7 +109,7 @@ def show_locks(options, mode, port, pods):
                     taken=tally.uses, ns=sum(held_ns[:RUNNING_BUCKETS]), all_ns=sum(held_ns)
                 )
         by_place["all shared locks"] = sum(by_place.values(), collections.Counter())
-        each, unit = (connections, "connection") if mode == "connect" else (SECONDS, "second")
+        each, unit = (connections, "connection") if load.mode == "connect" else (SECONDS, "second")
         for place, sums in sorted(by_place.items(), key=lambda item: -item[1]["ns"]):
             print(
                 f"  {place:<32}{sums['taken'] / each:8.2f} times a {unit}, for "
@@ -101,8 +117,10 @@ def show_locks(options, mode, port, pods):
             )
 
 
-def show_lines(options, mode, port, pods):
-    for pid, tallies, _ in observe(options, options.lines, mode, port, pods):
+def show_lines(options, load):
+    """Returns how many of the writes to shared lines are not accounted for by the clock."""
+    unexpected = 0
+    for pid, tallies, _ in observe(options, options.lines, load):
         shared = collections.Counter()
         for tally, _ in tallies:
             if tally.writers and tally.users.bit_count() > 1:
@@ -111,6 +129,12 @@ def show_lines(options, mode, port, pods):
         print(f"  {shared.total():,} of {writes:,} writes were to a line that another worker used")
         for place, count in shared.most_common(8):
             print(f"  {count:>12,}  {place}")
+        by_file = collections.Counter()
+        for place, count in shared.items():
+            by_file[place.partition(":")[0]] += count
+        for file, count in by_file.items():
+            unexpected += max(0, count - BY_THE_CLOCK.get(file, 0) * WORKERS * SECONDS)
+    return unexpected
 
 
 def main():
@@ -118,12 +142,15 @@ def main():
     parser.add_argument("--load", type=lambda path: Path(path).resolve(), required=True)
     options = parser.parse_args()
     options.locks, options.lines = (BINARY.with_name(f"hboned-{n}") for n in ("locks", "lines"))
-    show_locks(options, "connect", ECHO_PORT, 1)
-    # One pod's tunnels have moved, and many pods keep every worker busy.
+    show_locks(options, Load("connect", ECHO_PORT, 1, "HBONE"))
+    unexpected = 0
+    # One pod's tunnels and plain flows have moved, and many pods keep every worker busy.
     for mode, port in ("echo", ECHO_PORT), ("bulk", SINK_PORT):
-        for pods in 1, WORKERS:
-            show_locks(options, mode, port, pods)
-            show_lines(options, mode, port, pods)
+        for pods, protocol in (1, "HBONE"), (WORKERS, "HBONE"), (1, "TCP"):
+            show_locks(options, Load(mode, port, pods, protocol))
+            unexpected += show_lines(options, Load(mode, port, pods, protocol))
+    print(f"\n{unexpected:,} writes to shared lines were on the byte path")
+    sys.exit(unexpected > 0)
 
 
 if __name__ == "__main__":
