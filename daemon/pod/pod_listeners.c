@@ -22,10 +22,15 @@ static bool can_stand_for(int fd, const struct address *address)
             (is_wildcard(&bound.ip) && is_wildcard(&address->ip)));
 }
 
-/* Without a namespace of its own, the rules that surround the pod expect marks on dials only. */
-static struct place place_of(const struct pod *pod)
+/* Without a namespace of its own, the rules that surround the pod expect marks on dials only. With
+ * one, they take any marked packet on the loopback for part of a dial from a client's address, and
+ * route all packets of its connection twice. Replies to the pod's own clients need no mark. */
+static struct place place_of(const struct pod *pod, enum pod_listener which)
 {
-    return pod->has_namespace ? pod->place : PLACE_OWN;
+    struct place place = pod->has_namespace ? pod->place : PLACE_OWN;
+    if (which == LISTENER_OUTBOUND || which == LISTENER_SOCKS5)
+        place.mark = 0;
+    return place;
 }
 
 static bool is_datagram(enum pod_listener which)
@@ -51,7 +56,7 @@ static bool listen_on(struct pod *pod, const struct pod_spec *spec, enum pod_lis
     /* The lender's settings may differ from ours. */
     bool borrows = spec->listeners[which] > 0 && can_stand_for(spec->listeners[which], &address);
     pod->shares_listeners |= borrows;
-    struct place place = place_of(pod);
+    struct place place = place_of(pod, which);
     pod->listeners[which] =
         borrows ? fcntl(spec->listeners[which], F_DUPFD_CLOEXEC, 0)
                 : socket_listen(&place, &address, is_datagram(which) ? SOCK_DGRAM : SOCK_STREAM,
@@ -129,11 +134,10 @@ bool pod_ignore_new_clients(const struct pod *pod)
 
 void pod_renew_listeners(const struct pod *pod)
 {
-    uint32_t mark = place_of(pod).mark;
     for (enum pod_listener which = 0; pod->shares_listeners && which < LISTENER_COUNT; which++) {
         int fd = pod->listeners[which];
-        if (fd >= 0 && mark != 0)
-            socket_set_option(fd, SOL_SOCKET, SO_MARK, (int)mark);
+        if (fd >= 0 && pod->has_namespace)
+            socket_set_option(fd, SOL_SOCKET, SO_MARK, (int)place_of(pod, which).mark);
         if (fd < 0 || is_datagram(which))
             continue;
         socket_set_stream_options(fd, flags_of(pod, which));
@@ -151,7 +155,7 @@ int pod_open_replacement(const struct pod *pod, enum pod_listener which)
         !is_wildcard(&address.ip) || ip_is_v4(&address.ip) == !settings.ipv6_enabled)
         return -1;
     address.ip = ip_wildcard(!settings.ipv6_enabled);
-    struct place place = place_of(pod);
+    struct place place = place_of(pod, which);
     /* On a kernel without IPv6, the old one is the best there is. */
     int probe = socket_open(&place, ip_is_v4(&address.ip) ? AF_INET : AF_INET6, SOCK_STREAM);
     file_close(probe);

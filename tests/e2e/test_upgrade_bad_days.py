@@ -161,6 +161,27 @@ def test_new_keepalive_settings_reach_old_pods_and_old_flows(grid, site, release
 
 
 @either_release
+def test_only_listeners_for_other_pods_are_marked(grid, site, released):
+    """A mark on the loopback has every packet of the connection routed twice."""
+
+    def marked():
+        lines = site.client.run("ss", "-Htlne").stdout.splitlines()
+        return {int(line.split()[3].rpartition(":")[2]): "fwmark:0x539" in line for line in lines}
+
+    grid.settings["socks5Enabled"] = True
+    site.node.start(binary=binary(released))
+    wanted = {15001: False, 15080: False, 15006: True, 15008: True}
+    assert released or marked().items() >= wanted.items()
+    flow = site.connect()
+    upgrade(site.node)
+    assert marked().items() >= wanted.items()
+    apps.assert_echoes(flow)
+    port = site.connect().getsockname()[1]
+    listing = ("conntrack", "--dump", "--proto", "tcp", "--sport", port)
+    assert re.findall(r"mark=\d+", site.client.run(*listing).stdout) == ["mark=0"]
+
+
+@either_release
 def test_ipv6_can_be_switched_off_and_on_again(grid, site, released):
     site.node.start(binary=binary(released))
     flow = site.connect(1)
