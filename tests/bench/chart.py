@@ -2,14 +2,14 @@
 
 import argparse
 import json
+import math
 from html import escape
 from pathlib import Path
 
 from bench import median_cell
 from ratios import ratio_cell
 
-LEFT, ROW, TOP, SCALE, WIDTH = 250, 20, 44, 40, 760
-MOST_RATIO = 11.5
+LEFT, RIGHT, ROW, TOP, WIDTH = 260, 710, 20, 44, 760
 
 
 def table(figures, columns):
@@ -28,30 +28,37 @@ def text(x, y, words, anchor="start"):
     return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def position(ratio):
-    return round(LEFT + SCALE * min(ratio, MOST_RATIO))
-
-
 def chart(figures):
-    height = TOP + ROW * len(figures) + 10
+    ratios = [figure["columns"]["ztunnel"]["ratio"] for figure in figures]
+    ends = [1, *(end for ratio in ratios for end in ratio["interval"])]
+    least, most = min(ends), max(ends)
+
+    def position(ratio):
+        return round(LEFT + (RIGHT - LEFT) * math.log(ratio / least, most / least))
+
+    bottom = TOP + ROW * len(figures)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}" '
         'font-family="sans-serif" font-size="11">',
-        f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-        text(LEFT, 16, "Times better than ztunnel, with the 95% interval"),
+        f'<rect width="{WIDTH}" height="{bottom + 10}" fill="white"/>',
+        text(LEFT, 16, "Times better than ztunnel, with the 95% interval, on a logarithmic scale"),
     ]
-    for row, figure in enumerate(figures):
-        ratio, y = figure["columns"]["ztunnel"]["ratio"], TOP + ROW * row
+    for mark in (2**power for power in range(int(math.log2(most)) + 1)):
+        label, colour = ("ztunnel", "#c53030") if mark == 1 else (str(mark), "#e2e8f0")
+        parts += [
+            text(position(mark), TOP - 10, label, "middle"),
+            f'<path d="M{position(mark)} {TOP - 6}V{bottom}" stroke="{colour}"/>',
+        ]
+    for row, (figure, ratio) in enumerate(zip(figures, ratios)):
+        y = TOP + ROW * row
         low, high = map(position, ratio["interval"])
-        width = position(ratio["median"]) - LEFT
+        start, end = sorted(map(position, (1, ratio["median"])))
         parts += [
             text(LEFT - 8, y + 11, figure["name"], "end"),
-            f'<rect x="{LEFT}" y="{y}" width="{width}" height="14" fill="#63b3ed"/>',
+            f'<rect x="{start}" y="{y}" width="{end - start}" height="14" fill="#63b3ed"/>',
             f'<path d="M{low} {y + 7}H{high}" stroke="#1a365d" stroke-width="2"/>',
-            text(high + 5, y + 11, f"{ratio['median']:.2f}"),
+            text(max(high, end) + 5, y + 11, f"{ratio['median']:.2f}"),
         ]
-    parts.append(text(LEFT + SCALE, TOP - 10, "ztunnel", "middle"))
-    parts.append(f'<path d="M{LEFT + SCALE} {TOP - 6}V{height - 10}" stroke="#c53030"/>')
     return "\n".join([*parts, "</svg>\n"])
 
 
