@@ -15,6 +15,11 @@ from testbed.istio import Istio  # noqa: E402
 from testbed.meeting import Meeting  # noqa: E402
 
 
+def pytest_collection_modifyitems(items):
+    """One job gets all of a file, and the others would wait minutes for this one at the end."""
+    items.sort(key=lambda item: item.path.name != "test_upgrade_faults.py")
+
+
 @pytest.fixture
 def grid(request, tmp_path):
     """An empty Grid. Its daemons take the settings of the test's `settings` marks."""
