@@ -105,7 +105,8 @@ $(BUILD)/generated/library_versions.h: FORCE
 $(BUILD)/flags: FORCE
 	@mkdir -p $(@D)
 	@echo '$(COMPILE) $(LIBRARIES)' | cmp -s - $@ || echo '$(COMPILE) $(LIBRARIES)' >$@
-FORCE:
+# Phony, since under .SECONDARY a missing file makes nothing out of date.
+.PHONY: FORCE
 
 .PHONY: demo
 demo: optimised

@@ -107,6 +107,19 @@ def test_install_under_a_prefix_gives_clean_units_and_uninstall_undoes_it(tmp_pa
     assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
 
 
+def test_other_flags_build_anew_and_the_same_do_not(tmp_path):
+    """Or `make BORINGSSL=PREFIX install` would ship what a plain `make` has left."""
+    target = tmp_path / "daemon/base/dice.o"
+
+    def built_at(*variables):
+        run("make", "-s", f"BUILD={tmp_path}", *variables, target, cwd=REPOSITORY)
+        return target.stat().st_mtime_ns
+
+    first = built_at()
+    assert built_at() == first
+    assert built_at("CFLAGS=-O1") > first
+
+
 @pytest.mark.parametrize("drop_ins", [[], ["namespaces.conf"]])
 @pytest.mark.parametrize("unit", UNITS)
 def test_exposure_is_under_4(usr, tmp_path, unit, drop_ins):
