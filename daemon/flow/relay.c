@@ -319,7 +319,7 @@ static void pass_what_fits(struct relay *relay, struct leg *leg, struct leg *sin
         return;
     }
     on_sent(relay, sink, (size_t)sent);
-    if (sent > 0 && recv(leg->watcher.fd, NULL, (size_t)sent, MSG_TRUNC) != sent) {
+    if (sent > 0 && socket_discard(leg->watcher.fd, (size_t)sent) != sent) {
         relay_end(relay, REASON_OVERLOADED, "the kernel would not drop bytes that were passed on");
     } else if ((size_t)sent < length) {
         note_progress(sink);
@@ -369,7 +369,7 @@ static void offer_to_stream(struct relay *relay, struct leg *leg)
 /* An application that is blocked in a write would never read the rest of its bytes. */
 static void discard_input(struct relay *relay, struct leg *leg)
 {
-    ssize_t length = recv(leg->watcher.fd, NULL, COPY_BYTES, MSG_TRUNC);
+    ssize_t length = socket_discard(leg->watcher.fd, COPY_BYTES);
     if (length > 0)
         relay->discarded = true;
     else if (length == 0)

@@ -112,6 +112,13 @@ void socket_abort(int fd);
 ssize_t socket_send(int fd, const void *bytes, size_t length);
 /* Sends from the front of `queue` and drops what went. Returns as socket_send does. */
 ssize_t socket_send_queue(int fd, struct queue *queue);
+
+/* Drops up to `most` bytes that have arrived. The result is that of recv. */
+static inline ssize_t socket_discard(int fd, size_t most)
+{
+    return recv(fd, NULL, most, MSG_TRUNC);
+}
+
 /* Lets the kernel queue all of `queue` at once, and sends it. False if a part is left. */
 bool socket_send_whole_queue(int fd, struct queue *queue);
 /* For a caller that reads on to the end after a failed send. A failure such as ENOMEM leaves the

@@ -32,7 +32,7 @@ static void send_reply(struct flow *flow, enum socks5_result result)
     if (result == SOCKS5_OK)
         return;
     /* The reply tells of the failure. Unread input would turn the close into a reset. */
-    recv(fd, NULL, 64 * KIB, MSG_TRUNC);
+    socket_discard(fd, 64 * KIB);
     relay_set_socket(&flow->relay.local, -1);
     socket_close_cleanly(fd);
 }
@@ -117,7 +117,7 @@ static void on_readable(ev_io *watcher, UNUSED int events)
     enum socks5_result result =
         dialogue->greeted ? socks5_read_request(&input, &target) : socks5_read_greeting(&input);
     size_t taken = (size_t)seen - (result == SOCKS5_OK ? CBS_len(&input) : 0);
-    if (recv(watcher->fd, NULL, taken, MSG_TRUNC) != (ssize_t)taken) {
+    if (socket_discard(watcher->fd, taken) != (ssize_t)taken) {
         flow_close(dialogue->setup.flow, REASON_RESET, "SOCKS5: the request could not be read");
         return;
     }
