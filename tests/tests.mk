@@ -122,10 +122,12 @@ bench-upgrade: optimised
 	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/upgrade.py \
 		--load $(BUILD)/bench-load $(UPGRADE_ARGS)
 
-bench-scale: optimised $(BUILD)/bench-load $(BUILD)/bench-mesh
+bench-scale: optimised
+	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load $(BUILD)/bench-mesh
 	$(BUILD)/bench-mesh
 	HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/scale.py \
 		--load $(BUILD)/bench-load $(SCALE_ARGS)
 
-bench-sharing: optimised $(BUILD)/bench-load $(BUILD)/hboned-locks $(BUILD)/hboned-lines
+bench-sharing: optimised
+	+@$(PARALLEL_MAKE) -s $(BUILD)/bench-load $(BUILD)/hboned-locks $(BUILD)/hboned-lines
 	@HBONED=$(BUILD)/hboned PYTHONPATH=tests/e2e $(PYTHON) tests/bench/sharing.py --load $(BUILD)/bench-load

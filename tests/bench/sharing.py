@@ -126,6 +126,7 @@ def show_lines(options, load):
             if tally.writers and tally.users.bit_count() > 1:
                 shared[place_in_code(pid, tally.code)] += tally.writes
         writes = sum(tally.writes for tally, _ in tallies)
+        assert writes > 0, "nothing was traced, so no shared line could have been found"
         print(f"  {shared.total():,} of {writes:,} writes were to a line that another worker used")
         for place, count in shared.most_common(8):
             print(f"  {count:>12,}  {place}")
