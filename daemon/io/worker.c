@@ -38,7 +38,9 @@ struct worker {
     struct task_list mailbox;
     ev_async doorbell;
     pthread_t thread;
-    atomic_uint load;
+
+    /* The thread writes these, and others read them. */
+    _Alignas(CACHE_LINE) atomic_uint load;
     atomic_bool is_chatty;
     _Atomic int64_t load_measured_us;
 };
