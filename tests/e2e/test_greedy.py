@@ -85,7 +85,8 @@ def test_past_the_budget_only_the_heaviest_pod_loses_flows(grid, workers):
     spared, writers = open_flows(modest, server, 2)
     written = fill_all(writers)
 
-    readers, writers = open_flows(greedy, server, 80)
+    # Enough to pass ¾ of the budget even if each is narrowed at once, and holds only 34 KiB.
+    readers, writers = open_flows(greedy, server, 96)
     fill_all(writers)
     line = n1.daemon.wait_for(error=re.compile("buffer budget"))
     assert line["src.workload"] == "greedy"
