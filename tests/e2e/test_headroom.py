@@ -9,20 +9,15 @@ import pytest
 from h2.settings import SettingCodes
 from testbed import apps, endpoints, hbone, upgrades
 from testbed.daemon import BINARY
-from testbed.hoards import run_fast
+from testbed.hoards import KIB, MIB, budget_resets, run_fast
 from testbed.peers import CLIENT_PORT, Envoy, peer_binary
 from testbed.waiting import wait_until
 
-KIB, MIB = 1 << 10, 1 << 20
 pytestmark = pytest.mark.settings(logLevel="info", **endpoints.SETTINGS)
 
 
 def initial_window(tunnel):
     return tunnel.peer_settings[SettingCodes.INITIAL_WINDOW_SIZE]
-
-
-def budget_resets(node):
-    return endpoints.Metrics(node).total("hboned_buffer_budget_resets_total")
 
 
 def in_kernel(*pods):
@@ -206,7 +201,7 @@ def test_stalled_flows_of_other_senders_are_held_back_and_not_reset(grid, istio,
     data = bytes(range(256)) * (24 * KIB)
     sending = [apps.in_background(apps.send_and_finish, writer, data) for writer, _ in flows]
     wait_until(lambda: ours.daemon.resident_bytes() > 48 * MIB, "the budget to be tight")
-    time.sleep(2)  # longer than a flow may stall while the budget is short
+    time.sleep(6)  # longer than a flow may stall while the budget is short
     for _, reader in flows:
         received = apps.read_to_end(reader)
         assert (len(received), received == data) == (len(data), True)
