@@ -7,7 +7,7 @@ import threading
 import pytest
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
-from testbed import apps, hbone
+from testbed import apps, hbone, links
 from testbed.pki import spiffe
 from testbed.waiting import wait_until
 
@@ -260,6 +260,26 @@ def test_a_stalled_handshake_fails_all_its_waiters_together(grid):
     for connection in [client.connect(peer.ip, 8080) for _ in range(30)]:
         apps.assert_ended(connection)
     assert len(silent.peers) <= 8
+
+
+@pytest.mark.settings(connectTimeout="700ms")
+def test_a_failed_handshake_keeps_no_flow_waiting_for_its_alert_to_arrive(grid):
+    """The daemon's own deadline for a later dial is the clock. Other alerts get a second."""
+    (node,) = grid.add_nodes(1)
+    client, deaf, absent = node.add_pod("client"), node.add_peer("deaf"), node.add_peer("absent")
+    listener = deaf.listen(hbone.PORT)
+    links.drop(absent, "meta l4proto tcp")
+    grid.start()
+    client.connect(deaf.ip, 8080)
+    server = deaf.own(apps.accept(listener))
+    assert server.recv(65536)
+    links.drop(deaf, "meta l4proto tcp")
+    server.sendall(b"\x16\3\3\0\4\xff\0\0\0")  # a handshake message of no known type
+    client.connect(absent.ip, 8080)
+    node.daemon.wait_for(scope="access", count=2)
+    first, second = node.daemon.find(scope="access")
+    assert "TLS" in first["error"]
+    assert "timed out" in second["error"]
 
 
 def test_a_tunnel_takes_no_new_flow_once_the_peers_certificate_has_expired(grid, outbound):
