@@ -1,6 +1,7 @@
 """Endpoints, nodes, clocks and control planes that fail hurt only their own traffic."""
 
 import collections
+import datetime
 import re
 import socket
 import time
@@ -259,16 +260,19 @@ def test_a_jump_of_the_wall_clock_ends_no_flow(grid, istio, ambient, jump):
         except OSError:
             return False
 
+    def has_faked_time(line):
+        logged = datetime.datetime.fromisoformat(line["time"]).timestamp()
+        return abs(logged - time.time() - plan.wall_clock_offset_s) < 600
+
     istio.start(HBONED_PING_INTERVAL="100ms", **variables)
     daemon = ambient.node.daemon
     flow = apps.assert_echoes(ambient.client.connect(ambient.server.ip, 8080))
-    before = daemon.log[-1]["time"][:13]
     plan.wall_clock_offset_s = int(jump[:-1]) * {"h": 3600, "d": 24 * 3600}[jump[-1]]
     if jump == "+30d":  # every certificate has expired, and so has any that the CA gives
         wait_until(lambda: not connects(), "new flows to be refused")
     else:
         assert connects()
-    wait_until(lambda: daemon.log[-1]["time"][:13] != before, "a line with the faked time")
+    wait_until(lambda: any(map(has_faked_time, daemon.log)), "a line with the faked time")
     apps.assert_echoes(flow)
     plan.wall_clock_offset_s = 0
     wait_until(connects, "new flows to work")

@@ -70,7 +70,8 @@ def test_plain_lines_keep_odd_text_on_one_line(grid):
     node.settings["logFormat"] = "plain"
     daemon = node.start()
     daemon.reload({"a\nb\tc\x1b[2J": 1})
-    time, level, target, _, fields = daemon.log_path.read_text().splitlines()[-1].split("\t")
+    (line,) = (line for line in daemon.log_path.read_text().splitlines() if "unknown key" in line)
+    time, level, target, _, fields = line.split("\t")
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", time)
     assert (level, target) == ("error", "config")
     assert r"unknown key \"a\nb\tc\u001B[2J\"" in fields
