@@ -114,6 +114,21 @@ static uint32_t covered_part(const struct stream *stream, uint32_t window)
     return STREAM_FIRST_WINDOW + (uint32_t)MIN(room, window - STREAM_FIRST_WINDOW);
 }
 
+/* The part of the open window that the peer may still use, or that the owner holds. */
+static int64_t given_part(const struct stream *stream)
+{
+    uint32_t spared = stream->session->peer_open_window ? headroom_offered(stream->session) : 0;
+    return (int64_t)stream->unconsumed + stream->credit - spared;
+}
+
+static void give_if_over(struct stream *stream, int64_t due, uint32_t least)
+{
+    if (due <= least)
+        return;
+    stream->credit = (int32_t)(stream->credit + due);
+    credit_send(stream->session, stream->id, (uint32_t)due);
+}
+
 void credit_stream(struct stream *stream, uint32_t consumed)
 {
     /* Bulk has small pieces too, and two flows of it must not keep each other narrow. */
@@ -126,17 +141,21 @@ void credit_stream(struct stream *stream, uint32_t consumed)
     if (stream->round_bytes >= stream->window)
         end_round(stream);
     uint32_t window = open_window(stream);
-    uint32_t spared = stream->session->peer_open_window ? headroom_offered(stream->session) : 0;
-    int64_t given = (int64_t)stream->unconsumed + stream->credit - spared;
+    int64_t given = given_part(stream);
     /* Fewer and larger updates: each one costs both ends a wake-up. */
     if (window - given <= window / 4)
         return;
     window = covered_part(stream, window);
-    int64_t due = window - given;
-    if (due <= window / 4)
-        return;
-    stream->credit = (int32_t)(stream->credit + due);
-    credit_send(stream->session, stream->id, (uint32_t)due);
+    give_if_over(stream, window - given, window / 4);
+}
+
+/* Beside DATA an update costs no packet, so a dialogue's goes before it would have to go alone. A
+ * window that has grown is bulk's, and would need a look at the reader's socket. */
+void credit_beside_data(struct stream *stream)
+{
+    uint32_t window = open_window(stream);
+    if (window <= STREAM_FIRST_WINDOW && !stream->received_end)
+        give_if_over(stream, window - given_part(stream), window / 8);
 }
 
 void credit_all_streams(struct h2_session *session, int32_t change)

@@ -164,6 +164,8 @@ static size_t pull_frames(struct h2_session *session, struct stream *stream, uin
         stream_requeue(stream);
         stream->has_bytes = pulled == room && !stream->sent_end;
         stream_requeue(stream);
+        if (pulled > 0)
+            credit_beside_data(stream);
     }
 
     size_t written = 0;

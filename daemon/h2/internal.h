@@ -219,6 +219,8 @@ void credit_send(struct h2_session *session, int32_t stream_id, uint32_t increme
 void credit_note_round_trip(struct h2_session *session, int64_t probe_us);
 void credit_session(struct h2_session *session, uint32_t received);
 void credit_stream(struct stream *stream, uint32_t consumed);
+/* The stream is sending DATA in this turn. */
+void credit_beside_data(struct stream *stream);
 /* Our settings have changed, and with them each stream's credit by `change`. */
 void credit_all_streams(struct h2_session *session, int32_t change);
 

@@ -236,6 +236,29 @@ static void a_stalled_stream_holds_one_window_until_its_sender_closes(UNUSED voi
     assert_int_equal(server.received, FIRST_WINDOW + WIDE_WINDOW);
 }
 
+/* Alone, it would cost a packet and a wake-up. */
+static void credit_for_a_dialogue_travels_with_its_messages(UNUSED void **state)
+{
+    open_stream();
+    settle();
+    for (size_t size = KIB; size <= FIRST_WINDOW / 4; size *= 2) {
+        for (int turn = 0; turn < 600; turn++) {
+            struct end *sender = turn % 2 ? &server : &client;
+            struct end *reader = turn % 2 ? &client : &server;
+            reader->received = 0;
+            now_us += 1000;
+            send_bytes(sender, size);
+            assert_int_equal(reader->received, size);
+            stream_consume(reader->stream, size);
+            assert_false(h2_view(reader->session).has_output);
+        }
+    }
+    server.received = 0;
+    send_bytes(&client, MIB);
+    send_bytes(&server, 1);
+    assert_int_equal(server.received, FIRST_WINDOW);
+}
+
 /* A reader takes a MiB in each millisecond. Returns the window that this earns it. */
 static size_t window_after_a_while(struct stream *sender, struct stream *reader, bool chats)
 {
@@ -494,6 +517,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(each_direction_of_a_stream_ends_on_its_own),
         TEST(a_stalled_stream_holds_one_window_until_its_sender_closes),
+        TEST(credit_for_a_dialogue_travels_with_its_messages),
         TEST(bulk_gets_a_narrower_window_while_small_messages_pass_beside_it),
         TEST(bulk_gets_a_narrower_window_while_its_worker_is_crowded),
         TEST(a_crowded_worker_still_fills_a_long_link),
