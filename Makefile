@@ -28,7 +28,7 @@ TLS_LIBRARY := /usr/lib/$(shell $(CC) -print-multiarch)/android
 TLS_VERSION = $(shell dpkg-query --show --showformat='$${Version}' android-libboringssl-dev)
 endif
 
-# Debian's BoringSSL has no AES-GCM for AVX-512. Of Intel's library only that is linked.
+# Debian's BoringSSL has no AES-GCM for VAES. Of Intel's library only that is linked.
 IPSEC_MB ?= $(if $(BORINGSSL),0,$(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),1,0))
 ifeq ($(IPSEC_MB),1)
 ENGINE_FLAG := -DHBONED_IPSEC_MB

@@ -22,20 +22,6 @@ const struct gcm_engine *ipsec_mb_engine(void)
 #define LINUX /* or the header does not align its structs */
 #include <intel-ipsec-mb.h>
 
-/* The library exports each function once for each instruction set, and declares only the older
- * ones. Its own dispatcher would link all 12 MB of it. */
-#define DECLARE(name) extern __typeof__(name##_sse) name##_vaes_avx512
-DECLARE(aes_gcm_precomp_128);
-DECLARE(aes_gcm_init_128);
-DECLARE(aes_gcm_enc_128_update);
-DECLARE(aes_gcm_enc_128_finalize);
-DECLARE(aes_gcm_dec_128);
-DECLARE(aes_gcm_precomp_256);
-DECLARE(aes_gcm_init_256);
-DECLARE(aes_gcm_enc_256_update);
-DECLARE(aes_gcm_enc_256_finalize);
-DECLARE(aes_gcm_dec_256);
-
 struct functions {
     void (*expand_key)(const void *key, void *expanded);
     aes_gcm_precomp_t make_hash_keys;
@@ -45,23 +31,44 @@ struct functions {
     aes_gcm_enc_dec_t decrypt_whole;
 };
 
-static const struct functions aes_128 = {
-    aes_keyexp_128_enc_avx2,
-    aes_gcm_precomp_128_vaes_avx512,
-    aes_gcm_init_128_vaes_avx512,
-    aes_gcm_enc_128_update_vaes_avx512,
-    aes_gcm_enc_128_finalize_vaes_avx512,
-    aes_gcm_dec_128_vaes_avx512,
-};
+/* The library exports each function once for each instruction set, and declares only the older
+ * ones. Its own dispatcher would link all 12 MB of it. */
+#define DECLARE(name, set) extern __typeof__(name##_sse) name##_##set
+#define DEFINE_FUNCTIONS(bits, set)                                                                \
+    DECLARE(aes_gcm_precomp_##bits, set);                                                          \
+    DECLARE(aes_gcm_init_##bits, set);                                                             \
+    DECLARE(aes_gcm_enc_##bits##_update, set);                                                     \
+    DECLARE(aes_gcm_enc_##bits##_finalize, set);                                                   \
+    DECLARE(aes_gcm_dec_##bits, set);                                                              \
+    static const struct functions aes_##bits##_##set = {                                           \
+        aes_keyexp_##bits##_enc_avx2,        aes_gcm_precomp_##bits##_##set,                       \
+        aes_gcm_init_##bits##_##set,         aes_gcm_enc_##bits##_update_##set,                    \
+        aes_gcm_enc_##bits##_finalize_##set, aes_gcm_dec_##bits##_##set}
 
-static const struct functions aes_256 = {
-    aes_keyexp_256_enc_avx2,
-    aes_gcm_precomp_256_vaes_avx512,
-    aes_gcm_init_256_vaes_avx512,
-    aes_gcm_enc_256_update_vaes_avx512,
-    aes_gcm_enc_256_finalize_vaes_avx512,
-    aes_gcm_dec_256_vaes_avx512,
-};
+DEFINE_FUNCTIONS(128, vaes_avx512);
+DEFINE_FUNCTIONS(256, vaes_avx512);
+
+/* Debian 12's version has VAES only with AVX-512. */
+#if IMB_VERSION_NUM >= IMB_VERSION(2, 0, 0)
+#define HAS_VAES_AVX2
+DEFINE_FUNCTIONS(128, vaes_avx2);
+DEFINE_FUNCTIONS(256, vaes_avx2);
+#endif
+
+/* The fastest that the library has for this processor, or NULL. The processor must have VAES. The
+ * compiler's check also asks whether the kernel saves the registers. */
+static const struct functions *choose_functions(size_t key_length)
+{
+    bool is_short = key_length == IMB_KEY_128_BYTES;
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq"))
+        return is_short ? &aes_128_vaes_avx512 : &aes_256_vaes_avx512;
+#ifdef HAS_VAES_AVX2
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+        return is_short ? &aes_128_vaes_avx2 : &aes_256_vaes_avx2;
+#endif
+    return NULL;
+}
 
 struct gcm_key {
     _Alignas(64) struct gcm_key_data data;
@@ -74,7 +81,8 @@ static struct gcm_key *key_new(const uint8_t *bytes, size_t length)
     struct gcm_key *key = aligned_alloc(_Alignof(struct gcm_key), sizeof *key);
     if (!key)
         return NULL;
-    key->functions = length == IMB_KEY_128_BYTES ? &aes_128 : &aes_256;
+    key->functions = choose_functions(length);
+    assert(key->functions);
     key->functions->expand_key(bytes, key->data.expanded_keys);
     key->functions->make_hash_keys(&key->data);
     return key;
@@ -123,14 +131,12 @@ const char *ipsec_mb_version(void)
 const struct gcm_engine *ipsec_mb_engine(void)
 {
     static const struct gcm_engine engine = {key_new, key_free, seal_record, open_record};
-    /* The compiler's check also asks whether the kernel saves these registers. Clang 14's does not
-     * know VAES. */
+    /* Clang 14's own check does not know VAES. */
     unsigned unused;
     unsigned features = 0;
     __get_cpuid_count(7, 0, &unused, &unused, &features, &unused);
-    bool is_able = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("vpclmulqdq") &&
-                   __builtin_cpu_supports("aes") && (features & bit_VAES);
+    bool is_able = (features & bit_VAES) && __builtin_cpu_supports("vpclmulqdq") &&
+                   __builtin_cpu_supports("aes") && choose_functions(IMB_KEY_128_BYTES);
     return is_able ? &engine : NULL;
 }
 

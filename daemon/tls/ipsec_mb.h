@@ -1,5 +1,5 @@
-/* AES-GCM from Intel's libipsec-mb, as a second engine for records. With VAES and AVX-512 it is
- * several times as fast as Debian's BoringSSL, which predates those. Any thread may call it. */
+/* AES-GCM from Intel's libipsec-mb, as a second engine for records. With VAES it is two to four
+ * times as fast as Debian's BoringSSL, which predates that. Any thread may call it. */
 #pragma once
 
 #include "base/prelude.h"

@@ -96,28 +96,42 @@ static void both_engines_give_the_same_bytes(UNUSED void **state)
     }
 }
 
-/* A peer chooses the length, down to a tag alone. */
-static void no_byte_past_a_short_record_is_touched(UNUSED void **state)
+/* Between two pages that may not be touched. */
+static uint8_t *guarded_page(size_t page)
 {
-    set_keys(GCM_SUITES[0]);
+    uint8_t *pages = mmap(NULL, 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_int_equal(mprotect(pages + page, page, PROT_READ | PROT_WRITE), 0);
+    return pages + page;
+}
+
+/* `text` has room for the type too. */
+static void seal_and_open_at(uint8_t *text, uint8_t *record, size_t length, bool is_text_last)
+{
+    size_t size = length + 1 + CIPHER_TAG;
+    assert_true(cipher_seal(&second, nonce, header, text + is_text_last, length, 1, record));
+    assert_true(cipher_open(&second, nonce, header, record, size, text));
+    *record ^= 1;
+    assert_false(cipher_open(&second, nonce, header, record, size, text));
+}
+
+/* A peer chooses the length, down to a tag alone. AVX2 has no masks for a last part of a block. */
+static void no_byte_beside_a_short_record_is_touched(UNUSED void **state)
+{
+    need_second_engine();
     size_t page = (size_t)getpagesize();
-    uint8_t *pages =
-        mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    uint8_t *text_end = pages + page;
-    uint8_t *record_end = pages + 3 * page;
-    assert_int_equal(mprotect(text_end, page, PROT_NONE) | mprotect(record_end, page, PROT_NONE),
-                     0);
-    assert_false(
-        cipher_open(&second, nonce, header, record_end - CIPHER_TAG, CIPHER_TAG, text_end));
-    for (size_t length = 0; length < LENGTHS_IN_A_ROW; length++) {
-        size_t size = length + 1 + CIPHER_TAG;
-        uint8_t *record = record_end - size;
-        assert_true(cipher_seal(&second, nonce, header, text_end - length, length, 1, record));
-        assert_true(cipher_open(&second, nonce, header, record, size, text_end - length - 1));
-        *record ^= 1;
-        assert_false(cipher_open(&second, nonce, header, record, size, text_end - length - 1));
+    uint8_t *text = guarded_page(page);
+    uint8_t *record = guarded_page(page);
+    for (size_t i = 0; i < ARRAY_LENGTH(GCM_SUITES); i++) {
+        set_keys(GCM_SUITES[i]);
+        uint8_t *last_tag = record + page - CIPHER_TAG;
+        assert_false(cipher_open(&second, nonce, header, last_tag, CIPHER_TAG, text + page));
+        for (size_t length = 0; length < LENGTHS_IN_A_ROW; length++) {
+            seal_and_open_at(text, record, length, false);
+            seal_and_open_at(text + page - 1 - length, last_tag - 1 - length, length, true);
+        }
     }
-    munmap(pages, 4 * page);
+    munmap(text - page, 3 * page);
+    munmap(record - page, 3 * page);
 }
 
 static void a_changed_bit_is_refused_and_leaves_no_plaintext(UNUSED void **state)
@@ -215,7 +229,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_engines_give_the_same_bytes),
-        cmocka_unit_test(no_byte_past_a_short_record_is_touched),
+        cmocka_unit_test(no_byte_beside_a_short_record_is_touched),
         cmocka_unit_test(a_changed_bit_is_refused_and_leaves_no_plaintext),
         cmocka_unit_test(it_takes_only_busy_keys_of_gcm),
         cmocka_unit_test(it_writes_to_no_global_word),
