@@ -25,11 +25,13 @@ $(SYSTEM)/fresh-%:
 
 # The base is made here, so that no registry is needed. buildah keeps its layers beside it.
 # The image is built twice, the second time from a copy with other dates and modes.
+IMAGE_RELEASE ?= bookworm
+IMAGE_BASE := base-$(IMAGE_RELEASE)
 BUILDAH = BUILDAH_ISOLATION=chroot buildah --root $(abspath $(SYSTEM))/images
-BUILD_IMAGE = $(BUILDAH) build --timestamp 0 --build-arg BASE=localhost/base \
+BUILD_IMAGE = $(BUILDAH) build --timestamp 0 --build-arg BASE=localhost/$(IMAGE_BASE) \
 	$(if $(BORINGSSL),--build-context boringssl=$(BORINGSSL)) \
 	$(if $(BORINGSSL_VERSION),--build-arg BORINGSSL_VERSION='$(BORINGSSL_VERSION)')
-test-image: $(SYSTEM)/base.imported
+test-image: $(SYSTEM)/$(IMAGE_BASE).imported
 	$(BUILD_IMAGE) --no-cache --tag hboned .
 	$(RM) -r $(SYSTEM)/copy && umask 077 && mkdir $(SYSTEM)/copy && \
 		tar --create --exclude=./build --exclude=./.git . | \
@@ -40,13 +42,13 @@ test-image: $(SYSTEM)/base.imported
 	IMAGE=$(SYSTEM)/image.tar IMAGE_AGAIN=$(SYSTEM)/again.tar \
 		$(SYSTEM_PYTEST) tests/system/test_image.py
 
-$(SYSTEM)/base.imported: | $(SYSTEM)/base
+$(SYSTEM)/$(IMAGE_BASE).imported: | $(SYSTEM)/$(IMAGE_BASE)
 	container=$$($(BUILDAH) from scratch) && $(BUILDAH) add --quiet $$container $| / && \
-		$(BUILDAH) commit --quiet --rm $$container base
+		$(BUILDAH) commit --quiet --rm $$container $(IMAGE_BASE)
 	touch $@
 
-$(SYSTEM)/base:
-	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=apt)
+$(SYSTEM)/$(IMAGE_BASE):
+	mkdir -p $(@D) && $(RM) -r $@.new && $(call DEBIAN,--variant=apt,$(IMAGE_RELEASE))
 
 # The machines have no network beyond each other, so what the package needs waits in apt's cache.
 test-hosts: deb | $(SYSTEM)/machine
